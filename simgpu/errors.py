@@ -1,0 +1,157 @@
+"""Errors, findings, and the places in the user's program that they point at."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+# Lessons and the demo are users of the library, so findings point at their lines.
+_USER_CODE = _PACKAGE + "teach" + os.sep
+_library_paths = [_PACKAGE, contextlib.__file__]
+_is_library: dict[str, bool] = {}
+
+
+class Site(NamedTuple):
+    """A line of the user's Python program."""
+
+    filename: str
+    lineno: int
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.filename, self.lineno).strip()
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.filename)}:{self.lineno}"
+
+
+NOWHERE = Site("<unknown>", 0)
+
+
+def hide_from_sites(path: str) -> None:
+    """Treat the files under `path` as library code, which a site never points into."""
+    _library_paths.append(path)
+    _is_library.clear()
+
+
+def caller_site() -> Site:
+    """Return the innermost line on the stack that belongs to the user."""
+    frame = sys._getframe(1)
+    while True:
+        filename = frame.f_code.co_filename
+        library = _is_library.get(filename)
+        if library is None:
+            library = _is_library[filename] = filename.startswith(
+                tuple(_library_paths)
+            ) and not filename.startswith(_USER_CODE)
+        if not library:
+            return tuple.__new__(Site, (filename, frame.f_lineno))
+        if frame.f_back is None:
+            return NOWHERE
+        frame = frame.f_back
+
+
+# Every kind of finding, with the fix that is shown when its finder has no better one.
+FIXES = {
+    "peer-access": "enable peer access, use shared memory, or use a managed Buffer",
+    "use-after-free": "free the memory after its last command is enqueued",
+    "double-free": "free the memory once; leaving its `with` block frees it too",
+    "leak": "call mem.free(), or allocate in a `with` block",
+    "queue-race": "pass the first command's event to the second, as in after=[event]",
+    "host-race": "call event.wait() before changing the array, or copy from another array",
+    "mapped-use": "leave the `with queue.map(...)` block before enqueuing the command",
+    "unmapped-write": "write inside `with queue.map(mem, 'w') as array:`",
+    "unread-result": "read inside `with queue.map(mem, 'r') as array:`",
+    "out-of-bounds": "guard the index, or pass a view that is large enough",
+    "uninitialized-read": "write the value before it is used",
+    "data-race": "put a barrier between the accesses, use an atomic, or use separate elements",
+    "barrier-divergence": "let every work-item of the group reach the barrier",
+    "misaligned-access": "align the pointer to its type, or use vload and vstore",
+    "const-write": "remove the write, or pass the argument as writable",
+    "division-by-zero": "test the divisor before dividing",
+    "incomplete-output": "write every element, or pass the buffer without simgpu.out",
+    "no-progress": "make the loop end, or raise Context(step_limit=...)",
+    "divergence": "remove what the specification leaves open, or widen ctx.tolerance(...)",
+}
+# These are noticed too late for an exception to help, so they warn.
+WARNING_KINDS = frozenset({"leak", "unread-result"})
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One bug in the user's program."""
+
+    kind: str
+    summary: str
+    details: tuple[str, ...] = ()
+    fix: str = ""
+    site: Site = NOWHERE
+    kernel: str | None = None
+    line: int | None = None
+    work_item: tuple[int, ...] | None = None
+    count: int = 1
+    other_site: Site | None = None
+    """The Python line of the other party to a race."""
+    commands: tuple[int, ...] = ()
+    """The serial numbers of the commands involved, as a trace shows them."""
+    replay: str = ""
+
+    def __str__(self) -> str:
+        repeats = f" ({self.count} times)" if self.count > 1 else ""
+        replay = f"replay: {self.replay}    " if self.replay else ""
+        return "\n".join(
+            [
+                f"{self.kind}: {self.summary}{repeats}",
+                *(f"  {detail}".rstrip() for detail in self.details),
+                f"fix: {self.fix or FIXES[self.kind]}",
+                f"{replay}more: simgpu explain {self.kind}",
+            ]
+        )
+
+
+class Error(Exception):
+    """The base of every error that simgpu raises."""
+
+
+class ArgumentError(Error):
+    """A call had a wrong argument count, type, size or range."""
+
+
+class BuildError(Error):
+    """Kernel source does not compile. `line` is the first bad line, where it is known."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class UnsupportedError(Error):
+    """The request is valid, but this backend cannot do it."""
+
+
+class OutOfMemoryError(Error):
+    """A device has no room, even after everything idle was evicted."""
+
+
+class BackendError(Error):
+    """A backend is missing, or a command or a device failed."""
+
+
+class HazardError(Error):
+    """The program has a bug that hardware may hide; `finding` describes it."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(str(finding))
+        self.finding = finding
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.finding,)
+
+
+class HazardWarning(UserWarning):
+    """A `leak` or an `unread-result`."""

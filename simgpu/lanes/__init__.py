@@ -1,0 +1,1 @@
+"""Runs typed IR on NumPy arrays, with the kernel sanitizer."""
