@@ -1,0 +1,108 @@
+"""Source text: its encodings, places in it, and errors that point at them."""
+
+from __future__ import annotations
+
+import codecs
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+from simgpu.errors import BuildError, UnsupportedError
+
+# UTF-32 comes first, because its little-endian mark starts like UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_EXCERPT_WIDTH = 160
+
+
+def decode_source(data: bytes) -> str:
+    """Decode a source file: UTF-8, UTF-16 or UTF-32, with a BOM or without, else Latin-1."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if encoding is None and len(data) % 2 == 0:
+        # With no mark, UTF-16 shows in the zero that goes with each ASCII character.
+        even, odd = data[::2].count(0), data[1::2].count(0)
+        if max(even, odd) > len(data) // 4:
+            encoding = "utf-16-be" if even > odd else "utf-16-le"
+    try:
+        return clean_source(data.decode(encoding or "utf-8"))
+    except UnicodeDecodeError:
+        if encoding:
+            return clean_source(data.decode(encoding, "replace"))
+        return clean_source(data.removeprefix(codecs.BOM_UTF8).decode("latin-1"))
+
+
+def clean_source(text: str) -> str:
+    """Drop a leading BOM, and end every line with a bare line feed."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+class Source:
+    """One file of a program."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name = name
+        self.text = text
+        self.renumbered: dict[int, tuple[str, int]] = {}
+        """For the line after each `#line`: the file name and the number that it was given."""
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *accumulate(len(line) + 1 for line in self.text.split("\n"))]
+
+    def __repr__(self) -> str:
+        return f"Source({self.name!r})"
+
+
+class Position(NamedTuple):
+    """A character of the source. What a macro produced is placed where the macro was used."""
+
+    source: Source
+    offset: int
+
+    @property
+    def file(self) -> str:
+        return self._presumed()[0]
+
+    @property
+    def line(self) -> int:
+        """Counted from 1, and as `#line` says."""
+        return self._presumed()[1]
+
+    @property
+    def column(self) -> int:
+        return self.offset - self.source.line_starts[self.physical_line - 1] + 1
+
+    @property
+    def text(self) -> str:
+        """The whole line, without its line feed."""
+        start, end = self.source.line_starts[self.physical_line - 1 : self.physical_line + 1]
+        return self.source.text[start : end - 1]
+
+    @property
+    def physical_line(self) -> int:
+        return bisect_right(self.source.line_starts, self.offset)
+
+    def _presumed(self) -> tuple[str, int]:
+        line = self.physical_line
+        start = max((start for start in self.source.renumbered if start <= line), default=1)
+        name, number = self.source.renumbered.get(start, (self.source.name, 1))
+        return name, number + line - start
+
+    def describe(self, message: str) -> str:
+        """Return `message` with the file, line and column, the source line and a caret."""
+        skipped = max(0, self.column - _EXCERPT_WIDTH * 3 // 4)
+        excerpt = self.text[skipped : skipped + _EXCERPT_WIDTH]
+        excerpt = "".join(c if c.isprintable() else " " for c in excerpt).rstrip()
+        caret = " " * (self.column - 1 - skipped) + "^"
+        return f"{self.file}:{self.line}:{self.column}: {message}\n  {excerpt}\n  {caret}"
+
+    def error(self, message: str) -> BuildError:
+        return BuildError(self.describe(f"error: {message}"), self.line)
+
+    def unsupported(self, message: str) -> UnsupportedError:
+        return UnsupportedError(self.describe(f"unsupported: {message}"))
