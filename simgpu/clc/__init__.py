@@ -1,1 +1,26 @@
-"""OpenCL C text to typed IR."""
+"""The OpenCL C 1.2 front end: source text in, typed IR out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from simgpu.clc.source import clean_source, decode_source
+
+if TYPE_CHECKING:
+    from simgpu.clc import ir
+
+__all__ = ["clean_source", "compile_source", "decode_source"]
+
+
+def compile_source(
+    source: str, *, options: Sequence[str] = (), name: str = "<source>", fp64: bool = True
+) -> ir.Program:
+    """Compile `source`, or raise `BuildError` or `UnsupportedError`.
+
+    `options` are words, already split. If `name` is the path of a file, quoted includes are
+    searched beside it too.
+    """
+    from simgpu.clc.program import build_program  # decoding a file should not load the compiler
+
+    return build_program(source, options, name, fp64)

@@ -36,7 +36,7 @@ SAMPLER_FILTER = {"NEAREST": 0x10, "LINEAR": 0x20}
 
 
 class Relocation(NamedTuple):
-    """A pointer inside constant data: the 8 bytes at `offset` point `addend` bytes into `target`."""
+    """A pointer in constant data: the 8 bytes at `offset` point `addend` bytes into `target`."""
 
     offset: int
     target: Variable
@@ -84,7 +84,7 @@ class Var(Expr):
 
 @dataclass(slots=True, eq=False)
 class Deref(Expr):
-    """`*pointer`. On a pointer, `p[i]` is `Deref(Offset(p, i))` and `p->x` is `Member(Deref(p))`."""
+    """`*pointer`. So `p[i]` is `Deref(Offset(p, i))` and `p->x` is `Member(Deref(p))`."""
 
     pointer: Expr
 

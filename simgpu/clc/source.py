@@ -6,6 +6,7 @@ import codecs
 from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple
 
 from simgpu.errors import BuildError, UnsupportedError
@@ -47,8 +48,8 @@ class Source:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
-        self.renumbered: dict[int, tuple[str, int]] = {}
-        """For the line after each `#line`: the file name and the number that it was given."""
+        self.renumbered = [(1, name, 1)]
+        """The first line, and the one after each `#line`, with the name and number it goes by."""
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -89,8 +90,8 @@ class Position(NamedTuple):
 
     def _presumed(self) -> tuple[str, int]:
         line = self.physical_line
-        start = max((start for start in self.source.renumbered if start <= line), default=1)
-        name, number = self.source.renumbered.get(start, (self.source.name, 1))
+        marks = self.source.renumbered
+        start, name, number = marks[bisect_right(marks, line, key=itemgetter(0)) - 1]
         return name, number + line - start
 
     def describe(self, message: str) -> str:

@@ -1,0 +1,144 @@
+"""Declarations of typedefs, variables and samplers."""
+
+from __future__ import annotations
+
+from simgpu.clc import ir, limits
+from simgpu.clc.parse import declarators, expressions, functions, initialisers, specifiers
+from simgpu.clc.parse.parser import Parser
+from simgpu.clc.parse.symbols import Declarator, Declared
+from simgpu.clc.semantics.convert import implicit
+from simgpu.clc.semantics.places import is_complete, load, refuse_half
+from simgpu.clc.tokens import END
+from simgpu.clc.types import EVENT, SAMPLER, Array, Image, Space
+
+_KERNEL_SCOPE = 2
+"""How many scopes are open in the outermost block of a function."""
+
+
+def translation_unit(p: Parser) -> None:
+    while p.token.kind != END:
+        if not p.accept(";"):
+            declaration(p)
+
+
+def declaration(p: Parser) -> None:
+    if p.token.text == "_Static_assert":
+        _static_assert(p)
+        return
+    found = specifiers.parse(p)
+    first = more = p.token.text != ";"
+    while more:
+        declarator = declarators.named(p, found)
+        if found.storage == "typedef":
+            _typedef(p, declarator)
+        elif declarator.params is not None:
+            routine = functions.declare(p, found, declarator)
+            if first and p.function is None and p.token.text == "{":
+                functions.define(p, routine, declarator)
+                return
+        elif found.kernel or found.inline:
+            raise declarator.pos.error("only a function can be a kernel, or inline")
+        else:
+            _variable(p, declarator, found.storage)
+        first, more = False, p.accept(",")
+    p.expect(";")
+
+
+def _static_assert(p: Parser) -> None:
+    pos = p.advance().pos
+    p.expect("(")
+    holds = expressions.integer_constant(p, "the condition of _Static_assert")
+    if p.accept(","):
+        expressions.assignment(p)
+    p.expect(")")
+    p.expect(";")
+    if not holds:
+        raise pos.error("this static assertion fails")
+
+
+def _typedef(p: Parser, declarator: Declarator) -> None:
+    name, pos, declared, params, attributes = declarator
+    if params is not None:
+        raise pos.unsupported("a typedef of a function type; declare each function in full")
+    old = p.scopes[-1].get(name)
+    if not isinstance(old, Declared) or old.type != declared.type:
+        align = attributes.aligned or declared.align
+        p.declare(name, declared._replace(spelling=name, align=align), pos)
+
+
+def _variable(p: Parser, declarator: Declarator, storage: str) -> None:
+    name, pos, declared, _, _ = declarator
+    type = declared.type
+    if isinstance(type, Image):
+        raise pos.error("an image can only be a parameter")
+    if storage == "static" and p.function:
+        raise pos.error("a variable inside a function cannot be static in OpenCL C 1.2")
+    if type is SAMPLER:
+        _sampler(p, declarator)
+        return
+    refuse_half(p.options, declarators.innermost(type), pos)
+    space = _space(p, declarator, storage)
+    initialised = p.accept("=")
+    may_be_unsized = isinstance(type, Array) and (initialised or storage == "extern")
+    if not is_complete(type) and not may_be_unsized:
+        raise pos.error(f"the size of '{name}' is unknown")
+    if type.size > limits.OBJECT_BYTES:
+        raise pos.unsupported(f"'{name}' passes the limit of {limits.OBJECT_BYTES:,} bytes")
+    if space == "constant":
+        _constant(p, declarator, storage, initialised)
+        return
+    variable = ir.Variable(name, type, space, pos, const=declared.const)
+    p.declare(name, variable, pos)
+    p.build.variables.append(variable)
+    if space == "local" and initialised:
+        raise pos.error("a __local variable cannot have an initialiser; assign to it")
+    if initialised:
+        initialisers.initialise_private(p, variable)
+    elif space == "private":
+        p.build.emit(ir.Declare(pos, variable))
+
+
+def _space(p: Parser, declarator: Declarator, storage: str) -> Space:
+    space, pos = declarator.declared.space or "private", declarator.pos
+    if declarator.declared.type is EVENT and space != "private":
+        raise pos.error("an event can only be a private variable")
+    if p.function is None or storage == "extern":
+        if space != "constant":
+            raise pos.error("a variable outside a function must be __constant")
+    elif space == "global":
+        raise pos.error("a variable inside a function cannot be __global; a pointer's target can")
+    elif space != "private" and (not p.function.kernel or len(p.scopes) > _KERNEL_SCOPE):
+        raise pos.error(f"a __{space} variable must be in the outermost block of a kernel")
+    return space
+
+
+def _constant(p: Parser, declarator: Declarator, storage: str, initialised: bool) -> None:
+    name, pos, type = declarator.name, declarator.pos, declarator.declared.type
+    variable = p.scopes[0].get(name) if storage == "extern" else p.scopes[-1].get(name)
+    if not isinstance(variable, ir.Variable) or variable.space != "constant":
+        variable = ir.Variable(name, type, "constant", pos)
+        p.declare(name, variable, pos)
+        p.build.constants.append(variable)
+    elif initialised and variable.data is not None:
+        raise pos.error(f"'{name}' is already defined")
+    elif is_complete(variable.type) and is_complete(type) and variable.type != type:
+        raise pos.error(f"'{name}' was declared as '{variable.type}' before")
+    elif is_complete(type):
+        variable.type = type
+    if initialised:
+        initialisers.initialise_constant(p, variable)
+    elif storage != "extern":
+        raise pos.error("a __constant variable needs an initialiser")
+
+
+def _sampler(p: Parser, declarator: Declarator) -> None:
+    """A sampler never changes, so its name simply stands for its value."""
+    name, pos, declared, _, _ = declarator
+    if declared.space in ("local", "global"):
+        raise pos.error(f"a sampler cannot be __{declared.space}")
+    if p.function is None and not declared.const and declared.space != "constant":
+        raise pos.error("a sampler outside a function must be const or __constant")
+    if not p.accept("="):
+        raise pos.error("a sampler needs an initialiser")
+    value = load(p.build, expressions.assignment(p))
+    p.declare(name, implicit(p.options, value, SAMPLER, value.pos), pos)

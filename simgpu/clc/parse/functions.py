@@ -1,0 +1,98 @@
+"""Declarations and definitions of functions, and the rules for kernels."""
+
+from __future__ import annotations
+
+from simgpu.clc import ir
+from simgpu.clc.parse import declarators, specifiers, statements
+from simgpu.clc.parse.parser import Parser
+from simgpu.clc.parse.symbols import Declarator, Routine
+from simgpu.clc.semantics.places import is_complete, refuse_half
+from simgpu.clc.types import BOOL, EVENT, SAMPLER, VOID, Array, Image, Pointer, Struct, Type
+
+
+def declare(p: Parser, found: specifiers.Specifiers, declarator: Declarator) -> Routine:
+    name, pos, declared, params, attributes = declarator
+    returns, params = declared.type, params or []
+    if isinstance(returns, Array | Image) or returns is SAMPLER:
+        raise pos.error(f"a function cannot return '{returns}'")
+    if declared.space:
+        raise pos.error("a returned value cannot have an address space")
+    if name == "main":
+        raise pos.error("a function of OpenCL C cannot be called 'main'")
+    refuse_half(p.options, returns, pos)
+    routine = p.routines.get(name)
+    if routine is None:
+        function = ir.Function(name, returns, _variables(params), pos)
+        routine = p.routines[name] = Routine(function)
+    function = routine.function
+    before = [function.returns, *(param.type for param in function.params)]
+    if before != [returns, *(param.declared.type for param in params)]:
+        raise pos.error(f"'{name}' was declared with other types on line {function.pos.line}")
+    if p.scopes[-1].get(name) is not routine:
+        p.declare(name, routine, pos)
+    function.kernel |= found.kernel
+    if function.kernel:
+        _check_kernel(declarator, found.storage)
+    if attributes.required_local_size:
+        if not function.kernel:
+            raise pos.error("reqd_work_group_size is for kernels only")
+        routine.required_local_size = attributes.required_local_size
+    return routine
+
+
+def define(p: Parser, routine: Routine, declarator: Declarator) -> None:
+    function, params = routine.function, declarator.params or []
+    if routine.defined:
+        raise declarator.pos.error(
+            f"'{function.name}' is already defined on line {function.pos.line}"
+        )
+    if function.returns is not VOID and not is_complete(function.returns):
+        raise declarator.pos.error(f"the size of '{function.returns}' is unknown")
+    routine.defined = True
+    routine.params = [param.declared for param in params]
+    function.pos, function.params = declarator.pos, _variables(params)
+    p.function, p.build.variables = function, function.variables
+    with p.scope():
+        for param in function.params:
+            if not is_complete(param.type):
+                raise param.pos.error(f"the size of '{param.type}' is unknown")
+            if param.name:
+                p.declare(param.name, param, param.pos)
+        function.body = statements.function_body(p, function)
+    p.function, p.build.variables = None, []
+
+
+def _variables(params: list[Declarator]) -> tuple[ir.Variable, ...]:
+    return tuple(
+        ir.Variable(name, declared.type, "private", pos, const=declared.const)
+        for name, pos, declared, _, _ in params
+    )
+
+
+def _check_kernel(declarator: Declarator, storage: str) -> None:
+    if declarator.declared.type is not VOID:
+        raise declarator.pos.error("a kernel must return void")
+    if storage == "static":
+        raise declarator.pos.error("a kernel cannot be static")
+    for _, pos, declared, _, _ in declarator.params or []:
+        type = declared.type
+        if isinstance(type, Pointer):
+            if type.space == "private":
+                raise pos.error("a kernel's pointer must be to __global, __constant or __local")
+            if isinstance(type.target, Pointer):
+                raise pos.error("a kernel cannot take a pointer to a pointer")
+        elif declared.device_sized:
+            raise pos.error(f"a kernel cannot take '{declared.spelling}'; use uint or ulong")
+        elif part := _unpassable(type, set()):
+            where = "" if part is type else f", which is in '{type}'"
+            raise pos.error(f"a kernel cannot take '{part}'{where}")
+
+
+def _unpassable(type: Type, seen: set[Type]) -> Type | None:
+    type = declarators.innermost(type)
+    if type is BOOL or type is EVENT or isinstance(type, Pointer):
+        return type
+    if not isinstance(type, Struct) or type in seen:
+        return None
+    seen.add(type)
+    return next(filter(None, (_unpassable(field.type, seen) for field in type.fields)), None)

@@ -1,0 +1,112 @@
+"""The parser's state: where it is in the tokens, and what names are in scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from simgpu.clc import ir, limits
+from simgpu.clc.options import Options
+from simgpu.clc.parse.symbols import BUILTIN_TYPES, KEYWORDS, SPECIFIERS, Declared, Routine, Symbol
+from simgpu.clc.semantics.builder import Builder
+from simgpu.clc.source import Position
+from simgpu.clc.tokens import END, NAME, PAINTED, STRAY, Token
+from simgpu.clc.types import Type
+
+
+class Parser:
+    def __init__(self, tokens: list[Token], end: Position, options: Options) -> None:
+        self._tokens = [*tokens, Token(END, "", end)]
+        self._index = 0
+        self._depth = 0
+        self.token = self._tokens[0]
+        self.options = options
+        self.build = Builder(options)
+        self.scopes: list[dict[str, Symbol]] = [dict(BUILTIN_TYPES)]
+        self.tags: list[dict[str, Type]] = [{}]
+        self.routines: dict[str, Routine] = {}
+        self.function: ir.Function | None = None
+        self.type_depths: dict[Type, int] = {}
+
+    def advance(self) -> Token:
+        token = self.token
+        if token.kind != END:
+            self._index += 1
+            self.token = self._tokens[self._index]
+        return token
+
+    def peek(self) -> Token:
+        """Return the token after the current one."""
+        return self._tokens[min(self._index + 1, len(self._tokens) - 1)]
+
+    def accept(self, text: str) -> bool:
+        if self.token.text != text:
+            return False
+        self.advance()
+        return True
+
+    def expect(self, text: str) -> Token:
+        if self.token.text == text:
+            return self.advance()
+        previous = self._tokens[max(self._index - 1, 0)]
+        if self.token.kind != STRAY and not _on_one_line(previous.pos, self.token.pos):
+            # What is missing belongs at the end of the last line, not at the start of this one.
+            raise previous.end.error(f"expected '{text}' after {previous}")
+        raise self.unexpected(f"'{text}'")
+
+    def unexpected(self, wanted: str) -> Exception:
+        token = self.token
+        if token.kind != STRAY:
+            return token.pos.error(f"expected {wanted} before {token}")
+        if token.text[0] in "\"'":
+            return token.pos.error("this quote is never closed")
+        return token.pos.error(f"stray character {token.text!a}")
+
+    def at_name(self) -> bool:
+        return self.token.kind in (NAME, PAINTED) and self.token.text not in KEYWORDS
+
+    def name(self) -> Token:
+        if self.token.text in KEYWORDS:
+            raise self.token.pos.error(f"expected a name, but {self.token} is a keyword")
+        if not self.at_name():
+            raise self.unexpected("a name")
+        return self.advance()
+
+    def starts_type(self, token: Token) -> bool:
+        return token.text in SPECIFIERS or isinstance(self.lookup(token.text), Declared)
+
+    def lookup(self, name: str) -> Symbol | None:
+        for scope in reversed(self.scopes):
+            if name in scope:
+                return scope[name]
+        return None
+
+    def declare(self, name: str, symbol: Symbol, pos: Position) -> None:
+        if name in self.scopes[-1]:
+            raise pos.error(f"'{name}' is already declared in this scope")
+        self.scopes[-1][name] = symbol
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.scopes.append({})
+        self.tags.append({})
+        yield
+        self.scopes.pop()
+        self.tags.pop()
+
+    def descend(self, levels: int = 1) -> None:
+        """Count nesting. An error ends the parse, so only a normal exit has to `ascend`."""
+        self._depth += levels
+        if self._depth > limits.NESTING:
+            raise too_deep(self.token.pos, limits.NESTING)
+
+    def ascend(self, levels: int = 1) -> None:
+        self._depth -= levels
+
+
+def too_deep(pos: Position, limit: int) -> Exception:
+    return pos.unsupported(f"the source is nested past the limit of {limit} levels")
+
+
+def _on_one_line(first: Position, second: Position) -> bool:
+    return first.source is second.source and first.physical_line >= second.physical_line

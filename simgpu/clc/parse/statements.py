@@ -1,0 +1,267 @@
+"""Statements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from simgpu.clc import ir, limits
+from simgpu.clc.parse import attributes, declarations, expressions
+from simgpu.clc.parse.parser import Parser
+from simgpu.clc.parse.symbols import Attributes
+from simgpu.clc.semantics import convert, fold, jumps
+from simgpu.clc.semantics.calls import unknown_name
+from simgpu.clc.semantics.jumps import Goto, Label
+from simgpu.clc.semantics.operators import negate
+from simgpu.clc.source import Position
+from simgpu.clc.tokens import END, NAME, Token
+from simgpu.clc.types import VOID, Scalar, element_of
+
+
+@dataclass(slots=True)
+class _Switch:
+    type: Scalar
+    cases: dict[int | None, Label] = field(default_factory=dict)
+    """By value; None is the default."""
+
+
+def function_body(p: Parser, function: ir.Function) -> ir.Block:
+    return _Body(p, function).parse()
+
+
+class _Body:
+    def __init__(self, p: Parser, function: ir.Function) -> None:
+        self._p = p
+        self._function = function
+        self._labels: dict[str, Label] = {}
+        self._gotos: dict[str, Position] = {}
+        self._defined: set[str] = set()
+        self._switches: list[_Switch] = []
+        self._loops = 0
+        self._has_jumps = False
+        self._keywords = {
+            "if": self._if,
+            "for": self._for,
+            "while": self._while,
+            "do": self._do,
+            "switch": self._switch,
+            "break": self._break,
+            "continue": self._continue,
+            "return": self._return,
+            "goto": self._goto,
+        }
+
+    def parse(self) -> ir.Block:
+        build = self._p.build
+        with build.capture() as body:
+            self._block()
+        for name, pos in self._gotos.items():
+            if name not in self._defined:
+                raise pos.error(f"this function has no label '{name}'")
+        if self._has_jumps or self._defined:
+            return jumps.structure(build, tuple(body), self._function.pos)
+        return tuple(body)
+
+    def _block(self) -> None:
+        p = self._p
+        opening = p.expect("{")
+        while not p.accept("}"):
+            if p.token.kind == END:
+                raise p.token.pos.error(
+                    f"expected '}}', to close the '{{' on line {opening.pos.line}"
+                )
+            attributes.read_into(p, Attributes())
+            if self._at_declaration():
+                declarations.declaration(p)
+            else:
+                self._statement()
+
+    def _at_declaration(self) -> bool:
+        p = self._p
+        if p.starts_type(p.token):
+            return p.peek().text != ":"
+        if p.at_name() and p.peek().kind == NAME and p.lookup(p.token.text) is None:
+            raise unknown_name(p.token.text, "type", p.token.pos)
+        return p.token.text == "_Static_assert"
+
+    def _statement(self) -> None:
+        p = self._p
+        while self._label():
+            pass
+        attributes.read_into(p, Attributes())
+        token = p.token
+        if token.text in self._keywords:
+            p.descend()
+            self._keywords[token.text](p.advance())
+            p.ascend()
+        elif token.text == "{":
+            p.descend()
+            with p.scope():
+                self._block()
+            p.ascend()
+        elif p.starts_type(token):
+            raise token.pos.error("a declaration cannot stand here; put it in braces")
+        elif not p.accept(";"):
+            p.build.discard(expressions.expression(p))
+            p.expect(";")
+
+    def _inner(self) -> ir.Block:
+        """The statement that a keyword governs. Its braces are no further level of nesting."""
+        p = self._p
+        with p.build.capture() as block, p.scope():
+            if p.token.text == "{":
+                self._block()
+            else:
+                self._statement()
+        return tuple(block)
+
+    def _label(self) -> bool:
+        p = self._p
+        token = p.token
+        if token.text in ("case", "default"):
+            label = self._case(p.advance())
+        elif p.at_name() and p.peek().text == ":":
+            if token.text in self._defined:
+                raise token.pos.error(f"the label {token} is already in this function")
+            self._defined.add(token.text)
+            label = self._named_label(p.advance())
+        else:
+            return False
+        p.expect(":")
+        p.build.emit(label)
+        return True
+
+    def _named_label(self, name: Token) -> Label:
+        label = self._labels.setdefault(name.text, Label(name.pos))
+        if len(self._labels) > limits.LABELS:
+            raise name.pos.unsupported(f"a function passes the limit of {limits.LABELS} labels")
+        return label
+
+    def _case(self, keyword: Token) -> Label:
+        if not self._switches:
+            raise keyword.pos.error(f"{keyword} is outside any switch")
+        switch, value = self._switches[-1], None
+        if keyword.text == "case":
+            written = expressions.integer_constant(self._p, "a case")
+            value = int(fold.convert(written, switch.type) or 0)
+            if self._p.token.text == "...":
+                raise keyword.pos.unsupported("a range of cases is a compiler's extension")
+        if value in switch.cases:
+            raise keyword.pos.error(f"this repeats the case on line {switch.cases[value].pos.line}")
+        return switch.cases.setdefault(value, Label(keyword.pos))
+
+    def _test(self) -> ir.Expr:
+        self._p.expect("(")
+        condition = expressions.condition(self._p)
+        self._p.expect(")")
+        return condition
+
+    def _if(self, keyword: Token) -> None:
+        condition = self._test()
+        then = self._inner()
+        otherwise = self._inner() if self._p.accept("else") else ()
+        self._p.build.emit(ir.If(keyword.pos, condition, then, otherwise))
+
+    def _loop_body(self) -> ir.Block:
+        self._loops += 1
+        body = self._inner()
+        self._loops -= 1
+        return body
+
+    def _emit_loop(
+        self, pos: Position, effects: list[ir.Stmt], condition: ir.Expr | None, step: ir.Block
+    ) -> None:
+        """Read the body of a loop that tests first."""
+        body = self._loop_body()
+        if effects and condition is not None:
+            body, condition = (*effects, _leave_unless(condition), *body), None
+        elif isinstance(condition, ir.Const) and condition.value:
+            condition = None
+        self._p.build.emit(ir.Loop(pos, condition, body, step))
+
+    def _while(self, keyword: Token) -> None:
+        with self._p.build.capture() as effects:
+            condition = self._test()
+        self._emit_loop(keyword.pos, effects, condition, ())
+
+    def _for(self, keyword: Token) -> None:
+        p = self._p
+        p.expect("(")
+        with p.scope():
+            if self._at_declaration():
+                declarations.declaration(p)
+            else:
+                self._clause(";")
+            with p.build.capture() as effects:
+                condition = None if p.token.text == ";" else expressions.condition(p)
+            p.expect(";")
+            with p.build.capture() as step:
+                self._clause(")")
+            self._emit_loop(keyword.pos, effects, condition, tuple(step))
+
+    def _clause(self, end: str) -> None:
+        p = self._p
+        if p.token.text != end:
+            p.build.discard(expressions.expression(p))
+        p.expect(end)
+
+    def _do(self, keyword: Token) -> None:
+        p = self._p
+        body = self._loop_body()
+        p.expect("while")
+        with p.build.capture() as step:
+            condition = self._test()
+        p.expect(";")
+        once = isinstance(condition, ir.Const) and not condition.value
+        if once and not jumps.breaks_or_continues(body):  # the usual wrapping of a macro
+            p.build.statements += (*body, *step)
+        else:
+            p.build.emit(ir.Loop(keyword.pos, None, body, (*step, _leave_unless(condition))))
+
+    def _switch(self, keyword: Token) -> None:
+        p = self._p
+        p.expect("(")
+        value = convert.promote(expressions.value(p))
+        p.expect(")")
+        if not convert.is_integer(value.type):
+            raise value.pos.error(f"a switch needs an integer, not '{value.type}'")
+        self._switches.append(_Switch(element_of(value.type)))
+        body = self._inner()
+        statements = jumps.switch(value, self._switches.pop().cases, body, keyword.pos)
+        self._has_jumps |= len(statements) > 1
+        p.build.statements += statements
+
+    def _break(self, keyword: Token) -> None:
+        if not self._loops and not self._switches:
+            raise keyword.pos.error("'break' is outside any loop or switch")
+        self._end_with(ir.Break(keyword.pos))
+
+    def _continue(self, keyword: Token) -> None:
+        if not self._loops:
+            raise keyword.pos.error("'continue' is outside any loop")
+        self._end_with(ir.Continue(keyword.pos))
+
+    def _goto(self, keyword: Token) -> None:
+        name = self._p.name()
+        self._gotos.setdefault(name.text, name.pos)
+        self._end_with(Goto(keyword.pos, self._named_label(name)))
+
+    def _return(self, keyword: Token) -> None:
+        p, name, returns = self._p, self._function.name, self._function.returns
+        value = None if p.token.text == ";" else expressions.value(p)
+        if returns is VOID:
+            if value is not None and value.type is not VOID:
+                raise keyword.pos.error(f"'{name}' is void, and cannot return a value")
+            value = None
+        elif value is None:
+            raise keyword.pos.error(f"'{name}' must return '{returns}'")
+        else:
+            value = convert.implicit(p.options, value, returns, value.pos)
+        self._end_with(ir.Return(keyword.pos, value))
+
+    def _end_with(self, statement: ir.Stmt) -> None:
+        self._p.expect(";")
+        self._p.build.emit(statement)
+
+
+def _leave_unless(condition: ir.Expr) -> ir.Stmt:
+    return ir.If(condition.pos, negate(condition), (ir.Break(condition.pos),))

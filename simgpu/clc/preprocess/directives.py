@@ -1,0 +1,235 @@
+"""Reads a program's files and obeys their directives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from simgpu.clc import limits
+from simgpu.clc.options import Options
+from simgpu.clc.preprocess.conditions import is_true
+from simgpu.clc.preprocess.macros import Expander, parse_definition
+from simgpu.clc.preprocess.predefined import predefined_macros
+from simgpu.clc.source import Position, Source, decode_source
+from simgpu.clc.tokens import NAME, STRING, Token, lex_lines, spell, too_many_tokens
+
+# Any other pragma is a hint, but ignoring one of these would change what a program means.
+_REFUSED_PRAGMAS = {
+    "pack": "use __attribute__((packed))",
+    "push_macro": "use #undef and #define",
+    "pop_macro": "use #undef and #define",
+}
+
+
+@dataclass(slots=True)
+class _Conditional:
+    opener: Token
+    live: bool
+    settled: bool
+    """No later branch may be taken."""
+    had_else: bool = False
+
+
+@dataclass(slots=True)
+class _File:
+    source: Source
+    lines: Iterator[list[Token]]
+    conditionals: list[_Conditional] = field(default_factory=list)
+
+    @property
+    def live(self) -> bool:
+        return not self.conditionals or self.conditionals[-1].live
+
+
+def preprocess(source: Source, options: Options) -> list[Token]:
+    """Return the tokens that the parser reads."""
+    return _Preprocessor(options).run(source)
+
+
+class _Preprocessor:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._macros = predefined_macros(options)
+        self._expander = Expander(self._macros)
+        self._files: list[_File] = []
+        self._once: set[str] = set()
+        self._characters = self._tokens = self._includes = 0
+        self._handlers: dict[str, Callable[[Token, list[Token]], None]] = {
+            "define": self._define,
+            "undef": self._undef,
+            "include": self._include,
+            "line": self._line,
+            "pragma": self._pragma,
+            "error": self._error,
+            "warning": lambda name, rest: options.warn(name.pos, f"#warning {spell(rest)}"),
+        }
+
+    def run(self, source: Source) -> list[Token]:
+        self._open(source, Position(source, 0))
+        for directive in reversed(self._options.directives):
+            option = Source("<build options>", directive)
+            self._files.append(_File(option, lex_lines(option)))
+        output: list[Token] = []
+        while (line := self._next_line()) is not None:
+            output += self._expander.expand(line, self._next_line)
+            if len(output) > limits.SOURCE_TOKENS:
+                raise too_many_tokens(line[0].pos)
+        return self._without_pragma_operators(output)
+
+    def _open(self, source: Source, pos: Position) -> None:
+        self._characters += len(source.text)
+        if self._characters > limits.SOURCE_CHARACTERS:
+            raise _too_long(pos)
+        self._files.append(_File(source, lex_lines(source)))
+
+    def _next_line(self) -> list[Token] | None:
+        """Return the next line of program text, obeying the directives on the way."""
+        while self._files:
+            file = self._files[-1]
+            line = next(file.lines, None)
+            if line is None:
+                if file.conditionals:
+                    opener = file.conditionals[-1].opener
+                    raise opener.pos.error(f"this #{opener.text} has no #endif")
+                self._files.pop()
+                continue
+            self._tokens += len(line)
+            if self._tokens > limits.SOURCE_TOKENS:
+                raise too_many_tokens(line[0].pos)
+            if line[0].text != "#":
+                if file.live:
+                    return line
+            elif len(line) > 1:
+                self._directive(file, line[1], line[2:])
+        return None
+
+    def _directive(self, file: _File, name: Token, rest: list[Token]) -> None:
+        if name.text in ("if", "ifdef", "ifndef"):
+            live = file.live and self._holds(name, rest)
+            file.conditionals.append(_Conditional(name, live, live or not file.live))
+        elif name.text in ("elif", "else", "endif"):
+            self._next_branch(file, name, rest)
+        elif not file.live:
+            return
+        elif name.text in self._handlers:
+            self._handlers[name.text](name, rest)
+        elif name.text.isdecimal():  # as left by another preprocessor
+            self._line(name, [name, *rest[:1]])
+        else:
+            raise name.pos.error(f"unknown directive {name}")
+
+    def _next_branch(self, file: _File, name: Token, rest: list[Token]) -> None:
+        if not file.conditionals:
+            raise name.pos.error(f"#{name.text} without #if")
+        conditional = file.conditionals[-1]
+        if name.text == "endif":
+            file.conditionals.pop()
+            return
+        if conditional.had_else:
+            raise name.pos.error(f"#{name.text} after #else")
+        conditional.had_else = name.text == "else"
+        conditional.live = not conditional.settled and (
+            conditional.had_else or self._holds(name, rest)
+        )
+        conditional.settled |= conditional.live
+
+    def _holds(self, name: Token, rest: list[Token]) -> bool:
+        if name.text in ("if", "elif"):
+            return is_true(name, self._expander.expand(rest, in_if=True), self._macros)
+        return (_macro_name(name, rest).text in self._macros) == (name.text == "ifdef")
+
+    def _define(self, directive: Token, rest: list[Token]) -> None:
+        name = _macro_name(directive, rest)
+        macro = parse_definition(name, rest[1:])
+        old = self._macros.get(name.text)
+        if old and (old.params, spell(old.body)) != (macro.params, spell(macro.body)):
+            self._options.warn(name.pos, f"the macro {name} is redefined")
+        self._macros[name.text] = macro
+
+    def _undef(self, directive: Token, rest: list[Token]) -> None:
+        self._macros.pop(_macro_name(directive, rest).text, None)
+
+    def _include(self, directive: Token, rest: list[Token]) -> None:
+        if rest and rest[0].kind == NAME:
+            rest = self._expander.expand(rest)
+        pos = (rest or [directive])[0].pos
+        folders = [*self._options.include_dirs, os.curdir]
+        if rest and rest[0].kind == STRING:
+            name = rest[0].text[1:-1]
+            if os.path.isfile(including := self._files[-1].source.name):
+                folders.insert(0, os.path.dirname(including) or os.curdir)
+        elif rest and rest[0].text == "<" and rest[-1].text == ">":
+            name = spell(rest[1:-1])
+        else:
+            raise pos.error('expected "file" or <file> after #include')
+        path = next(filter(os.path.isfile, (os.path.join(f, name) for f in folders)), None)
+        if path is None:
+            raise pos.error(f"cannot find '{name}' in {', '.join(folders)}; add its folder with -I")
+        self._includes += 1
+        if self._includes > limits.INCLUDES:
+            raise pos.unsupported(f"the source passes the limit of {limits.INCLUDES:,} includes")
+        if os.path.realpath(path) in self._once:
+            return
+        if len(self._files) > limits.INCLUDE_DEPTH:
+            raise pos.error(
+                f"#include is nested past the limit of {limits.INCLUDE_DEPTH}; "
+                "does a file include itself?"
+            )
+        try:
+            if os.path.getsize(path) > limits.SOURCE_CHARACTERS:
+                raise _too_long(pos)
+            data = Path(path).read_bytes()
+        except OSError as error:
+            raise pos.error(f"cannot read '{path}': {error.strerror}") from None
+        self._open(Source(path, decode_source(data)), pos)
+
+    def _line(self, directive: Token, rest: list[Token]) -> None:
+        number, *name = self._expander.expand(rest) or [directive]
+        digits = number.text
+        if not digits.isdecimal() or len(digits) > 10 or (name and name[0].kind != STRING):
+            raise number.pos.error('expected a line number, then "file" or nothing, after #line')
+        file = name[0].text[1:-1].replace("\\\\", "\\") if name else directive.pos.file
+        following = rest[-1].pos.physical_line + 1
+        directive.pos.source.renumbered.append((following, file, int(digits)))
+
+    def _pragma(self, directive: Token, rest: list[Token]) -> None:
+        match [token.text for token in rest]:
+            case ["once"]:
+                self._once.add(os.path.realpath(directive.pos.source.name))
+            case ["OPENCL", "EXTENSION", extension, ":", "enable"]:
+                self._options.extensions.add(extension)
+            case [name, *_] if name in _REFUSED_PRAGMAS:
+                raise directive.pos.unsupported(
+                    f"#pragma {name} is a compiler's extension; {_REFUSED_PRAGMAS[name]}"
+                )
+
+    def _error(self, directive: Token, rest: list[Token]) -> None:
+        raise directive.pos.error(f"#error {spell(rest)}")
+
+    def _without_pragma_operators(self, tokens: list[Token]) -> list[Token]:
+        output = []
+        done = 0
+        for index in [i for i, token in enumerate(tokens) if token.text == "_Pragma"]:
+            operator, *operand = tokens[index : index + 4]
+            shape = [STRING if token.kind == STRING else token.text for token in operand]
+            if shape != ["(", STRING, ")"]:
+                raise operator.pos.error("_Pragma takes one string in parentheses")
+            words = operand[1].text[1:-1].replace(":", " : ").replace("(", " ( ").split()
+            self._pragma(operator, [Token(NAME, word, operator.pos) for word in words])
+            output += tokens[done:index]
+            done = index + 4
+        return output + tokens[done:]
+
+
+def _macro_name(directive: Token, rest: list[Token]) -> Token:
+    if not rest or rest[0].kind != NAME or rest[0].text == "defined":
+        raise (rest or [directive])[0].pos.error(f"expected a macro's name after #{directive.text}")
+    return rest[0]
+
+
+def _too_long(pos: Position) -> Exception:
+    return pos.unsupported(
+        f"the source passes the limit of {limits.SOURCE_CHARACTERS:,} characters"
+    )

@@ -1,0 +1,107 @@
+"""Arithmetic on constants, exactly as the device does it.
+
+Where C gives no value, as for a division by zero, the result is None and the operation is left
+for the run, which reports it.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from simgpu.clc.types import BOOL, FLOAT, Scalar, Type, Vector, element_of
+
+Number = int | float
+
+_FLOAT_OVERFLOW = float.fromhex("0x1.ffffffp127")
+_FLOAT = struct.Struct("<f")
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def integer_range(type: Scalar) -> range:
+    bits = 8 * type.size
+    return range(-(1 << bits - 1), 1 << bits - 1) if type.kind == "i" else range(1 << bits)
+
+
+def convert(value: Number, type: Scalar) -> Number | None:
+    if type is BOOL:
+        return int(value != 0)
+    if type is FLOAT:
+        return to_float(value)
+    if type.kind == "f":
+        return float(value)
+    values = integer_range(type)
+    if isinstance(value, float):
+        return int(value) if math.isfinite(value) and int(value) in values else None
+    return (value - values.start) % (values.stop - values.start) + values.start
+
+
+def to_float(value: Number) -> float:
+    """Round to single precision."""
+    if isinstance(value, int) and abs(value) > 1 << 53:  # by way of a double it would round twice
+        return math.copysign(float(np.uint64(abs(value)).astype(np.float32)), value)
+    if abs(value) >= _FLOAT_OVERFLOW:
+        return math.copysign(math.inf, value)
+    return float(_FLOAT.unpack(_FLOAT.pack(value))[0])
+
+
+def unary(op: str, value: Any, type: Type) -> Any:
+    if isinstance(type, Vector):
+        return tuple(unary(op, component, type.element) for component in value)
+    return convert(-value if op == "-" else ~value, element_of(type))
+
+
+def binary(op: str, left: Any, right: Any, type: Type) -> Any:
+    if isinstance(type, Vector):
+        values = tuple(binary(op, *pair, type.element) for pair in zip(left, right, strict=True))
+        return None if None in values else values
+    scalar = element_of(type)
+    if op in ("/", "%"):
+        value = _divide(left, right) if scalar.kind == "f" else _divide_integers(op, left, right)
+        overflows = scalar.kind == "i" and (left, right) == (integer_range(scalar).start, -1)
+        return None if value is None or overflows else convert(value, scalar)
+    if op in ("<<", ">>"):
+        right %= 8 * scalar.size
+    value = _OPERATORS[op](left, right)
+    return convert(math.nan if value != value else value, scalar)
+
+
+def compare(op: str, left: Any, right: Any) -> Any:
+    if isinstance(left, tuple):
+        return tuple(-compare(op, *pair) for pair in zip(left, right, strict=True))
+    return int(_OPERATORS[op](left, right))
+
+
+def _divide(left: float, right: float) -> float:
+    if right:
+        return left / right
+    if left == 0 or math.isnan(left):
+        return math.nan
+    return math.copysign(math.inf, left) * math.copysign(1, right)
+
+
+def _divide_integers(op: str, left: int, right: int) -> int | None:
+    if right == 0:
+        return None
+    quotient = abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+    return quotient if op == "/" else left - quotient * right
