@@ -52,6 +52,10 @@ def _named_types(parser: Parser) -> dict[str, Type]:
     return types | {n: s.type for n, s in parser.scopes[0].items() if isinstance(s, Declared)}
 
 
+def _lacks_data(variable: ir.Variable) -> bool:
+    return variable.space == "constant" and variable.data is None
+
+
 class _Linker:
     """Follows the calls from each kernel. What no kernel reaches may stay undefined."""
 
@@ -93,9 +97,8 @@ class _Linker:
                     self._note_texels(arg, self._texels.get(param, set()))
             elif isinstance(node, ir.Builtin | ir.Effect) and node.name in _TEXEL_OF_CALL:
                 self._note_texels(node.args[0], {_TEXEL_OF_CALL[node.name]})
-            elif isinstance(node, ir.Var) and node.variable.space == "constant":
-                if node.variable.data is None:
-                    raise node.pos.error(f"'{node.variable.name}' is declared but never defined")
+            elif isinstance(node, ir.Var) and _lacks_data(node.variable):
+                raise node.pos.error(f"'{node.variable.name}' is declared but never defined")
         self._path.pop()
         self._height[function] = height
         self._locals[function] = locals

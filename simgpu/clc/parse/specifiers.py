@@ -36,6 +36,7 @@ def parse(p: Parser) -> Specifiers:
     base: Declared | None = None
     integer_words: list[Token] = []
     qualifiers: list[Token] = []
+    first = p.token
     while True:
         token = p.token
         text = token.text
@@ -53,6 +54,9 @@ def parse(p: Parser) -> Specifiers:
             break
         elif text in symbols.TAGS:
             base = records.parse(p)
+        elif token is not first and _lacks_type(p):
+            p.options.warn(token.pos, f"{token} has no type, and is taken to be an int")
+            base = BUILTIN_TYPES["int"]
         else:
             base = _named_type(p)
     result.declared = qualify(base or _integer_type(integer_words), qualifiers)
@@ -76,6 +80,12 @@ def _second_type(token: Token, integer_words: list[Token]) -> Exception:
     if token.text == "double" and [word.text for word in integer_words] == ["long"]:
         return token.pos.unsupported("OpenCL C reserves long double; use double")
     return token.pos.error(f"{token} follows another type: is it used as a name, or a ';' missing?")
+
+
+def _lacks_type(p: Parser) -> bool:
+    """Whether this is the name in `const n = 1`, which C89 allowed and drivers still do."""
+    named = p.at_name() and not p.starts_type(p.token)
+    return named and p.peek().text in ("=", ",", ";", ")", "(", "[")
 
 
 def _named_type(p: Parser) -> Declared:

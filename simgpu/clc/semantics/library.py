@@ -90,12 +90,8 @@ class _Row(NamedTuple):
     widths: tuple[int, ...] = (1,)
 
 
-def _fast(names: str) -> str:
-    return " ".join(f"half_{name} native_{name}" for name in names.split())
-
-
-def _atomic(names: str) -> str:
-    return " ".join(f"atomic_{name}" for name in names.split())
+def _prefixed(prefix: str, names: str) -> str:
+    return " ".join(prefix + name for name in names.split())
 
 
 def _pure_rows() -> Iterator[_Row]:
@@ -125,8 +121,9 @@ def _pure_rows() -> Iterator[_Row]:
     }.items():
         yield _Row(names, pattern, _FLOATS, _ALL)
     yield _Row("nan", "F(T)", (UINT, ULONG), _ALL)
-    yield _Row(_fast(_FAST), "T(T)", (FLOAT,), _ALL)
-    yield _Row(_fast("divide powr"), "T(T,T)", (FLOAT,), _ALL)
+    for prefix in ("half_", "native_"):
+        yield _Row(_prefixed(prefix, _FAST), "T(T)", (FLOAT,), _ALL)
+        yield _Row(_prefixed(prefix, "divide powr"), "T(T,T)", (FLOAT,), _ALL)
 
     for names, pattern in {
         "abs": "U(T)",
@@ -182,11 +179,11 @@ def _effect_rows() -> Iterator[_Row]:
     yield _Row("frexp lgamma_r", "T(T,I*glp)", _FLOATS, _ALL)
     yield _Row("remquo", "T(T,T,I*glp)", _FLOATS, _ALL)
 
-    words = (INT, UINT, LONG, ULONG)
-    yield _Row(_atomic("add sub xchg min max and or xor"), "T(T*gl~,T)", words)
-    yield _Row(_atomic("inc dec"), "T(T*gl~)", words)
-    yield _Row(_atomic("cmpxchg"), "T(T*gl~,T,T)", words)
-    yield _Row(_atomic("xchg"), "T(T*gl~,T)", (FLOAT,))
+    for prefix, words in (("atomic_", (INT, UINT)), ("atom_", (INT, UINT, LONG, ULONG))):
+        yield _Row(_prefixed(prefix, "add sub xchg min max and or xor"), "T(T*gl~,T)", words)
+        yield _Row(_prefixed(prefix, "inc dec"), "T(T*gl~)", words)
+        yield _Row(f"{prefix}cmpxchg", "T(T*gl~,T,T)", words)
+    yield _Row("atomic_xchg", "T(T*gl~,T)", (FLOAT,))
 
     for n in _ALL:
         stems = [f"vstore_half{n}", f"vstorea_half{n}"] if n > 1 else ["vstore_half"]
@@ -224,7 +221,7 @@ def _rows(name: str) -> list[_Row]:
         element, width, saturated = match.groups()
         if SCALARS.get(element) in (INTEGERS if saturated else _NUMBERS):
             return [_Row(name, f"{element}{width}(T)", _NUMBERS, (int(width or 1),))]
-    return _ROWS.get(canonical_name(name), [])
+    return _ROWS.get(name, [])
 
 
 def is_builtin(name: str) -> bool:

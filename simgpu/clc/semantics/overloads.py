@@ -40,6 +40,8 @@ def best(candidates: Iterable[Overload], args: tuple[Type, ...]) -> list[Overloa
             if not any(fits):
                 return [candidate]
             viable.append((fits, candidate))
+    # An overload that needs the wrong kind of pointer is the last resort.
+    viable = [entry for entry in viable if _Fit.OTHER_POINTER not in entry[0]] or viable
     viable.sort(key=lambda entry: sum(entry[0]))
     unbeaten: list[tuple[list[_Fit], Overload]] = []
     for fits, candidate in viable:
@@ -65,6 +67,6 @@ def _fit(arg: Type, param: Type) -> _Fit | None:
     if isinstance(arg, Pointer) and isinstance(param, Pointer) and arg.space == param.space:
         if arg.target == param.target:
             keeps = arg.const <= param.const and arg.volatile <= param.volatile
-            return _Fit.EXACT if keeps else _Fit.FROM_VOID_POINTER
+            return _Fit.EXACT if keeps else _Fit.OTHER_POINTER
         return _Fit.FROM_VOID_POINTER if arg.target is VOID else _Fit.OTHER_POINTER
     return _Fit.EXACT if arg == param else None
