@@ -1,1 +1,5 @@
-"""Runs typed IR on NumPy arrays, with the kernel sanitizer."""
+"""Runs typed IR on NumPy arrays, whole work-groups at a time, with every check of a kernel."""
+
+from simgpu.lanes.kernel import CompiledKernel, compile_kernel
+
+__all__ = ["CompiledKernel", "compile_kernel"]

@@ -1,0 +1,1 @@
+"""From typed IR to Python source: lowering, optional passes, analyses and printing."""

@@ -1,0 +1,21 @@
+"""The optimiser. Each pass changes steps in place, and changes no result and no finding."""
+
+from __future__ import annotations
+
+from simgpu.lanes.codegen.passes.choices import flatten_branches
+from simgpu.lanes.codegen.passes.dead import remove_dead
+from simgpu.lanes.codegen.passes.promote import promote
+from simgpu.lanes.codegen.passes.propagate import propagate
+from simgpu.lanes.codegen.steps import Body
+
+
+def optimize(body: Body) -> None:
+    propagate(body)
+    remove_dead(body)
+    # A pointer that moves to a register may free what it points to for the same move.
+    while promote(body):
+        propagate(body)
+        remove_dead(body)
+    if flatten_branches(body):
+        propagate(body)
+        remove_dead(body)

@@ -1,0 +1,112 @@
+"""Calls of pure built-ins and of printf, on values that may be linear or suspect."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from simgpu.lanes.builtins import Accuracy, Builtin
+from simgpu.lanes.builtins.entry import as_value, components_of
+from simgpu.lanes.builtins.printf import Printer
+from simgpu.lanes.runtime import marks
+from simgpu.lanes.runtime.affine import Affine, Value
+from simgpu.lanes.runtime.control import Values, blend
+from simgpu.lanes.runtime.geometry import Lanes
+from simgpu.lanes.runtime.marks import CLEAN, Marked, derived, mark, marks_of, plain, where, worst
+from simgpu.lanes.runtime.reports import Spot
+
+_WRAPPED = frozenset({Affine, Marked})
+_ACCURACY_MARKS = {
+    Accuracy.EXACT: CLEAN,
+    Accuracy.INEXACT: np.uint32(marks.INEXACT),
+    Accuracy.UNBOUNDED: np.uint32(marks.UNSPECIFIED),
+}
+# The last bit of an argument may make these jump.
+_STEPPED = frozenset(
+    {"ceil", "copysign", "floor", "fmod", "fract", "frexp", "logb", "maxmag", "minmag", "modf"}
+    | {"remainder", "remquo", "rint", "round", "sign", "step", "trunc"}
+)
+
+
+def _unboxed(result: Value) -> Value:
+    return result[()] if type(result) is np.ndarray and not result.ndim else result
+
+
+def _grouped(values: Values, widths: Sequence[int]) -> list[Value]:
+    rest = iter(values)
+    return [as_value(tuple(itertools.islice(rest, width))) for width in widths]
+
+
+class Pure:
+    """One call of a pure built-in. Vectors come and go as their components, in a row."""
+
+    def __init__(self, spot: Spot, builtin: Builtin, widths: Sequence[int], track: bool) -> None:
+        self.spot, self.builtin, self.widths, self.track = spot, builtin, widths, track
+        self.call = builtin.call
+
+    def one(self, *args: Value) -> Value:
+        """Apply a built-in from scalars to a scalar."""
+        if self.track or not _WRAPPED.isdisjoint(map(type, args)):
+            return self.many(*args)[0]
+        return _unboxed(self.call(*args))
+
+    def many(self, *args: Value) -> Values:
+        builtin = self.builtin
+        values = _grouped([plain(arg) for arg in args], self.widths)
+        results = [_unboxed(result) for result in components_of(self.call(*values))]
+        if Marked in map(type, args):
+            results = self._carry_marks(args, results)
+        if self.track:
+            doubt = _ACCURACY_MARKS[builtin.accuracy]
+            if builtin.unspecified is not None:
+                doubt = worst((doubt, where(builtin.unspecified(*values), marks.UNSPECIFIED)))
+            results = [mark(result, doubt) for result in results]
+        return results
+
+    def _carry_marks(self, args: Values, results: Values) -> list[Value]:
+        name, builtin = self.spot.name, self.builtin
+        if builtin.chooses is not None:
+            chosen = blend(_unboxed(builtin.chooses(plain(args[2]))), args[1], args[0])
+            return [derived(chosen, marks_of(args[2]), smooth=False)]
+        if name.startswith("as_") or builtin.moves:
+            return self._route(args, results)
+        if name == "cross":  # which ignores the fourth components
+            width = self.widths[0]
+            suspect = worst(map(marks_of, (*args[:3], *args[width : width + 3])))
+            return [*(derived(result, suspect) for result in results[:3]), *results[3:]]
+        suspect = worst(map(marks_of, args))
+        return [derived(result, suspect, name not in _STEPPED) for result in results]
+
+    def _route(self, args: Values, results: Values) -> list[Value]:
+        """Send the shadow of the arguments that are only moved the way their bytes go."""
+        moved = sum(self.widths[: self.builtin.moves or 1])
+        dtype = plain(args[0]).dtype
+        shadows = [
+            marks.to_shadow(marks_of(arg), dtype.itemsize).view(dtype) for arg in args[:moved]
+        ]
+        routed = self.call(*_grouped([*shadows, *map(plain, args[moved:])], self.widths))
+        highest = int(worst(map(marks_of, args)).max())
+        origin = (highest & marks.ORIGIN) >> marks.ORIGIN_SHIFT
+        marked = []
+        for each, (result, shadow) in enumerate(zip(results, components_of(routed), strict=True)):
+            shadow = _unboxed(shadow).view(marks.WORDS[result.dtype.itemsize])
+            steering = marks_of(args[moved + each]) if moved < len(args) else CLEAN
+            result = marks.from_shadow(result, shadow, origin, origin)
+            marked.append(derived(result, steering, smooth=False))
+        return marked
+
+
+class Print:
+    """One call of printf."""
+
+    def __init__(self, spot: Spot, printer: Printer, widths: Sequence[int]) -> None:
+        self.spot, self.printer, self.widths = spot, printer, widths
+
+    def show(self, lanes: Lanes, *args: Value) -> None:
+        run = lanes.run
+        run.reports.bad_value(lanes, worst(map(marks_of, args)), self.spot, "is printed")
+        texts = self.printer(_grouped([plain(arg) for arg in args], self.widths), lanes.count)
+        order = run.group_turns(lanes).argsort(kind="stable")
+        run.printed += [texts[position] for position in order.tolist()]

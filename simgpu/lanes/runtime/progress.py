@@ -1,0 +1,184 @@
+"""Watching loops: the step limit, loops that are stuck, and loops that lockstep suits badly.
+
+Generated code calls `review` at the end of a turn, whenever `run.fuel` has run out. A review may
+split the loop's lanes into waves, which then run the loop to its end one after another.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from simgpu.lanes.runtime.affine import Value
+from simgpu.lanes.runtime.control import State, Values, narrow
+from simgpu.lanes.runtime.geometry import Indices, Lanes
+from simgpu.lanes.runtime.marks import plain
+from simgpu.lanes.runtime.reports import Spot
+
+DEFAULT_STEP_LIMIT = 1 << 22
+_LONGEST_STRIDE = 256
+_FIRST_PROBE = 1024
+_FIRST_SCOUT = 1 << 13
+# With more losers than this for each winner, retrying in lockstep is quadratic.
+_CROWD = 32
+
+Waves = list[Iterator[State]]
+
+
+class Stopped(Exception):
+    """The launch cannot end, and a finding says so."""
+
+
+@dataclass(frozen=True)
+class LoopFacts:
+    """What the compiler knows about a loop."""
+
+    spot: Spot
+    deciding: tuple[int, ...]
+    """The positions, among the variables of a review, of those that its branches depend on."""
+    reads_memory: bool
+    """Its branches depend on memory too."""
+    has_barrier: bool
+    retries: bool
+    """It is the innermost loop around a compare-and-swap."""
+
+
+def next_wave(waves: Waves, variables: int) -> State:
+    while waves:
+        if state := next(waves[-1], None):
+            return state
+        waves.pop()
+    return [None] * (1 + variables)
+
+
+def _in_waves(lanes: Lanes, values: Values, wave_of: Indices) -> Iterator[State]:
+    order, start = wave_of.argsort(kind="stable"), 0
+    for count in np.bincount(wave_of).tolist():
+        if count:
+            yield narrow(lanes, order[start : start + count], values)
+        start += count
+
+
+class Progress:
+    """The loop turns of one chunk."""
+
+    def __init__(self, lane_count: int, step_limit: int | None, shortcuts: bool) -> None:
+        self.limit = DEFAULT_STEP_LIMIT if step_limit is None else step_limit
+        self.shortcuts = shortcuts
+        self.lane_count = lane_count
+        self.stride = self.longest = min(max(self.limit >> 12, 1), _LONGEST_STRIDE)
+        """The turns between two reviews, all of which count for the lanes at the second."""
+        self.turns = 0
+        self.steps: Indices | None = None
+        self.probe_at, self.scout_at = _FIRST_PROBE, _FIRST_SCOUT
+        self.seen: dict[int, tuple[Any, ...] | None] = {}
+        self.contention: tuple[Indices, Indices] | None = None
+
+    def note_contention(self, lanes: Lanes, cells: Indices, losers: int, winners: int) -> None:
+        if self.shortcuts and losers > _CROWD * winners:
+            self.contention = (lanes.ids, cells)
+            self.stride -= lanes.run.fuel - 1
+            lanes.run.fuel = 1
+
+    def review(self, lanes: Lanes, loop: LoopFacts, waves: Waves, values: Values) -> State:
+        most = self._count(lanes)
+        if most > self.limit:
+            self._stop(lanes, loop, f"has taken more than {self.limit:,} loop turns")
+        self.stride = min(self.longest, self.limit + 1 - most)
+        if self.turns >= self.probe_at:
+            self._probe(lanes, loop, waves, values)
+        lanes.run.fuel = self.stride
+
+        wave_of = self._plan_waves(lanes, loop)
+        if wave_of is None:
+            return [lanes, *values]
+        waves.append(_in_waves(lanes, values, wave_of))
+        return next_wave(waves, len(values))
+
+    def _count(self, lanes: Lanes) -> int:
+        """Add the last turns to the lanes' steps, and return a bound on the highest."""
+        self.turns += self.stride
+        if self.steps is None:
+            if lanes.full:
+                return self.turns
+            self.steps = np.full(self.lane_count, self.turns - self.stride)
+        steps = self.steps[lanes.ids] + self.stride
+        self.steps[lanes.ids] = steps
+        return int(steps[steps.argmax()])
+
+    def _probe(self, lanes: Lanes, loop: LoopFacts, waves: Waves, values: Values) -> None:
+        """Now and then review every turn for a while, to see whether one changes nothing."""
+        if self.turns > self.probe_at + self.probe_at // 64:
+            self.probe_at *= 2
+            self.seen = {}
+            return
+        self.stride = 1
+        previous = self.seen.get(id(loop), ())
+        if previous is None:
+            return
+        deciding = [plain(values[position]) for position in loop.deciding]
+        checksum = None
+        if previous and previous[0] is waves and previous[1] is lanes:
+            if not all(map(_equal, previous[2], deciding)):
+                self.seen[id(loop)] = None
+                return
+            checksum = _checksum(lanes) if loop.reads_memory else 0
+            if checksum == previous[3]:
+                self._stop(lanes, loop, "")
+            if previous[3] is not None:
+                self.seen[id(loop)] = None
+                return
+        self.seen[id(loop)] = (waves, lanes, deciding, checksum)
+
+    def _plan_waves(self, lanes: Lanes, loop: LoopFacts) -> Indices | None:
+        """Return the number of each lane's wave, if the loop is better run in waves."""
+        contention, self.contention = self.contention, None
+        if contention is not None and loop.retries and not loop.has_barrier:
+            # No two lanes of a wave want the same cell, so each wave needs a turn or two.
+            ids, cells = contention
+            cells = cells.take(ids.searchsorted(lanes.ids), mode="clip")
+            order = np.lexsort((lanes.run.turns(lanes), cells))
+            ordered, wave_of = cells[order], np.empty(lanes.count, np.int64)
+            wave_of[order] = np.arange(lanes.count) - ordered.searchsorted(ordered)
+            return wave_of
+        if self.turns >= self.scout_at and lanes.count > 1:
+            # If the loop is endless, a scout reaches the limit much sooner than all lanes would.
+            layout = lanes.run.chunk.layout
+            parties = lanes.offsets(layout.group) if loop.has_barrier else lanes.ids
+            self.scout_at = self.turns * 8
+            if lanes.count >= 512 * (layout.group_size if loop.has_barrier else 1):
+                return (parties != parties[0]).astype(np.int64)
+        return None
+
+    def _stop(self, lanes: Lanes, loop: LoopFacts, what: str) -> NoReturn:
+        reports = lanes.run.reports
+        busiest = 0 if self.steps is None else self.steps[lanes.ids].argmax()
+        item = reports.item(lanes.run.chunk, int(lanes.ids[busiest]))
+        fix = "make the loop end; if it is meant to be this long, raise Context(step_limit=...)"
+        if not what and loop.reads_memory:
+            what = "spins in a loop that waits for memory to change"
+            fix = (
+                "do not wait for other work-items in a loop, since they may not run until it "
+                "ends: use a barrier within a group, and a second launch across groups"
+            )
+        elif not what:
+            what = "is in an endless loop: a turn changes nothing that its conditions depend on"
+            fix = "change what the loop's condition tests in every turn"
+        reports.add("no-progress", loop.spot, item, 1, f"{item} {what}", fix=fix)
+        raise Stopped
+
+
+def _equal(first: Value, second: Value) -> bool:
+    return first is second or bool(first.tobytes() == second.tobytes())
+
+
+def _checksum(lanes: Lanes) -> int:
+    checksum = 1
+    for memory in dict.fromkeys(region.memory for region in lanes.run.regions.values()):
+        if not memory.frozen:
+            checksum = zlib.crc32(memory.data, checksum)
+    return checksum

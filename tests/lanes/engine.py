@@ -1,0 +1,51 @@
+"""Running a kernel on the engine alone, with NumPy arrays for its buffers."""
+
+import functools
+
+import numpy as np
+
+from simgpu.backend.signature import Local
+from simgpu.clc import compile_source
+from simgpu.lanes import compile_kernel
+from simgpu.lanes.block import Block
+from simgpu.lanes.launch import Launch, Pointer
+
+
+@functools.cache
+def compiled(source, optimize=True, name=None, options=()):
+    program = compile_source(source, options=options, name="k.cl")
+    return compile_kernel(program, name or list(program.kernels)[-1], optimize=optimize)
+
+
+def whole(block, **promises):
+    return Pointer(block, 0, block.data.size, **promises)
+
+
+def block_of(array):
+    """Return a block that shares its bytes with `array`."""
+    return Block(array.reshape(-1).view(np.uint8))
+
+
+def argument(value):
+    if isinstance(value, np.ndarray):
+        return whole(block_of(value))
+    if isinstance(value, Block):
+        return whole(value)
+    if isinstance(value, np.generic):
+        return value.tobytes()
+    return Local(value) if isinstance(value, int) else value
+
+
+def launch(args, size, local=None, offset=None, **options):
+    size = (size,) if isinstance(size, int) else size
+    local = (local,) if isinstance(local, int) else local or size
+    return Launch(tuple(map(argument, args)), size, local, offset or (0,) * len(size), **options)
+
+
+def run(source, *args, size, local=None, optimize=True, **options):
+    """Run the last kernel of `source`. An int among `args` is a size of local memory."""
+    return compiled(source, optimize).run(launch(args, size, local, **options))
+
+
+def found(outcome):
+    return [(finding.kind, finding.line) for finding in outcome.findings]
