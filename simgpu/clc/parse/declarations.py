@@ -7,6 +7,7 @@ from simgpu.clc.parse import declarators, expressions, functions, initialisers, 
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Declarator, Declared
 from simgpu.clc.semantics.convert import implicit
+from simgpu.clc.semantics.library import is_builtin
 from simgpu.clc.semantics.places import is_complete, load, refuse_half
 from simgpu.clc.tokens import END
 from simgpu.clc.types import EVENT, SAMPLER, Array, Image, Space
@@ -73,6 +74,8 @@ def _variable(p: Parser, declarator: Declarator, storage: str) -> None:
         raise pos.error("an image can only be a parameter")
     if storage == "static" and p.function:
         raise pos.error("a variable inside a function cannot be static in OpenCL C 1.2")
+    if p.function is None and is_builtin(name):
+        raise pos.error(f"'{name}' is the name of a built-in function")
     if type is SAMPLER:
         _sampler(p, declarator)
         return

@@ -73,6 +73,8 @@ def _conditional(p: Parser) -> ir.Expr:
     if p.token.text != "?":
         return test
     pos = p.advance().pos
+    if p.token.text == ":":
+        raise pos.unsupported("'?:' with no middle operand is a compiler's extension")
     p.descend()
     then = _branch(p, expression)
     p.expect(":")

@@ -6,6 +6,7 @@ from simgpu.clc import ir
 from simgpu.clc.parse import declarators, specifiers, statements
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Declarator, Routine
+from simgpu.clc.semantics.library import is_builtin, overloads
 from simgpu.clc.semantics.places import is_complete, refuse_half
 from simgpu.clc.types import BOOL, EVENT, SAMPLER, VOID, Array, Image, Pointer, Struct, Type
 
@@ -20,19 +21,22 @@ def declare(p: Parser, found: specifiers.Specifiers, declarator: Declarator) -> 
     if name == "main":
         raise pos.error("a function of OpenCL C cannot be called 'main'")
     refuse_half(p.options, returns, pos)
+    types = tuple(param.declared.type for param in params)
+    if is_builtin(name) and any(o.params == types for o in overloads(name, p.options.fp64)):
+        raise pos.error(f"'{name}' is a built-in function with these parameters; rename yours")
     routine = p.routines.get(name)
     if routine is None:
         function = ir.Function(name, returns, _variables(params), pos)
         routine = p.routines[name] = Routine(function)
     function = routine.function
     before = [function.returns, *(param.type for param in function.params)]
-    if before != [returns, *(param.declared.type for param in params)]:
+    if before != [returns, *types]:
         raise pos.error(f"'{name}' was declared with other types on line {function.pos.line}")
     if p.scopes[-1].get(name) is not routine:
         p.declare(name, routine, pos)
     function.kernel |= found.kernel
     if function.kernel:
-        _check_kernel(declarator, found.storage)
+        _check_kernel(p, declarator, found.storage)
     if attributes.required_local_size:
         if not function.kernel:
             raise pos.error("reqd_work_group_size is for kernels only")
@@ -69,7 +73,7 @@ def _variables(params: list[Declarator]) -> tuple[ir.Variable, ...]:
     )
 
 
-def _check_kernel(declarator: Declarator, storage: str) -> None:
+def _check_kernel(p: Parser, declarator: Declarator, storage: str) -> None:
     if declarator.declared.type is not VOID:
         raise declarator.pos.error("a kernel must return void")
     if storage == "static":
@@ -83,16 +87,18 @@ def _check_kernel(declarator: Declarator, storage: str) -> None:
                 raise pos.error("a kernel cannot take a pointer to a pointer")
         elif declared.device_sized:
             raise pos.error(f"a kernel cannot take '{declared.spelling}'; use uint or ulong")
-        elif part := _unpassable(type, set()):
-            where = "" if part is type else f", which is in '{type}'"
+        elif part := _unpassable(p, type, set()):
+            where = f", which is in '{type}'" if isinstance(type, Struct) else ""
             raise pos.error(f"a kernel cannot take '{part}'{where}")
 
 
-def _unpassable(type: Type, seen: set[Type]) -> Type | None:
+def _unpassable(p: Parser, type: Type, seen: set[Type]) -> str | None:
     type = declarators.innermost(type)
     if type is BOOL or type is EVENT or isinstance(type, Pointer):
-        return type
+        return str(type)
+    if type in p.device_sized:
+        return "size_t"
     if not isinstance(type, Struct) or type in seen:
         return None
     seen.add(type)
-    return next(filter(None, (_unpassable(field.type, seen) for field in type.fields)), None)
+    return next(filter(None, (_unpassable(p, field.type, seen) for field in type.fields)), None)

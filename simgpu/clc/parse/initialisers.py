@@ -45,7 +45,8 @@ class _Cursor:
     def done(self) -> bool:
         if isinstance(self.type, Array):
             return 0 < self.type.length <= self.index
-        return self.index >= len(self.type.fields)
+        fields = self.type.fields  # a last member with no length has no room for values
+        return self.index >= len(fields) or not is_complete(fields[self.index].type)
 
     def take(self) -> _Part:
         index, (_, offset, path) = self.index, self.whole
@@ -84,8 +85,8 @@ class _Reader:
         p.descend()
         if isinstance(part.type, Aggregate):
             self._elements(_Cursor(part.type, part))
-        elif p.token.text == "}":
-            self.entries.append(_Entry(part, [], _zero(part.type, pos)))
+        elif p.token.text == "}" and isinstance(part.type, Vector):
+            self.entries.append(_Entry(part, [], convert.change(ir.Const(INT, pos, 0), part.type)))
         elif isinstance(part.type, Vector):
             self._components(part, part.type, pos)
         else:
@@ -156,6 +157,8 @@ class _Reader:
                 cursor.index = expressions.integer_constant(p, "an index in an initialiser")
                 if cursor.done or not 0 <= cursor.index <= limits.OBJECT_BYTES:
                     raise token.pos.error(f"'{cursor.type}' has no element {cursor.index}")
+                if p.token.text == "...":
+                    raise p.token.pos.unsupported("a range of indices is a compiler's extension")
                 p.expect("]")
             elif token.text == "." and isinstance(cursor.type, Struct):
                 name = p.name()
@@ -163,6 +166,8 @@ class _Reader:
                     cursor = _enter(open, name.pos) if step else cursor
                     assert isinstance(cursor.type, Struct)
                     cursor.index = cursor.type.fields.index(member)
+                if cursor.done:
+                    raise name.pos.error(f"{name} has no length, and cannot be initialised")
             else:
                 raise token.pos.error(f"{token} cannot pick a part of '{cursor.type}'")
             if p.token.text not in (".", "["):
@@ -220,11 +225,6 @@ def _takes_string(type: Type, value: ir.Expr) -> bool:
 
 def _takes_whole(type: Type, value: ir.Expr) -> bool:
     return (isinstance(type, Struct) and value.type is type) or _takes_string(type, value)
-
-
-def _zero(type: Type, pos: Position) -> ir.Expr:
-    zero = ir.Const(INT, pos, 0)
-    return convert.explicit(zero, type, pos)
 
 
 def _read(p: Parser, type: Type, pos: Position) -> tuple[Type, list[_Entry]]:
@@ -289,6 +289,7 @@ def initialise_constant(p: Parser, variable: ir.Variable) -> None:
     variable.type, entries = _read(p, variable.type, variable.pos)
     relocations = []
     fixed = []
+    constant = None
     for part, effects, value in entries:
         target, addend = static.constant_address(value) or (None, 0)
         if isinstance(value.type, Pointer) and target and target.space == "constant":
@@ -300,13 +301,8 @@ def initialise_constant(p: Parser, variable: ir.Variable) -> None:
         fixed.append(_Entry(part, [], constant))
     variable.data = _image(p, variable.type, fixed, variable.pos)
     variable.relocations = tuple(relocations)
-    if fixed and not isinstance(variable.type, Aggregate):
-        p.build.known[variable] = ir.Const(variable.type, variable.pos, _value_of(fixed[0]))
-
-
-def _value_of(entry: _Entry) -> object:
-    assert isinstance(entry.value, ir.Const)
-    return entry.value.value
+    if not isinstance(variable.type, Aggregate) and constant is not None:
+        p.build.known[variable] = constant
 
 
 def compound_literal(p: Parser, declared: Declared, pos: Position) -> ir.Expr:

@@ -27,6 +27,8 @@ class Parser:
         self.routines: dict[str, Routine] = {}
         self.function: ir.Function | None = None
         self.type_depths: dict[Type, int] = {}
+        self.device_sized: set[Type] = set()
+        """The structs with a member of `size_t` or its like, which a host cannot pass."""
 
     def advance(self) -> Token:
         token = self.token

@@ -7,7 +7,7 @@ from simgpu.clc.parse import attributes, declarators, expressions, specifiers
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import TAGS, Attributes, Declarator, Declared
 from simgpu.clc.semantics.fold import integer_range
-from simgpu.clc.semantics.places import is_complete, refuse_half
+from simgpu.clc.semantics.places import is_complete
 from simgpu.clc.source import Position
 from simgpu.clc.tokens import Token
 from simgpu.clc.types import (
@@ -15,6 +15,7 @@ from simgpu.clc.types import (
     LONG,
     UINT,
     ULONG,
+    Array,
     Field,
     Image,
     Opaque,
@@ -96,7 +97,7 @@ def _members(p: Parser) -> list[Declarator]:
             continue
         while True:
             if p.token.text != ":":
-                members.append(_checked(p, declarators.named(p, found)))
+                members.append(_checked(declarators.named(p, found)))
             if p.token.text == ":":
                 raise p.token.pos.error("OpenCL C has no bit-fields; use shifts and masks")
             if not p.accept(","):
@@ -106,7 +107,7 @@ def _members(p: Parser) -> list[Declarator]:
     return members
 
 
-def _checked(p: Parser, member: Declarator) -> Declarator:
+def _checked(member: Declarator) -> Declarator:
     type, pos = member.declared.type, member.pos
     if member.params is not None:
         raise pos.error("a member cannot be a function")
@@ -114,9 +115,8 @@ def _checked(p: Parser, member: Declarator) -> Declarator:
         raise pos.error("a member cannot have an address space of its own")
     if isinstance(declarators.innermost(type), Image | Opaque):
         raise pos.error(f"a member cannot have the type '{type}'")
-    if not is_complete(type):
+    if not is_complete(type) and not isinstance(type, Array):
         raise pos.error(f"the size of the member '{member.name}' is unknown")
-    refuse_half(p.options, type, pos)
     return member
 
 
@@ -125,6 +125,11 @@ def _lay_out(
 ) -> None:
     if struct.complete:
         raise pos.error(f"'{struct}' is defined inside itself")
+    for member in members[:-1] if len(members) > 1 and not struct.union else members:
+        if not is_complete(member.declared.type):
+            raise member.pos.error("only the last of a struct's members may lack a length")
+    if any(member.declared.device_sized for member in members):
+        p.device_sized.add(struct)
     fields = []
     end = 0
     struct.align = max(found.aligned, 1)

@@ -25,6 +25,8 @@ def is_true(directive: Token, tokens: list[Token], macros: Container[str]) -> bo
             if name is token or name.kind not in (NAME, PAINTED):
                 raise name.pos.error("expected a macro's name after 'defined'")
             text = str(int(name.text in macros))
+        elif text.startswith("__has_"):
+            raise token.pos.unsupported(f"{token} is a compiler's extension")
         elif token.kind in (NAME, PAINTED):
             text = str(int(text == "true"))
         elif token.kind == STRING or (token.kind == NUMBER and "." in text):

@@ -13,7 +13,19 @@ from simgpu.clc.semantics.library import Overload
 from simgpu.clc.semantics.overloads import best, best_builtins
 from simgpu.clc.semantics.places import load, refuse_half
 from simgpu.clc.source import Position
-from simgpu.clc.types import BOOL, DOUBLE, INT, VOID, Pointer, Scalar, Type, Vector, element_of
+from simgpu.clc.types import (
+    BOOL,
+    DOUBLE,
+    INT,
+    LONG,
+    ULONG,
+    VOID,
+    Pointer,
+    Scalar,
+    Type,
+    Vector,
+    element_of,
+)
 
 # Names that this front end knows of but lacks, by what provides them.
 _LACKING = {
@@ -28,7 +40,8 @@ _LACKING = {
     "an image extension": r"image2d_\w*(depth|msaa)\w*_t",
     "a vendor's extension": r"(amd|intel|arm|qcom)_\w+",
     "a compiler's extension": r"""__builtin_\w+|(__)?(asm|typeof)(__)?|__u?int128(_t)?|_Generic
-        |_Complex|_Atomic|_Alignas|__auto_type|__has_\w+|__COUNTER__""",
+        |_Complex|_Atomic|_Alignas|__auto_type|__has_\w+
+        |__COUNTER__|__(PRETTY_)?FUNCTION__|__extension__|__signed(__)?|_Noreturn""",
 }
 
 
@@ -104,8 +117,13 @@ def _no_single_overload(
     def spelled(params: tuple[Type, ...]) -> str:
         return f"{name}({', '.join(map(str, params))})"
 
-    if not winners:
-        return pos.error(f"there is no built-in function {spelled(types)}")
+    def targets(params: tuple[Type, ...]) -> list[Type]:
+        return [param.target for param in params if isinstance(param, Pointer)]
+
+    if all(targets(winner.params) != targets(types) for winner in winners):
+        wide = name.startswith("atomic_") and targets(types)[:1] in ([LONG], [ULONG])
+        hint = f"; for 64 bits use atom_{name.removeprefix('atomic_')}" if wide else ""
+        return pos.error(f"there is no built-in function {spelled(types)}{hint}")
     choices = " or ".join(spelled(winner.params) for winner in winners[:2])
     return pos.error(f"{spelled(types)} is ambiguous; cast the arguments, as for {choices}")
 

@@ -140,7 +140,7 @@ def subscript(build: Builder, base: ir.Expr, index: ir.Expr, pos: Position) -> i
         raise pos.error(f"only an array, a pointer or a vector takes an index, not '{base.type}'")
     if not is_integer(index.type):
         raise pos.error(f"an index must be an integer, not '{index.type}'")
-    if isinstance(base.type, Pointer):
+    if isinstance(base.type, Pointer) or not is_complete(base.type):
         return dereference(offset(load(build, base), index, pos), pos)
     if isinstance(base, Rvalue):
         return rvalue(subscript(build, base.value, index, pos))
