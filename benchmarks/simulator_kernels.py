@@ -13,7 +13,7 @@ Sizes = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Case:
-    """One launch. An array is a buffer, a NumPy scalar a value, and an int a size of local memory."""
+    """One launch. An array is a buffer, a NumPy scalar a value, and an int local bytes."""
 
     source: str
     kernel: str

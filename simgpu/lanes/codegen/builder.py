@@ -100,6 +100,8 @@ class Builder:
         self.track = track
         self.pos = pos
         """The place in the source that is being lowered."""
+        self.agent = ""
+        """Who makes the accesses that are being lowered, if not the work-item itself."""
         self.out: Body = []
         self.spots: dict[tuple[Position, str, str], Spot] = {}
         self.homes: dict[int, Home] = {}
@@ -205,7 +207,7 @@ class Builder:
                 for start in range(0, len(parts), size)
             )
         targets = tuple(Reg(dtype) for _ in range(count))
-        spot, args = self.spot("read"), (place.pointer,)
+        spot, args = self.spot("read", self.agent), (place.pointer,)
         self.add(
             steps.Touch(self.pos, targets, args, spot, Kind.READ, dtype, count, place.align, phase)
         )
@@ -220,7 +222,7 @@ class Builder:
             shifts = range(0, dtype.itemsize * 8, 8)
             values = tuple(cast(binary(">>", word, by), BYTE) for word in words for by in shifts)
             dtype = BYTE
-        spot, args = self.spot("write"), (place.pointer, *values)
+        spot, args = self.spot("write", self.agent), (place.pointer, *values)
         self.add(
             steps.Touch(
                 self.pos, (), args, spot, Kind.WRITE, dtype, len(values), place.align, phase

@@ -29,6 +29,7 @@ from simgpu.lanes.runtime.calls import Pure
 from simgpu.lanes.runtime.marks import WORDS
 from simgpu.lanes.runtime.operators import ADDRESS
 from simgpu.lanes.runtime.races import Kind
+from simgpu.lanes.runtime.reports import ASYNC_COPY
 
 _IDS = {"global_id": run.global_id, "local_id": run.local_id, "group_id": run.group_id}
 _HALF_BITS = WORDS[2]
@@ -39,12 +40,12 @@ class Use(NamedTuple):
     """A call of a built-in, with its arguments lowered."""
 
     name: str
-    types: list[types.Type]
+    arg_types: list[types.Type]
     args: Sequence[Exprs]
     returns: types.Type
 
     def target(self, position: int) -> types.Type:
-        pointer = self.types[position]
+        pointer = self.arg_types[position]
         assert isinstance(pointer, types.Pointer)
         return pointer.target
 
@@ -103,16 +104,19 @@ def _async_copy(out: Builder, use: Use, strided: str) -> Exprs:
     for axis in (1, 2):
         item = binary("+", item, binary("*", _along("local_id", axis), size))
         size = out.once(binary("*", size, _along("local_size", axis)))
-    # The work-items copy in reverse, so that using `tile[local_id]` before the wait is a race.
-    with out.counting(binary("-", binary("-", size, 1), item), count, size) as index:
+    out.agent = ASYNC_COPY
+    with out.counting(item, count, size) as index:
         far = binary("*", index, rest[0]) if strided else index
-        gathering = isinstance(use.types[0], types.Pointer) and use.types[0].space == "local"
+        gathering = (
+            isinstance(use.arg_types[0], types.Pointer) and use.arg_types[0].space == "local"
+        )
         indices = (index, far) if gathering else (far, index)
         to, from_ = (
             InMemory(offset(pointer, at, element.size), element.align)
             for pointer, at in zip((target, source), indices, strict=True)
         )
         out.copy(to, from_, element)
+    out.agent = ""
     return (number(ADDRESS, 1),)
 
 
@@ -164,7 +168,7 @@ def _vstore(out: Builder, use: Use, aligned: str, half: str | None, rounding: st
 
 
 def _image(out: Builder, use: Use, role: str, suffix: str) -> Exprs:
-    image = use.types[0]
+    image = use.arg_types[0]
     assert isinstance(image, types.Image)
     call = imaging.ImageCall(out.spot(role, use.name), suffix, "array" in image.name)
     if role == "write":
@@ -197,7 +201,7 @@ def _reinterpret(out: Builder, use: Use) -> Exprs:
 
 
 def _pure(out: Builder, use: Use) -> Exprs:
-    builtin = builtins.lookup(use.name, use.types, use.returns)
+    builtin = builtins.lookup(use.name, use.arg_types, use.returns)
     if builtin is None:
         raise out.pos.unsupported(f"the simulator has no built-in `{use.name}`")
     spot = out.spot("call", use.name)

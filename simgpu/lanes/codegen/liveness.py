@@ -71,7 +71,7 @@ class Liveness:
         return sorted(regs, key=self._order.__getitem__)
 
     def _before(self, body: Body, after: set[Reg], final: bool) -> set[Reg]:
-        """Return what is live before `body`. Until `final`, `after` may lack what a loop carries."""
+        """Return what is live before `body`. Until `final`, `after` lacks what loops carry."""
         live = set(after)
         for step in reversed(body):
             if isinstance(step, Exit):

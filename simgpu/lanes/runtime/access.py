@@ -8,13 +8,14 @@ import numpy as np
 
 from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.affine import INTEGER_TYPES, Affine, DType, Value
+from simgpu.lanes.runtime.clock import PROXY
 from simgpu.lanes.runtime.control import Values, merge, take
 from simgpu.lanes.runtime.geometry import Indices, Lanes
 from simgpu.lanes.runtime.marks import CLEAN, Marked, mark, marks_of, plain, where, worst
 from simgpu.lanes.runtime.memory import REGION_SHIFT, Region, Spread, gather, scatter
 from simgpu.lanes.runtime.operators import offset
 from simgpu.lanes.runtime.races import Kind
-from simgpu.lanes.runtime.reports import Spot
+from simgpu.lanes.runtime.reports import ASYNC_COPY, Spot
 
 Place = tuple[Region, int, Spread]
 """The elements `first + spread` of a region's memory."""
@@ -59,6 +60,7 @@ class Access:
         self.align, self.phase, self.scale, self.shift = align, phase, scale, shift
         self.size = dtype.itemsize
         self.nbytes = self.size * count
+        self.tag = spot.number | PROXY * (spot.name == ASYNC_COPY)
         self.writes = kind in (Kind.WRITE, Kind.ATOMIC)
 
     def locate(self, lanes: Lanes, pointer: Value, index: Value) -> Place | None:

@@ -9,10 +9,14 @@ import numpy as np
 
 from simgpu.lanes.runtime.geometry import Chunk, Indices, Lanes
 
-# A stamp holds, from its lowest bits: the spot, the local id, the group in the chunk, the epoch.
+# A stamp holds, from its lowest bits: the spot, PROXY, the local id, the group in the chunk, and
+# the epoch.
 SPOT_BITS = 16
+PROXY = 1 << SPOT_BITS
+"""An asynchronous copy made the access, so it is unordered even with its own work-item."""
+ITEM_SHIFT = SPOT_BITS + 1
 ITEM_BITS = 17
-EPOCH_SHIFT = SPOT_BITS + ITEM_BITS
+EPOCH_SHIFT = ITEM_SHIFT + ITEM_BITS
 SPOT_MASK = (1 << SPOT_BITS) - 1
 
 
@@ -29,15 +33,17 @@ class Moment:
 
     @property
     def group_shift(self) -> int:
-        return SPOT_BITS + (self.chunk.layout.group_size - 1).bit_length()
+        return ITEM_SHIFT + (self.chunk.layout.group_size - 1).bit_length()
 
-    def stamps(self, lanes: Lanes, spot: int) -> Indices:
+    def stamps(self, lanes: Lanes, tag: int) -> Indices:
         layout = self.chunk.layout
-        items = layout.local.scaled(1 << SPOT_BITS).plus(layout.group.scaled(1 << self.group_shift))
+        items = layout.local.scaled(1 << ITEM_SHIFT).plus(
+            layout.group.scaled(1 << self.group_shift)
+        )
         if self.epochs is None:
-            return lanes.offsets(items) + (self.latest << EPOCH_SHIFT | spot)
+            return lanes.offsets(items) + (self.latest << EPOCH_SHIFT | tag)
         epochs = self.epochs.take(lanes.offsets(layout.group))
-        return lanes.offsets(items) + (epochs << EPOCH_SHIFT | spot)
+        return lanes.offsets(items) + (epochs << EPOCH_SHIFT | tag)
 
     def other_group(self, earlier: Indices, stamps: Indices) -> Any:
         """Say where `earlier` is from another group than `stamps`, which are of this chunk."""
@@ -96,7 +102,7 @@ class Clock:
         """Return the chunk and the lane that made an access."""
         chunk = self._chunks[bisect.bisect_right(self._starts, stamp >> EPOCH_SHIFT) - 1]
         layout = chunk.layout
-        item = stamp >> SPOT_BITS & (1 << ITEM_BITS) - 1
+        item = stamp >> ITEM_SHIFT & (1 << ITEM_BITS) - 1
         group, local = divmod(item, 1 << (layout.group_size - 1).bit_length())
         lane = ((layout.group.offsets == group) & (layout.local.offsets == local)).argmax()
         return chunk, int(lane)

@@ -209,7 +209,7 @@ def choose(lanes: Lanes, spot: Spot, condition: Value, *choices: Value) -> Value
 
 
 def reached(condition: Value, outer: Value, sense: bool) -> Value:
-    """Clear the marks of a condition in the lanes that an outer branch would have sent elsewhere."""
+    """Clear the marks of a condition in lanes that an outer branch would have sent elsewhere."""
     if type(condition) is not Marked:
         return condition
     return mark(condition.value, condition.marks * (plain(outer) == sense))

@@ -44,7 +44,7 @@ def gather(view: Any, lanes: Lanes, first: int, spread: Spread, borrow: bool = F
             return run if borrow and spread.stride == 1 else run.copy()
         spread = lanes.offsets(spread)
     if first < 0:
-        return view[spread + first]
+        return view[indices(lanes, first, spread)]
     # The bounds are already checked, and "wrap" is the fastest mode.
     return (view[first:] if first else view).take(spread, mode="wrap")
 
@@ -60,7 +60,7 @@ def scatter(view: Any, lanes: Lanes, first: int, spread: Spread, value: Value) -
             return
         spread = lanes.offsets(spread)
     if first < 0:
-        view[spread + first] = value
+        view[indices(lanes, first, spread)] = value
     else:
         view[first:][spread] = value
 
@@ -107,7 +107,7 @@ class Memory:
         self.division = 0
         """The spot of the last division by zero whose result was stored here."""
         self.atomics: Bytes | None = None
-        """The last atomic operation on every four bytes, if the launch tracks what is unspecified."""
+        """The last atomic operation on every four bytes, where the launch tracks that."""
         self._stored = 0 if self.shadow is None else data.size + 4096
 
     def expand(self) -> Views:

@@ -10,6 +10,7 @@ import numpy as np
 from simgpu.lanes.builtins.conversions import float_to_integer
 from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.affine import INTEGER_TYPES, Affine, DType, Value, linear
+from simgpu.lanes.runtime.control import blend
 from simgpu.lanes.runtime.geometry import Lanes
 from simgpu.lanes.runtime.marks import Marked, derived, mark, marks_of, plain, where, worst
 
@@ -50,7 +51,7 @@ def _resized(x: Marked, value: Value) -> Value:
     source, target = x.value.dtype, value.dtype
     if target.itemsize > source.itemsize:
         whole = unwritten == marks.all_bytes(source)
-        value = np.where(whole, marks.poison(target), value)[()]
+        value = blend(whole, marks.poison(target), value)
         extended = unwritten >> source.itemsize - 1 != 0 if source.kind == "i" else whole
         unwritten = unwritten | where(extended, marks.BYTES - marks.all_bytes(source))
     return mark(value, marks.with_bytes(x.marks, unwritten & marks.all_bytes(target)))

@@ -151,7 +151,7 @@ class Progress:
             parties = lanes.offsets(layout.group) if loop.has_barrier else lanes.ids
             self.scout_at = self.turns * 8
             if lanes.count >= 512 * (layout.group_size if loop.has_barrier else 1):
-                return (parties != parties[0]).astype(np.int64)
+                return np.asarray(parties != parties[0], np.int64)
         return None
 
     def _stop(self, lanes: Lanes, loop: LoopFacts, what: str) -> NoReturn:
@@ -180,5 +180,5 @@ def _checksum(lanes: Lanes) -> int:
     checksum = 1
     for memory in dict.fromkeys(region.memory for region in lanes.run.regions.values()):
         if not memory.frozen:
-            checksum = zlib.crc32(memory.data, checksum)
+            checksum = zlib.crc32(memory.data.data, checksum)
     return checksum

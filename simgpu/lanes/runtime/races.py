@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from simgpu.lanes.runtime.affine import Value
-from simgpu.lanes.runtime.clock import EPOCH_SHIFT, SPOT_BITS, Clock, Moment
+from simgpu.lanes.runtime.clock import EPOCH_SHIFT, PROXY, SPOT_BITS, Clock, Moment
 from simgpu.lanes.runtime.geometry import Indices, Lanes, Slope
 from simgpu.lanes.runtime.marks import WORDS, plain
 from simgpu.lanes.runtime.memory import Memory, Region, Spread, gather, indices
@@ -133,7 +133,7 @@ class History:
             if slope is not self.owner[0] or size != self.owner[1]:
                 return False
             low, high = min(low, self.owner[2]), max(high, self.owner[3])
-        if high - low > slope.gap or self.aside_weight > _ASIDE_LIMIT:
+        if high - low > slope.gap or self.aside_weight > _ASIDE_LIMIT or access.tag & PROXY:
             return False
         if self.claimed:
             before = bisect.bisect_right(self.claimed, low * size)
@@ -243,7 +243,7 @@ class History:
     def _batch(self, entries: list[Entry], moment: Moment) -> Batch:
         if len(entries) == 1:
             access, lanes, first, spread, _ = entries[0]
-            cells, stamps = indices(lanes, first, spread), moment.stamps(lanes, access.spot.number)
+            cells, stamps = indices(lanes, first, spread), moment.stamps(lanes, access.tag)
             per_element = access.size // self.cell
             if access.nbytes > self.cell:
                 run = np.arange(access.nbytes // self.cell)
@@ -266,11 +266,11 @@ class History:
             for cell in range(first, first + access.nbytes // self.cell):
                 offsets.append(spread)
                 ids.append(lanes.ids)
-                rows.append((cell, access.spot.number, lanes.count))
-        firsts, spots, counts = np.array(rows).T
+                rows.append((cell, access.tag, lanes.count))
+        firsts, tags, counts = np.array(rows).T
         cells = np.concatenate(offsets) + firsts.repeat(counts)
         by_lane = moment.stamps(entries[0][1].run.everyone, 0)
-        stamps = by_lane.take(np.concatenate(ids), mode="wrap") + spots.repeat(counts)
+        stamps = by_lane.take(np.concatenate(ids), mode="wrap") + tags.repeat(counts)
         return Batch(cells, stamps, entries)
 
     def _written(self, batch: Batch) -> Any:

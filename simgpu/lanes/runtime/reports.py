@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from simgpu.lanes.runtime.access import Access
     from simgpu.lanes.runtime.races import History
 
+ASYNC_COPY = "an asynchronous copy"
 _LINE_WIDTH = 120
 _VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
 
@@ -240,16 +241,23 @@ class Reports:
             at %= region.memory.shape[1]
         part = _part(region, at - region.low, history.cell, history.cell)
         roles = {spot.role for spot in spots}
+        who = [
+            spot.name if spot.name == ASYNC_COPY else x
+            for spot, x in zip(spots, items, strict=True)
+        ]
         if roles == {"write"}:
-            conflict = f"{items[0]} and {items[1]} write different values to {part}"
+            conflict = f"{who[0]} and {who[1]} write different values to {part}"
         else:
             verbs = [_VERBS[spot.role] for spot in spots]
-            conflict = f"{items[0]} {verbs[0]} {part} and {items[1]} {verbs[1]} it"
+            conflict = f"{who[0]} {verbs[0]} {part} and {who[1]} {verbs[1]} it"
 
         fence = f"CLK_{region.space.upper()}_MEM_FENCE"
         if items[0].group != items[1].group:
             reason = "nothing orders two work-groups"
             fix = "use separate elements, atomics on both sides, or a second launch"
+        elif ASYNC_COPY in who:
+            reason = "neither a barrier nor a wait is between them"
+            fix = f"put barrier({fence}) before the copy, and wait_group_events after it"
         else:
             reason = f"no barrier with {fence} is between them"
             fix = f"put barrier({fence}) between the two, where the whole group reaches it"
