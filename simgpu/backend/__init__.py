@@ -1,1 +1,1 @@
-"""The contract between the core and a backend."""
+"""The contract between the core and a backend; docs/backends.md explains it."""

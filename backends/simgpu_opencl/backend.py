@@ -1,0 +1,272 @@
+"""The backend contract on OpenCL. Nothing here waits unless it is asked to."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from simgpu.backend.contract import Backend
+from simgpu.backend.fft import FFT
+from simgpu.backend.operands import (
+    Argument,
+    Bytes,
+    MarkerKind,
+    MemoryKind,
+    Mode,
+    NDRange,
+    Order,
+    Window,
+)
+from simgpu.errors import OutOfMemoryError, Site
+from simgpu_opencl.devices import describe
+from simgpu_opencl.driver import Process, translated
+from simgpu_opencl.handles import CLMemory, CLQueue, is_over
+from simgpu_opencl.launches import Launcher
+from simgpu_opencl.program import CLKernel, CLProgram
+from simgpu_opencl.staging import CHUNK, Pinner
+from simgpu_opencl.transfers import After, Transfers, scratch
+
+_MAP_FLAGS = {
+    "r": cl.map_flags.READ,
+    "w": cl.map_flags.WRITE,
+    "rw": cl.map_flags.READ | cl.map_flags.WRITE,
+}
+_QUEUE = cl.command_queue_properties
+_ALLOCATED_AT_ONCE = 1 << 20
+
+
+def wait_list(order: Order) -> After:
+    """Return the wait list. A queue may sit on a command for ever unless it is flushed."""
+    Process.check()
+    if not order.after:
+        return None
+    for queue in {event.command_queue for event in order.after}:
+        if queue is not None and queue != order.queue.queue:
+            queue.flush()
+    return list(order.after)
+
+
+class OpenCLBackend(Backend):
+    name = "opencl"
+
+    def __init__(self, context: cl.Context, first_queue: cl.CommandQueue | None = None) -> None:
+        """With `first_queue`, its device comes first, and it is that device's default queue."""
+        Process.check()
+        Process.started = True
+        self.context = context
+        first = first_queue.device if first_queue is not None else None
+        self.cl_devices = sorted(context.devices, key=lambda device: device != first)
+        self.devices = describe(self.cl_devices)
+        self._first_queue = first_queue
+        self._transfers = Transfers(context)
+        self._launcher = Launcher(context, self._transfers)
+        self._pinner = Pinner(context)
+        self.pin = self._pinner.pin
+        self._queues: weakref.WeakSet[CLQueue] = weakref.WeakSet()
+        self._placers: dict[int, cl.CommandQueue] = {}
+        self._lock = threading.Lock()
+        """Guards the queues' lists of host copies, which waits trim from any thread."""
+
+    def fft(self) -> FFT:
+        from simgpu_opencl.fft import VkFFT
+
+        return VkFFT(self)
+
+    def create_queue(self, device: int, out_of_order: bool, name: str) -> CLQueue:
+        Process.check()
+        target = self.cl_devices[device]
+        wanted = _QUEUE.PROFILING_ENABLE | _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE * out_of_order
+        native, self._first_queue = self._first_queue, None
+        try:
+            # Running in order is one legal way to run an out-of-order queue.
+            native = native or cl.CommandQueue(
+                self.context, target, wanted & target.queue_properties
+            )
+        except cl.Error as error:
+            raise translated(error, "make a queue") from None
+        queue = CLQueue(native, self.devices[device].limits.alignment)
+        with self._lock:
+            self._queues.add(queue)
+        return queue
+
+    def allocate(self, device: int, nbytes: int, kind: MemoryKind, site: Site) -> CLMemory:
+        Process.check()
+        limits = self.devices[device].limits
+        if nbytes > limits.max_allocation:
+            raise OutOfMemoryError(
+                f"{nbytes} bytes are more than the largest allocation, {limits.max_allocation}"
+            )
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR * (kind == "host")
+        try:
+            buffer = cl.Buffer(self.context, flags, nbytes)
+            if kind == "device" and nbytes >= _ALLOCATED_AT_ONCE and not limits.unified_memory:
+                self._place(buffer, device)
+        except cl.Error as error:
+            raise translated(error, f"allocate {nbytes} bytes") from None
+        return CLMemory(buffer, nbytes)
+
+    def _place(self, buffer: cl.Buffer, device: int) -> None:
+        """Drivers allocate lazily; a full device should show now, when the core can make room."""
+        if device not in self._placers:
+            self._placers[device] = cl.CommandQueue(self.context, self.cl_devices[device])
+        undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
+        cl.enqueue_migrate_mem_objects(self._placers[device], [buffer], undefined).wait()
+
+    def use_host(self, device: int, array: Bytes, site: Site) -> CLMemory:
+        Process.check()
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+        try:
+            return CLMemory(cl.Buffer(self.context, flags, hostbuf=array), array.size)
+        except cl.Error as error:
+            raise translated(error, "use a host array") from None
+
+    def free(self, memory: CLMemory) -> None:
+        if Process.forked:
+            return
+        array = memory.buffer.hostbuf
+        if array is not None:  # pyopencl would let go of it now, under commands that still use it
+            with self._lock:
+                for queue in self._queues:
+                    queue.host_copies.append((cl.enqueue_marker(queue.queue), array, True))
+        memory.release()
+
+    def build(self, source: str, options: Sequence[str], name: str) -> CLProgram:
+        Process.check()
+        return CLProgram(self.context, source, options, name)
+
+    def copy(self, order: Order, dst: Window, src: Window) -> cl.Event:
+        queue = order.queue
+        try:
+            after = wait_list(order)
+            if not dst.on_host and not src.on_host:
+                return self._transfers.on_device(queue, dst, src, after)
+            with self._lock:
+                queue.forget_finished()
+                event = self._copy_with_host(queue, dst, src, after)
+            queue.queue.flush()
+        except cl.Error as error:
+            raise translated(error, f"enqueue a copy of {dst.nbytes} bytes") from None
+        return event
+
+    def _copy_with_host(self, queue: CLQueue, dst: Window, src: Window, after: After) -> cl.Event:
+        with_host = self._transfers.with_host
+        if dst.on_host and src.on_host:
+            between = Window.flat(scratch(self.context, src.nbytes), 0, src.nbytes)
+            after, src = with_host(queue, between, src, after, download=False)[-1:], between
+        if dst.on_host:
+            return with_host(queue, src, dst, after, download=True)[-1]
+        if not self._pays_to_stage(queue, src, after):
+            return with_host(queue, dst, src, after, download=False)[-1]
+        offset = dst.offset
+        for part, readers in self._pinner.stage(src.view(src.memory)):
+            to, origin = Window.flat(dst.memory, offset, part.size), Window.flat(part, 0, part.size)
+            readers += with_host(queue, to, origin, after, download=False)
+            queue.queue.flush()
+            after, offset = readers, offset + part.size
+        return readers[-1]
+
+    def _pays_to_stage(self, queue: CLQueue, src: Window, after: After) -> bool:
+        """Staging reads the array at once, so no pending command may be about to write it."""
+        if src.pinned or len(src.shape) > 1 or src.nbytes < CHUNK:
+            return False
+        if self.devices[self.cl_devices.index(queue.queue.device)].limits.unified_memory:
+            return False
+        return all(map(is_over, after or ())) and not any(
+            writes and np.may_share_memory(array, src.memory) and not is_over(event)
+            for other in self._queues
+            for event, array, writes in other.host_copies
+        )
+
+    def fill(self, order: Order, dst: Window, pattern: bytes) -> cl.Event:
+        try:
+            return self._transfers.fill(order.queue, dst, pattern, wait_list(order))
+        except cl.Error as error:
+            raise translated(error, f"enqueue a fill of {dst.nbytes} bytes") from None
+
+    def launch(
+        self, order: Order, kernel: CLKernel, args: Sequence[Argument], sizes: NDRange
+    ) -> cl.Event:
+        try:
+            after = wait_list(order) if order.after or Process.forked else None
+            return self._launcher.launch(order.queue, kernel, args, sizes, after)
+        except cl.Error as error:
+            raise translated(error, f"launch kernel `{kernel.signature.name}`") from None
+
+    def map(self, order: Order, window: Window, mode: Mode) -> tuple[Bytes, cl.Event]:
+        try:
+            array, event = cl.enqueue_map_buffer(
+                order.queue.queue,
+                window.memory.buffer,
+                _MAP_FLAGS[mode],
+                window.offset,
+                window.shape,
+                np.uint8,
+                wait_for=wait_list(order),
+                is_blocking=False,
+            )
+        except cl.Error as error:
+            raise translated(error, f"map {window.nbytes} bytes") from None
+        return array, event
+
+    def unmap(self, order: Order, memory: CLMemory, array: Bytes) -> cl.Event:
+        try:
+            event: cl.Event = array.base.release(order.queue.queue, wait_list(order))  # type: ignore[union-attr]
+        except cl.Error as error:
+            raise translated(error, "unmap memory") from None
+        return event
+
+    def marker(self, order: Order, kind: MarkerKind) -> cl.Event:
+        enqueue = cl.enqueue_barrier if kind == "barrier" else cl.enqueue_marker
+        try:
+            return enqueue(order.queue.queue, wait_list(order))
+        except cl.Error as error:
+            raise translated(error, f"enqueue a {kind}") from None
+
+    def wait(self, events: Sequence[cl.Event]) -> None:
+        Process.check()
+        try:
+            for event in events:
+                event.wait()
+        except cl.Error as error:
+            raise translated(error, "run a command") from None
+        self._forget_finished()
+
+    def finish(self, queue: CLQueue) -> None:
+        Process.check()
+        try:
+            queue.queue.finish()
+        except cl.Error as error:
+            raise translated(error, "run a command") from None
+        self._forget_finished()
+
+    def _forget_finished(self) -> None:
+        with self._lock:
+            for queue in self._queues:
+                queue.forget_finished()
+
+    def poll(self, event: cl.Event) -> bool:
+        Process.check()
+        if (queue := event.command_queue) is not None:
+            queue.flush()
+        return is_over(event)
+
+    def finished(self, event: cl.Event) -> bool:
+        Process.check()
+        return bool(event.command_execution_status == cl.command_execution_status.COMPLETE)
+
+    def times(self, event: cl.Event) -> tuple[float, float]:
+        try:
+            return event.profile.start * 1e-9, event.profile.end * 1e-9
+        except cl.Error as error:
+            raise translated(error, "time a command; its queue needs profiling") from None
+
+    def close(self) -> None:
+        if not Process.forked:
+            for queue in list(self._queues):
+                if queue.host_copies:
+                    self.finish(queue)
+            self._pinner.close()

@@ -1,0 +1,182 @@
+"""Sets a kernel's arguments and enqueues it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from simgpu.backend.operands import Argument, Image, NDRange, Range, Window
+from simgpu.backend.signature import Local, Sampler
+from simgpu.errors import UnsupportedError
+from simgpu_opencl.handles import CLQueue
+from simgpu_opencl.program import CLKernel
+from simgpu_opencl.transfers import After, Transfers, scratch
+
+_Step = Callable[[After], cl.Event]
+_IMAGE_TYPES = {
+    "image1d_t": cl.mem_object_type.IMAGE1D,
+    "image2d_t": cl.mem_object_type.IMAGE2D,
+    "image3d_t": cl.mem_object_type.IMAGE3D,
+    "image1d_array_t": cl.mem_object_type.IMAGE1D_ARRAY,
+    "image2d_array_t": cl.mem_object_type.IMAGE2D_ARRAY,
+}
+
+
+class Detours:
+    """The arguments that OpenCL cannot take in place, which are copied in and out for a launch."""
+
+    def __init__(self, context: cl.Context, transfers: Transfers, queue: CLQueue) -> None:
+        self.before: list[_Step] = []
+        self.afterwards: list[_Step] = []
+        self._context = context
+        self._transfers = transfers
+        self._queue = queue
+
+    def unaligned(self, args: Sequence[Argument]) -> dict[int, cl.Buffer]:
+        """Return a copy for each range that a sub-buffer cannot start at, by argument position."""
+        ranges = {index: arg for index, arg in enumerate(args) if isinstance(arg, Range)}
+        alignment = self._queue.alignment
+        for one, other in itertools.combinations(ranges.values(), 2):
+            if (
+                one.memory is other.memory
+                and one[:3] != other[:3]
+                and (one.offset % alignment or other.offset % alignment)
+                and one.offset < other.offset + other.nbytes
+                and other.offset < one.offset + one.nbytes
+                and not one.mode == other.mode == "r"
+            ):
+                raise UnsupportedError(
+                    f"two arguments overlap, and one is not at a multiple of {alignment} bytes,"
+                    " which OpenCL cannot express; pass one range and an index"
+                )
+        copies: dict[object, cl.Buffer] = {}
+        for span in ranges.values():
+            if span.offset % alignment and span[:3] not in copies:
+                written = any(r[:3] == span[:3] and r.mode != "r" for r in ranges.values())
+                copies[span[:3]] = self._copy_of(span, written)
+        return {index: copies[span[:3]] for index, span in ranges.items() if span[:3] in copies}
+
+    def _copy_of(self, span: Range, written: bool) -> cl.Buffer:
+        home = Window.flat(span.memory, span.offset, span.nbytes)
+        copy = Window.flat(scratch(self._context, span.nbytes), 0, span.nbytes)
+        self.before.append(lambda after: self._transfers.on_device(self._queue, copy, home, after))
+        if written:
+            self.afterwards.append(
+                lambda after: self._transfers.on_device(self._queue, home, copy, after)
+            )
+        buffer: cl.Buffer = copy.memory.buffer
+        return buffer
+
+    def image(self, argument: Image, type_name: str) -> cl.Image:
+        (memory, offset, _, mode, _), layout = argument
+        kind = _IMAGE_TYPES.get(type_name.split()[-1])
+        if kind is None:
+            raise UnsupportedError(f"the opencl backend cannot pass {type_name}; use image1d_t")
+        description = cl.ImageDescriptor()
+        description.image_type = kind
+        layered = "array" in type_name
+        description.shape = (*layout.size[: len(layout.size) - layered], 0, 0)[:3]
+        description.array_size = layout.size[-1] if layered else 0
+        description.pitches = (0, 0)
+        description.num_mip_levels = description.num_samples = 0
+        description.buffer = None
+        pixel = cl.ImageFormat(
+            getattr(cl.channel_order, layout.order), getattr(cl.channel_type, layout.channel_type)
+        )
+        flags = cl.mem_flags.READ_WRITE
+        if pixel not in cl.get_supported_image_formats(self._context, flags, kind):
+            raise UnsupportedError(
+                f"this device has no {layout.order} {layout.channel_type} images; use 4 channels"
+            )
+        image = cl.Image.__new__(cl.Image)
+        cl.Image._custom_init(image, self._context, flags, pixel, description, None)
+        region = (*layout.size, 1, 1)[:3]
+        where: dict[str, Any] = {"offset": offset, "origin": (0, 0, 0), "region": region}
+        queue, buffer = self._queue.queue, memory.buffer
+        if mode != "w":
+            self.before.append(
+                lambda after: cl.enqueue_copy(queue, image, buffer, wait_for=after, **where)
+            )
+        if mode != "r":
+            self.afterwards.append(
+                lambda after: cl.enqueue_copy(queue, buffer, image, wait_for=after, **where)
+            )
+        return image
+
+
+class Launcher:
+    def __init__(self, context: cl.Context, transfers: Transfers) -> None:
+        self._context = context
+        self._transfers = transfers
+        self._samplers: dict[Sampler, cl.Sampler] = {}
+
+    def launch(
+        self,
+        queue: CLQueue,
+        kernel: CLKernel,
+        args: Sequence[Argument],
+        sizes: NDRange,
+        after: After,
+    ) -> cl.Event:
+        native, last = kernel.kernel, kernel.last
+        for index, arg in enumerate(args):
+            if arg is last[index]:
+                continue
+            kind = type(arg)
+            if kind is bytes:
+                if arg != last[index]:
+                    native._set_arg_buf(index, arg)
+            elif kind is Range and not arg.offset:  # type: ignore[union-attr]
+                native.set_arg(index, arg.memory.buffer)  # type: ignore[union-attr]
+            elif isinstance(arg, Image) or (
+                isinstance(arg, Range) and arg.offset % queue.alignment
+            ):
+                return self._launch_with_detours(queue, kernel, args, sizes, after)
+            else:
+                native.set_arg(index, self._native(arg))
+                # A sub-buffer may leave its cache, so it is set anew each time.
+                arg = arg if kind is not Range else kernel  # type: ignore[assignment]
+            last[index] = arg
+        return cl.enqueue_nd_range_kernel(queue.queue, native, *sizes, after)
+
+    def _native(self, arg: Argument) -> Any:
+        if isinstance(arg, Range):
+            return arg.memory.part(arg.offset, arg.nbytes)
+        if isinstance(arg, Local):
+            return cl.LocalMemory(arg.nbytes)
+        if isinstance(arg, Sampler):
+            if arg not in self._samplers:
+                addressing = getattr(cl.addressing_mode, arg.addressing)
+                filtering = getattr(cl.filter_mode, arg.filter)
+                self._samplers[arg] = cl.Sampler(
+                    self._context, arg.normalized, addressing, filtering
+                )
+            return self._samplers[arg]
+        return arg
+
+    def _launch_with_detours(
+        self,
+        queue: CLQueue,
+        kernel: CLKernel,
+        args: Sequence[Argument],
+        sizes: NDRange,
+        after: After,
+    ) -> cl.Event:
+        detours = Detours(self._context, self._transfers, queue)
+        natives: dict[int, Any] = detours.unaligned(args)
+        kernel.forget_arguments()
+        for index, (arg, param) in enumerate(zip(args, kernel.signature.params, strict=True)):
+            if isinstance(arg, Image):
+                natives[index] = detours.image(arg, param.type_name)
+            elif index not in natives:
+                natives[index] = self._native(arg)
+            kernel.kernel.set_arg(index, natives[index])
+        for step in detours.before:
+            after = [step(after)]
+        event = cl.enqueue_nd_range_kernel(queue.queue, kernel.kernel, *sizes, after)
+        for step in detours.afterwards:
+            event = step([event])
+        return event

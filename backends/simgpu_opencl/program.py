@@ -1,0 +1,181 @@
+"""Builds source on the driver, and reads the kernels' signatures."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from simgpu import clc
+from simgpu.backend.signature import Param, ParamKind, Signature
+from simgpu.errors import BuildError, Error, UnsupportedError
+from simgpu_opencl.driver import translated
+
+if TYPE_CHECKING:
+    from simgpu.clc import ir
+
+_SCALARS = {
+    "char": "i1",
+    "uchar": "u1",
+    "short": "i2",
+    "ushort": "u2",
+    "int": "i4",
+    "uint": "u4",
+    "long": "i8",
+    "ulong": "u8",
+    "half": "f2",
+    "float": "f4",
+    "double": "f8",
+}
+_BUILT_IN = re.compile(rf"({'|'.join(_SCALARS)})(2|3|4|8|16)?")
+_SPACES: dict[int, ParamKind] = {
+    cl.kernel_arg_address_qualifier.GLOBAL: "global",
+    cl.kernel_arg_address_qualifier.CONSTANT: "constant",
+    cl.kernel_arg_address_qualifier.LOCAL: "local",
+    cl.kernel_arg_address_qualifier.PRIVATE: "value",
+}
+_ERROR_LINES = (
+    re.compile(r"error: [^\n]*?:(\d+):\d+"),
+    re.compile(r":(\d+):\d+: (?:fatal )?error"),
+    re.compile(r"line (\d+): error"),
+)
+_UNSET = object()
+
+
+def compile_quietly(context: cl.Context, source: str, options: Sequence[str]) -> Any:
+    """Build past pyopencl's `Program`: its cache loses argument info, and it warns of any log."""
+    program = cl._cl._Program(context, source)
+    try:
+        program._build(options=" ".join(options).encode(), devices=context.devices)
+    except cl.Error as error:
+        logs = {
+            program.get_build_info(d, cl.program_build_info.LOG).strip() for d in context.devices
+        }
+        raise BuildError("\n".join(sorted(logs)) or str(error)) from None
+    return program
+
+
+def _quoted(word: str) -> str:
+    """Write an option as two words, so that a value with spaces can be quoted."""
+    if word[:2] in ("-D", "-I") and re.search(r"\s", word):
+        return f'{word[:2]} "{word[2:]}"'
+    return word
+
+
+def _located(error: BuildError, name: str) -> BuildError:
+    log = str(error)
+    found = next(filter(None, (pattern.search(log) for pattern in _ERROR_LINES)), None)
+    return BuildError(f"the OpenCL driver cannot build {name}:\n{log}", found and int(found[1]))
+
+
+def built_in_type(name: str) -> tuple[np.dtype[Any], int] | None:
+    """Return the layout and the width of a scalar or vector type."""
+    match = _BUILT_IN.fullmatch(name)
+    if match is None:
+        return None
+    width = int(match[2] or 1)
+    shape = () if width == 1 else (4 if width == 3 else width,)
+    return np.dtype((_SCALARS[match[1]], shape)), width
+
+
+class CLKernel:
+    """A kernel, and the arguments that it still has from its last launch."""
+
+    __slots__ = ("kernel", "last", "signature")
+
+    def __init__(self, kernel: cl.Kernel, signature: Signature) -> None:
+        self.kernel = kernel
+        self.signature = signature
+        self.forget_arguments()
+
+    def forget_arguments(self) -> None:
+        self.last: list[object] = [_UNSET] * len(self.signature.params)
+
+
+class CLProgram:
+    """The driver says what the parameters are. Our front end only adds what it leaves out."""
+
+    def __init__(self, context: cl.Context, source: str, options: Sequence[str], name: str) -> None:
+        self._context = context
+        self._source, self._options, self._name = source, options, name
+        words = [*map(_quoted, options), "-cl-kernel-arg-info"]
+        try:
+            # A driver takes the text as a C string, and some refuse an empty one.
+            program = compile_quietly(context, source.replace("\0", " ") + "\n", words)
+        except BuildError as error:
+            raise _located(error, name) from None
+        try:
+            self._kernels = {kernel.function_name: kernel for kernel in _all_kernels(program)}
+            self.signatures = {name: self._signature(k) for name, k in self._kernels.items()}
+        except cl.Error as error:
+            raise translated(error, f"describe the kernels of {name}") from None
+
+    @functools.cached_property
+    def _parsed(self) -> ir.Program | Error:
+        try:
+            return clc.compile_source(self._source, options=self._options, name=self._name)
+        except Error as error:
+            return error
+
+    def kernel(self, name: str) -> CLKernel:
+        return CLKernel(self._kernels[name], self.signatures[name])
+
+    def dtype_of(self, type_name: str) -> np.dtype[Any] | None:
+        if known := built_in_type(type_name):
+            return known[0]
+        if isinstance(self._parsed, Error):
+            raise UnsupportedError(
+                f"the driver builds {self._name}, but simgpu cannot read its types: {self._parsed}"
+            )
+        return self._parsed.dtype_of(type_name)
+
+    def _signature(self, kernel: cl.Kernel) -> Signature:
+        def query(what: int) -> list[Any]:
+            return [kernel.get_work_group_info(what, device) for device in self._context.devices]
+
+        info = cl.kernel_work_group_info
+        required = tuple(query(info.COMPILE_WORK_GROUP_SIZE)[0])
+        return Signature(
+            kernel.function_name,
+            tuple(self._param(kernel, index) for index in range(kernel.num_args)),
+            required if any(required) else None,
+            max(query(info.LOCAL_MEM_SIZE)),
+            min(query(info.WORK_GROUP_SIZE)),
+        )
+
+    def _param(self, kernel: cl.Kernel, index: int) -> Param:
+        def query(what: int) -> Any:
+            return kernel.get_arg_info(index, what)
+
+        info = cl.kernel_arg_info
+        name, type_name = query(info.NAME), query(info.TYPE_NAME).replace(" *", "*")
+        kind = _SPACES[query(info.ADDRESS_QUALIFIER)]
+        const = kind == "constant" or (
+            kind == "global"
+            and bool(query(info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST)
+        )
+        if re.search(r"\bimage[123]d\w*_t$", type_name):
+            kind = "image"
+            const = query(info.ACCESS_QUALIFIER) == cl.kernel_arg_access_qualifier.READ_ONLY
+        elif type_name == "sampler_t":
+            kind = "sampler"
+        param = Param(name, kind, type_name, const=const)
+        if known := built_in_type(type_name.removesuffix("*")):
+            return dataclasses.replace(param, dtype=known[0], width=known[1])
+        if type_name in ("void*", "sampler_t") or isinstance(self._parsed, Error):
+            return param
+        # A typedef or a struct. The source may differ for us, who lack the compiler's macros.
+        ours = self._parsed.signatures.get(kernel.function_name)
+        if ours is None or len(ours.params) != kernel.num_args or ours.params[index].name != name:
+            return param
+        return ours.params[index]
+
+
+def _all_kernels(program: Any) -> list[cl.Kernel]:
+    names = program.get_info(cl.program_info.KERNEL_NAMES)
+    return [cl.Kernel(program, name) for name in names.split(";") if name]

@@ -1,0 +1,45 @@
+"""Finds backends by entry point, and imports only the one that is chosen."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+from collections.abc import Callable, Iterable
+from importlib.metadata import EntryPoint, entry_points
+
+from simgpu.backend.contract import Backend, Settings
+from simgpu.errors import ArgumentError, BackendError
+
+GROUP = "simgpu.backends"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return the end of a message about a wrong `word`: the nearest known one, or all of them."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(word, choices, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
+
+
+def installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=GROUP)}
+
+
+@functools.cache  # scanning the installed packages takes milliseconds
+def _opener(name: str) -> Callable[[Settings], Backend]:
+    points = installed()
+    if not points:
+        raise BackendError("simgpu is not installed: run `pip install .` in its checkout")
+    if name not in points:
+        raise ArgumentError(f"there is no backend {name!r}; {suggestion(name, points)}")
+    try:
+        opener: Callable[[Settings], Backend] = points[name].load()
+    except ImportError as error:
+        raise BackendError(f"the backend {name!r} cannot be imported: {error}") from error
+    return opener
+
+
+def open_backend(choice: str, settings: Settings) -> Backend:
+    """Open `name` or `name:selector`. There is no falling back to another backend."""
+    name, _, selector = choice.partition(":")
+    return _opener(name.strip().lower())(dataclasses.replace(settings, selector=selector.strip()))

@@ -1,0 +1,218 @@
+"""Profiles: a simulated machine, as versioned TOML."""
+
+from __future__ import annotations
+
+import codecs
+import dataclasses
+import functools
+import itertools
+import json
+import math
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from simgpu.backend.contract import DeviceInfo, Limits
+from simgpu.backend.loader import suggestion
+from simgpu.errors import ArgumentError
+
+VERSION = 1
+SHIPPED = ("discrete", "integrated", "quad", "islands")
+_FOLDER = Path(__file__).with_name("profiles")
+_MAX_DEVICES = 64
+_MAX_ENGINES = 128
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """What drives a device's virtual clock, in seconds and in bytes or work-items a second."""
+
+    copy_engines: int
+    compute_engines: int
+    launch_latency: float
+    copy_latency: float
+    pinned_bandwidth: float
+    upload_bandwidth: float
+    download_bandwidth: float
+    memory_bandwidth: float
+    work_item_rate: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    devices: tuple[DeviceInfo, ...]
+    speeds: tuple[Speeds, ...]
+    links: Mapping[tuple[int, int], float]
+    """The bandwidth between each ordered pair of devices that may be peers."""
+
+
+def _count(value: Any) -> bool:
+    return type(value) is int and value > 0
+
+
+def _real(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value) and value >= 0
+
+
+_Rule = tuple[Callable[[Any], bool], str]
+_BYTES: _Rule = (_count, "a whole number of bytes above 0, such as 65_536")
+_FLAG: _Rule = (lambda v: type(v) is bool, "true or false, without quotes")
+_SECONDS: _Rule = (_real, "a number of seconds, such as 12e-6")
+_RATE: _Rule = (lambda v: _real(v) and v > 0, "an amount a second above 0, such as 53e9")
+_ENGINES: _Rule = (lambda v: _count(v) and v <= _MAX_ENGINES, f"from 1 to {_MAX_ENGINES}")
+_TABLES: _Rule = (
+    lambda v: type(v) is list and all(type(table) is dict for table in v),
+    "tables whose heading has double brackets, such as [[device]]",
+)
+_TOP_RULES: dict[str, _Rule] = {
+    "version": (_count, f"a whole number, such as {VERSION}"),
+    "device": _TABLES,
+    "link": _TABLES,
+}
+_DEVICE_RULES: dict[str, _Rule] = {
+    "name": (lambda v: type(v) is str, "text in quotes"),
+    "count": (lambda v: _count(v) and v <= _MAX_DEVICES, f"from 1 to {_MAX_DEVICES}"),
+    "global_memory": _BYTES,
+    "max_allocation": _BYTES,
+    "local_memory": _BYTES,
+    "constant_memory": _BYTES,
+    "alignment": (lambda v: _count(v) and v & (v - 1) == 0, "a power of two, in bytes"),
+    "max_work_group_size": (_count, "a whole number above 0"),
+    "max_work_item_sizes": (
+        lambda v: type(v) is list and len(v) == 3 and all(map(_count, v)),
+        "three whole numbers above 0, such as [1024, 1024, 64]",
+    ),
+    "fp64": _FLAG,
+    "unified_memory": _FLAG,
+    "copy_engines": _ENGINES,
+    "compute_engines": _ENGINES,
+    "launch_latency": _SECONDS,
+    "copy_latency": _SECONDS,
+    "pinned_bandwidth": _RATE,
+    "upload_bandwidth": _RATE,
+    "download_bandwidth": _RATE,
+    "memory_bandwidth": _RATE,
+    "work_item_rate": _RATE,
+}
+
+
+def _refuse(path: Path, problem: str) -> NoReturn:
+    raise ArgumentError(f"profile {path}: {problem}")
+
+
+def _check(path: Path, where: str, table: dict[str, Any], rules: dict[str, _Rule]) -> None:
+    for key, value in table.items():
+        if key not in rules:
+            misplaced = rules is _TOP_RULES and key in _DEVICE_RULES
+            hint = "put it under [[device]]" if misplaced else suggestion(key, rules)
+            _refuse(path, f"unknown key {key!r}{where}; {hint}")
+        accepts, expected = rules[key]
+        if not accepts(value):
+            _refuse(path, f"{key}{where} is {value!r}; it should be {expected}")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        _refuse(path, f"cannot be read: {error.strerror}")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    try:
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except (ValueError, RecursionError) as error:
+        _refuse(path, f"is not valid TOML: {error}")
+
+
+@functools.cache
+def _defaults() -> dict[str, Any]:
+    return dict(_read(_FOLDER / "discrete.toml")["device"][0])
+
+
+def _pick(fields: type, table: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: table[field.name] for field in dataclasses.fields(fields)}
+
+
+def _links(path: Path, tables: list[dict[str, Any]], count: int) -> dict[tuple[int, int], float]:
+    rules: dict[str, _Rule] = {
+        "devices": (
+            lambda v: (
+                type(v) is list
+                and all(type(index) is int and 0 <= index < count for index in v)
+                and len(set(v)) == len(v) > 1
+            ),
+            f"two or more different device numbers from 0 to {count - 1}",
+        ),
+        "bandwidth": _RATE,
+    }
+    links = {}
+    for number, table in enumerate(tables, 1):
+        _check(path, f" in [[link]] {number}", table, rules)
+        if "devices" not in table:
+            _refuse(path, f"[[link]] {number} needs the key devices, as in devices = [0, 1]")
+        for one, other in itertools.permutations(table["devices"], 2):
+            links[one, other] = table.get("bandwidth", _defaults()["pinned_bandwidth"])
+    return links
+
+
+def _parse(path: Path) -> Profile:
+    document = _read(path)
+    version = document.get("version")
+    if _count(version) and version != VERSION:
+        _refuse(path, f"has version {version}, but this simgpu reads {VERSION}; upgrade simgpu")
+    _check(path, "", document, _TOP_RULES)
+    if version is None:
+        _refuse(path, f"the key version is missing; start the file with version = {VERSION}")
+    tables = []
+    for number, given in enumerate(document.get("device", ()), 1):
+        _check(path, f" in [[device]] {number}", given, _DEVICE_RULES)
+        table = _defaults() | given
+        table["max_work_item_sizes"] = tuple(table["max_work_item_sizes"])
+        table["max_allocation"] = min(table["max_allocation"], table["global_memory"])
+        tables += [table] * table.get("count", 1)
+    if not 0 < len(tables) <= _MAX_DEVICES:
+        _refuse(path, f"has {len(tables)} devices; give 1 to {_MAX_DEVICES} under [[device]]")
+    links = _links(path, document.get("link", []), len(tables))
+    devices = tuple(
+        DeviceInfo(
+            f"{table['name']} {index}" if table.get("count", 1) > 1 else table["name"],
+            Limits(**_pick(Limits, table)),
+            frozenset(other for one, other in links if one == index),
+        )
+        for index, table in enumerate(tables)
+    )
+    return Profile(devices, tuple(Speeds(**_pick(Speeds, table)) for table in tables), links)
+
+
+@functools.cache
+def _shipped(name: str) -> Profile:
+    return _parse(_FOLDER / f"{name}.toml")
+
+
+def load_profile(choice: str) -> Profile:
+    """Return a shipped profile by name, or the one in a file."""
+    if choice in SHIPPED:
+        return _shipped(choice)
+    path = Path(choice).expanduser()
+    if not path.suffix and path.name == choice and not path.exists():
+        raise ArgumentError(f"there is no profile {choice!r}; {suggestion(choice, SHIPPED)}")
+    return _parse(path)
+
+
+def format_profile(profile: Profile) -> str:
+    """Return TOML that `load_profile` reads back as `profile`."""
+    lines = [f"version = {VERSION}"]
+    for device, speeds in zip(profile.devices, profile.speeds, strict=True):
+        table = {"name": device.name} | vars(device.limits) | vars(speeds)
+        # JSON spells these strings, numbers, flags and lists as TOML does.
+        values = (f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in table.items())
+        lines += ["", "[[device]]", *values]
+    for (one, other), bandwidth in sorted(profile.links.items()):
+        if one < other:
+            lines += ["", "[[link]]", f"devices = [{one}, {other}]", f"bandwidth = {bandwidth}"]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Contexts, queues, memory, buffers and kernels, written once for every backend."""

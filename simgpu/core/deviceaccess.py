@@ -1,0 +1,259 @@
+"""Runs a command on views of managed storages: allocate, fetch, pack, wait, and take note."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from simgpu.backend.operands import Mode, Range, Window
+from simgpu.core.commands import CommandQueue, Event
+from simgpu.core.layout import Layout, region_of, region_span
+from simgpu.core.pool import Block
+from simgpu.core.residency import find_resident
+from simgpu.core.runtime import Runtime
+from simgpu.core.storage import Resident, Storage, device_bit
+from simgpu.errors import ArgumentError, OutOfMemoryError, caller_site
+from simgpu.region import Box, Region, hull, intersection
+
+Form = Literal["dense", "strided", "in place"]
+Enqueue = Callable[[list[Range], list[Event]], Event]
+"""Enqueues the command, given a range for each use and the events to wait for."""
+
+
+class Use(NamedTuple):
+    """How a command uses a view that is not empty.
+
+    A "dense" use gets the elements side by side in C order and a "strided" one with the view's
+    strides, both at an aligned offset. One "in place" is never packed.
+    """
+
+    storage: Storage
+    layout: Layout
+    mode: Mode
+    form: Form = "dense"
+
+
+class _Placed(NamedTuple):
+    """A use, and the device memory that serves it."""
+
+    use: Use
+    region: Region
+    box: Box
+    resident: Resident
+    packed: Block | None
+
+    def windows(self) -> tuple[Window, Window]:
+        """Return the view in its storage, and where the command sees it."""
+        layout = self.use.layout
+        home = layout.window(self.resident.block.handle, self.resident.start)
+        if self.packed is None:
+            return home, home
+        return home, _packed_layout(self.use).window(self.packed.handle)
+
+    def range(self) -> Range:
+        _, layout, mode, form = self.use
+        seen = self.windows()[1]
+        if layout.is_dense or form == "dense":
+            return Range(seen.memory, seen.offset, layout.nbytes, mode)
+        start, stop = layout.span
+        return Range(seen.memory, seen.offset + start - layout.offset, stop - start, mode, seen)
+
+
+def _packed_layout(use: Use) -> Layout:
+    layout = use.layout
+    if use.form == "dense":
+        return Layout.dense(layout.shape, layout.itemsize)
+    return layout._replace(offset=0)
+
+
+def check_blocks(storage: Storage, region: Region, writes: bool, *, on_host: bool) -> None:
+    """Refuse an access that conflicts with a block open on the other side of the bus."""
+    for block in storage.blocks:
+        conflict = (writes or block.writes) and not (on_host and block.on_host)
+        if conflict and intersection(region, block.region):
+            raise ArgumentError(
+                f"this part of the buffer is held by the block opened at {block.site}:\n"
+                f"  {block.site.text}\n"
+                "fix: leave that `with` block first"
+            )
+
+
+def prepare(
+    runtime: Runtime, uses: Sequence[Use], queue: CommandQueue, enqueue: Enqueue, purpose: str
+) -> Callable[[], Event]:
+    """Return the work, for `Commands.locked`, of enqueuing a command on `uses`.
+
+    Uses that are written share no byte with other uses, unless they are equal. `purpose` names
+    the command where a trace explains a copy.
+    """
+    exact = False
+
+    def attempt() -> Event:
+        nonlocal exact
+        try:
+            return _run(runtime, uses, queue, enqueue, purpose, exact)
+        except OutOfMemoryError:
+            if exact or not runtime.allocator.over_budget:
+                raise
+        # The command may still fit if nothing is rounded up and no storage is allocated whole.
+        exact = True
+        return _run(runtime, uses, queue, enqueue, purpose, exact)
+
+    return attempt
+
+
+def _run(
+    runtime: Runtime,
+    uses: Sequence[Use],
+    queue: CommandQueue,
+    enqueue: Enqueue,
+    purpose: str,
+    exact: bool,
+) -> Event:
+    commands = runtime.commands
+    scratch: list[Block] = []
+    try:
+        placed = _place(runtime, list(dict.fromkeys(uses)), queue, scratch, exact)
+        for item in placed.values():
+            _fetch(runtime, item, queue, purpose)
+        after = [
+            event for item in placed.values() for event in _pack(runtime, item, queue, purpose)
+        ]
+        event = enqueue([placed[use].range() for use in uses], after)
+        for block in scratch:
+            block.pending = (event,)
+        # Reads first: a write to the same region makes their records redundant, not the reverse.
+        ordered = sorted(placed.values(), key=lambda item: item.use.mode != "r")
+        ends = [_note(runtime, item, queue, event, purpose) for item in ordered]
+        for item in ordered:
+            _settle(runtime, item, queue)
+        unpacks = [end for end in ends if end is not event]
+        if not unpacks:
+            return event
+        last = unpacks[-1] if queue.in_order else commands.marker(queue, unpacks)
+        # Waiting for the command includes its write-back, but its duration is its own.
+        last._timed = event._handle
+        return last
+    finally:
+        for block in scratch:
+            runtime.allocator.release(block, block.pending)
+
+
+def _place(
+    runtime: Runtime, uses: list[Use], queue: CommandQueue, scratch: list[Block], exact: bool
+) -> dict[Use, _Placed]:
+    """Get all the memory first: this is the only step that may stall or run out."""
+    device, residency = queue.device, runtime.residency
+    regions = [region_of(use.layout, use.storage.grid)[0] for use in uses]
+    spans: dict[Storage, list[tuple[int, int]]] = {}
+    for (storage, _, mode, _), region in zip(uses, regions, strict=True):
+        storage.cool()
+        check_blocks(storage, region, mode != "r", on_host=False)
+        spans.setdefault(storage, []).append(region_span(region, storage.grid))
+    # What is there already is kept from the start, so that making room cannot evict it.
+    keep = [
+        resident
+        for storage, wanted in spans.items()
+        for start, _ in wanted
+        if not exact and (resident := find_resident(storage, device, start))
+    ]
+    for storage, wanted in spans.items():
+        residency.provide(storage, wanted, queue, keep, exact=exact)
+    placed = {}
+    for use, region in zip(uses, regions, strict=True):
+        layout = use.layout
+        resident = find_resident(use.storage, device, layout.offset)
+        assert resident is not None
+        aligned = (layout.offset - resident.start) % runtime.limits[device].alignment == 0
+        packed = None
+        if use.form != "in place" and not (aligned and (use.form == "strided" or layout.is_dense)):
+            nbytes = _packed_layout(use).span[1]
+            packed = residency.obtain(device, nbytes, caller_site(), queue, keep, exact=exact)
+            scratch.append(packed)
+        placed[use] = _Placed(use, region, hull(region), resident, packed)
+    return placed
+
+
+def _fetch(runtime: Runtime, item: _Placed, queue: CommandQueue, purpose: str) -> None:
+    storage, layout, mode, _ = item.use
+    if storage.guard is not None and mode != "w":
+        storage.guard.check(layout.window(storage.host), caller_site())
+    if mode != "w":
+        why = f"{purpose} needs data that is stale on this device"
+    elif not region_of(layout, storage.grid)[1]:
+        why = f"{purpose} writes a view with gaps, which have to be current too"
+    else:
+        return
+    runtime.coherence.to_device(storage, item.region, item.resident, queue, why)
+
+
+def _pack(runtime: Runtime, item: _Placed, queue: CommandQueue, purpose: str) -> list[Event]:
+    """Return what the command must wait for on account of one use."""
+    history, mode = item.resident.history, item.use.mode
+    if item.packed is None:
+        return history.conflicts(item.box, mode != "r", queue)
+    if mode == "w":
+        return list(item.packed.pending)
+    home, seen = item.windows()
+    after = [*history.conflicts(item.box, False, queue), *item.packed.pending]
+    why = f"the view is strided or unaligned, so it is packed for {purpose}"
+    event = runtime.commands.copy(queue, after, seen, home, (queue.device, queue.device), why)
+    runtime.commands.counters.bytes_packed += seen.nbytes
+    history.record(item.box, False, event)
+    item.packed.pending = (event,)
+    return [event]
+
+
+def _note(
+    runtime: Runtime, item: _Placed, queue: CommandQueue, event: Event, purpose: str
+) -> Event:
+    """Record the command on one use. Return the event after which its writes are in the view."""
+    resident, writes = item.resident, item.use.mode != "r"
+    resident.used = event._serial
+    if item.packed is not None:
+        if not writes:
+            return event
+        home, seen = item.windows()
+        after = [event, *resident.history.conflicts(item.box, True, queue)]
+        why = f"what {purpose} wrote goes back into the strided or unaligned view"
+        event = runtime.commands.copy(queue, after, home, seen, (queue.device, queue.device), why)
+        runtime.commands.counters.bytes_packed += seen.nbytes
+        item.packed.pending = (event,)
+    resident.history.record(item.box, writes, event)
+    if writes:
+        runtime.coherence.written(item.use.storage, item.region, device_bit(queue.device), (event,))
+    return event
+
+
+def _settle(runtime: Runtime, item: _Placed, queue: CommandQueue) -> None:
+    """Leave the storage ready for the next access: in few fragments, and hot if it can be."""
+    storage, resident = item.use.storage, item.resident
+    places, bit = storage.validity.root, device_bit(queue.device)
+    if not isinstance(places, int):
+        runtime.coherence.defragment(storage, resident, queue)
+    elif (
+        places & bit
+        and queue.in_order
+        and len(storage.residents) == 1
+        and storage.guard is None
+        and not storage.blocks
+        and all(access.event._queue is queue for access in resident.history)
+    ):
+        storage.hot, storage.exclusive = queue, places == bit
+
+
+def place_fresh(runtime: Runtime, storage: Storage, queue: CommandQueue) -> bool:
+    """Give an untouched storage memory, if the pool has a block that `queue` can use at once."""
+    if (
+        storage.residents
+        or storage.validity.root != 0
+        or storage.runtime is not runtime
+        or storage.host is not None
+        or not queue.in_order
+    ):
+        return False
+    block = runtime.allocator.reuse(queue.device, storage.nbytes, storage.site, queue, busy=False)
+    if block is None:
+        return False
+    runtime.residency.attach(storage, block, 0)
+    return True

@@ -1,0 +1,119 @@
+"""Reads and writes of managed storages by the host."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simgpu.backend.memcpy import copy_array
+from simgpu.backend.operands import Mode
+from simgpu.core.commands import CommandQueue
+from simgpu.core.deviceaccess import check_blocks
+from simgpu.core.layout import Layout, region_of
+from simgpu.core.storage import HOST, OpenBlock, Storage
+from simgpu.errors import caller_site
+from simgpu.region import Region, hull
+
+
+def prefetch(storage: Storage, layout: Layout, why: str, queue: CommandQueue | None = None) -> None:
+    """Start to bring a view to the host. Needs the lock."""
+    region = region_of(layout, storage.grid)[0]
+    storage.cool()
+    check_blocks(storage, region, False, on_host=True)
+    storage.runtime.coherence.to_host(storage, region, why, queue)
+    storage.runtime.coherence.defragment(storage)
+
+
+def _acquire(storage: Storage, layout: Layout, mode: Mode) -> Region:
+    """Stall until the host may touch the view as `mode` says. Needs the lock."""
+    region, exact = region_of(layout, storage.grid)
+    if not region:
+        return region
+    storage.cool()
+    check_blocks(storage, region, mode != "r", on_host=True)
+    storage.runtime.coherence.defragment(storage)
+    if mode != "w":
+        prefetch(storage, layout, "the host reads data that is current only on a device")
+    elif not exact:
+        prefetch(storage, layout, "the host writes a view with gaps, which have to be current too")
+    pending = storage.host_side()[1].conflicts(hull(region), mode != "r", None)
+    why = "the host needs the result of a copy" if mode == "r" else "a copy still uses these bytes"
+    storage.runtime.commands.require(pending, why)
+    return region
+
+
+def _tell_backend(storage: Storage, layout: Layout, *, all_written: bool) -> None:
+    audit = storage.runtime.backend.audit
+    if audit is not None and layout.nbytes:
+        window = layout.window(storage.host)
+        if all_written:
+            audit.written(window)
+        if storage.guard is not None:
+            storage.guard.accept(window)
+
+
+def read(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a current copy of a view."""
+    runtime = storage.runtime
+    runtime.commands.locked(_acquire, storage, layout, "r")
+    view = storage.host_view(layout, dtype)
+    pooled = runtime.pageable.take(view.nbytes) if runtime.pageable is not None else None
+    result = (
+        np.empty(view.shape, dtype) if pooled is None else np.ndarray(view.shape, dtype, pooled)
+    )
+    copy_array(result, view)
+    return result
+
+
+def write(storage: Storage, layout: Layout, values: NDArray[Any]) -> None:
+    """Overwrite a view with `values` of its own shape and dtype."""
+
+    def work() -> None:
+        region = _acquire(storage, layout, "w")
+        copy_array(storage.host_view(layout, values.dtype), values)
+        storage.runtime.coherence.written(storage, region, HOST)
+        _tell_backend(storage, layout, all_written=True)
+
+    storage.runtime.commands.locked(work)
+
+
+@contextlib.contextmanager
+def opened(
+    storage: Storage, layout: Layout, dtype: np.dtype[Any], mode: Mode
+) -> Iterator[NDArray[Any]]:
+    """Lend the host's memory of a view for the length of a block."""
+    commands, coherence = storage.runtime.commands, storage.runtime.coherence
+
+    def enter() -> tuple[OpenBlock, Any, Any]:
+        region = _acquire(storage, layout, mode)
+        block = OpenBlock(region, mode != "r", caller_site(), on_host=True)
+        before = storage.validity.within(region)
+        if block.writes:
+            coherence.written(storage, region, HOST)
+        storage.blocks += (block,)
+        return block, before, storage.residents
+
+    block, before, residents = commands.locked(enter)
+    completed = False
+    try:
+        array = storage.host_view(layout, dtype)
+        if mode == "r":
+            array.flags.writeable = False
+        yield array
+        completed = True
+    finally:
+        with commands.lock:
+            storage.blocks = tuple(other for other in storage.blocks if other is not block)
+            if mode == "w" and not completed and storage.residents == residents:
+                # The promise to overwrite was not kept, so what was not fetched is still stale.
+                for box, places in before:
+                    if not places & HOST:
+                        coherence.update(storage, (box,), lambda _, old=places: old)  # type: ignore[misc]
+            if block.writes and not commands.closed:
+                # The simulator tells written from unwritten by whole 4-byte words that changed.
+                sure = mode == "w" or layout.itemsize < 4
+                _tell_backend(storage, layout, all_written=completed and sure)

@@ -1,0 +1,204 @@
+"""Launching a kernel."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from simgpu.backend.operands import Argument, Handle, Mode, NDRange, Range
+from simgpu.backend.signature import Local, Param, Signature, Sizes
+from simgpu.core import deviceaccess
+from simgpu.core.arguments import Promise
+from simgpu.core.binding import bind, declaration
+from simgpu.core.buffer import Buffer
+from simgpu.core.commands import CommandQueue, Event
+from simgpu.core.memory import Explicit
+from simgpu.core.paramtypes import Mismatch, value_bytes
+from simgpu.core.queue import After, Queue, submit
+from simgpu.core.sizes import check_sizes
+from simgpu.core.storage import Resident, Storage, device_bit
+from simgpu.errors import ArgumentError
+from simgpu.region import RegionMap
+
+_MAX_REMEMBERED_SIZES = 256
+
+
+class _Slot:
+    """What is known to be right for one parameter, from the launches so far."""
+
+    __slots__ = ("dtype", "local", "mode", "pack", "param")
+
+    def __init__(self, param: Param) -> None:
+        self.param = param
+        self.mode: Mode = "r" if param.const else "rw"
+        self.dtype: np.dtype[Any] | None = None
+        """A dtype that passed the checks, for a pointer where the shape cannot matter."""
+        self.local: Local | None = None
+        self.pack: Callable[[Any], bytes] | None = None
+        dtype = param.dtype
+        if param.kind == "value" and dtype is not None and dtype.kind in "iuf":
+            self.pack = struct.Struct("=" + {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)).pack
+
+
+class Kernel:
+    """A kernel of a `Program`. Calling it enqueues a launch."""
+
+    def __init__(self, explicit: Explicit, handle: Handle, signature: Signature) -> None:
+        self._explicit = explicit
+        self._runtime = explicit.runtime
+        self._commands = explicit.runtime.commands
+        self._handle = handle
+        self._signature = signature
+        self._slots = [_Slot(param) for param in signature.params]
+        self._checked_on: int | None = None
+        """The device whose limits the slots were checked against."""
+        self._sizes: dict[object, NDRange] = {}
+
+    def __repr__(self) -> str:
+        params = ", ".join(map(declaration, self._signature.params))
+        return f"<simgpu.Kernel {self._signature.name}({params})>"
+
+    def __call__(
+        self,
+        *args: Any,
+        global_size: int | Sizes | None = None,
+        local_size: int | Sizes | None = None,
+        offset: int | Sizes | None = None,
+        queue: Queue | None = None,
+        after: After = (),
+    ) -> Event:
+        """Enqueue a launch. Sizes are an int or up to three ints, in OpenCL's order."""
+        runtime, commands = self._runtime, self._commands
+        chosen = runtime.queues[0] if queue is None else runtime.queue_from(queue)
+        events = commands.events_from(after) if after else []
+        try:
+            sizes = self._sizes[global_size, local_size, offset, chosen.device]
+        except (KeyError, TypeError):
+            sizes = self._check_sizes(global_size, local_size, offset, chosen.device)
+            if 0 in sizes.global_size:
+                return self._launch(args, None, chosen, events)
+        if chosen.device == self._checked_on and runtime.shortcuts:
+            with commands.lock:
+                if commands.chores:
+                    commands.tidy()
+                event = self._launch_hot(args, sizes, chosen, events)
+            if event is not None:
+                return event
+        return self._launch(args, sizes, chosen, events)
+
+    def _check_sizes(self, global_size: Any, local_size: Any, offset: Any, device: int) -> NDRange:
+        if global_size is None:
+            raise ArgumentError(
+                f"a launch needs its size, as in {self._signature.name}(..., global_size=n)"
+            )
+        limits = self._runtime.limits[device]
+        sizes = check_sizes(self._signature, limits, global_size, local_size, offset)
+        given = (global_size, local_size, offset)
+        if 0 not in sizes.global_size and not any(isinstance(v, list | np.ndarray) for v in given):
+            if len(self._sizes) >= _MAX_REMEMBERED_SIZES:
+                self._sizes.clear()
+            self._sizes[*given, device] = sizes
+        return sizes
+
+    def _launch_hot(
+        self, args: tuple[Any, ...], sizes: NDRange, queue: CommandQueue, after: list[Event]
+    ) -> Event | None:
+        """Launch if every argument is like one that was checked, and every buffer is hot.
+
+        This is the path of a loop in its steady state. It refuses nothing: whatever it does not
+        know is left to `_launch`. Needs the lock.
+        """
+        if len(args) != len(self._slots) or self._commands.closed:
+            return None
+        values: list[Argument] = []
+        read: list[Resident] = []
+        written: list[Resident] = []
+        fresh: tuple[Storage, ...] = ()
+        overwrites = False
+        for arg, slot in zip(args, self._slots):  # noqa: B905 - checked above; strict= is slow
+            kind, mode = type(arg), slot.mode
+            if kind is Promise:
+                if arg.mode == "w" and mode == "r":
+                    return None
+                arg, mode = arg.target, arg.mode or mode
+                kind, overwrites = type(arg), overwrites or mode == "w"
+            if kind is Buffer:
+                storage = arg._storage
+                if arg._dtype is not slot.dtype or not arg._whole:
+                    return None
+                if storage.hot is not queue:
+                    if mode == "r" or not deviceaccess.place_fresh(self._runtime, storage, queue):
+                        return None
+                    fresh += (storage,)
+                elif mode != "r" and not storage.exclusive:
+                    return None
+                resident = storage.residents[0]
+                span = resident.ranges.get(mode)
+                if span is None:
+                    span = Range(resident.block.handle, 0, storage.nbytes, mode)
+                    resident.ranges[mode] = span
+                values.append(span)
+                (read if mode == "r" else written).append(resident)
+            elif slot.param.kind == "value":
+                try:
+                    if slot.pack is not None and (kind is int or kind is float):
+                        values.append(slot.pack(arg))
+                    else:
+                        values.append(value_bytes(slot.param, arg))
+                except (struct.error, OverflowError, Mismatch):
+                    return None
+            elif kind is Local and arg == slot.local:
+                values.append(arg)
+            else:
+                return None
+        if overwrites and len({*read, *written}) < len(read) + len(written):
+            return None
+        event = self._commands.launch(
+            queue, after, self._handle, self._signature.name, values, sizes
+        )
+        serial = event._serial
+        for resident in read:
+            resident.read, resident.used = event, serial
+        for resident in written:
+            resident.read, resident.written, resident.used = None, event, serial
+        for storage in fresh:
+            storage.validity = tuple.__new__(RegionMap, (storage.grid, device_bit(queue.device)))
+            storage.hot, storage.exclusive = queue, True
+        return event
+
+    def _launch(
+        self, args: tuple[Any, ...], sizes: NDRange | None, queue: CommandQueue, after: list[Event]
+    ) -> Event:
+        runtime, commands, name = self._runtime, self._commands, self._signature.name
+        commands.check_open()
+        bound = bind(self._explicit, self._signature, runtime.limits[queue.device], args)
+        if sizes is None:
+            return commands.locked(commands.nothing, queue, after)
+
+        def enqueue(ranges: list[Range], waits: list[Event]) -> Event:
+            self._remember(args, queue.device)
+            values = bound.complete(ranges)
+            return commands.launch(queue, after + waits, self._handle, name, values, sizes)
+
+        attempt = deviceaccess.prepare(
+            runtime, list(bound.uses.values()), queue, enqueue, f"kernel `{name}`"
+        )
+        if not bound.memories:
+            return commands.locked(attempt)
+        event = commands.locked(
+            submit, self._explicit, queue, after, bound.memories, f"kernel `{name}`", attempt
+        )
+        commands.findings.deliver()
+        return event
+
+    def _remember(self, args: tuple[Any, ...], device: int) -> None:
+        """Note arguments that passed every check. Needs the lock."""
+        self._checked_on = device
+        for arg, slot in zip(args, self._slots, strict=True):
+            target = arg.target if isinstance(arg, Promise) else arg
+            plain = slot.param.kind == "global" and slot.param.width != 3
+            slot.dtype = target.dtype if plain and isinstance(target, Buffer) else None
+            slot.local = arg if isinstance(arg, Local) else None

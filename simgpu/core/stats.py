@@ -1,0 +1,36 @@
+"""The counters behind `ctx.stats`."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A snapshot of a context's counters, which count commands as they are enqueued."""
+
+    bytes_to_device: int = 0
+    bytes_to_host: int = 0
+    bytes_between_devices: int = 0
+    bytes_packed: int = 0
+    launches: int = 0
+    allocations: int = 0
+    frees: int = 0
+    pool_hits: int = 0
+    live_bytes: int = 0
+    cached_bytes: int = 0
+    peak_bytes: int = 0
+    bytes_compared: int = 0
+    bytes_not_compared: int = 0
+
+
+class Counters(SimpleNamespace):
+    """The fields of `Stats`, to be changed under the context's lock."""
+
+    def __init__(self) -> None:
+        super().__init__(**dataclasses.asdict(Stats()))
+
+    def snapshot(self) -> Stats:
+        return Stats(**vars(self))

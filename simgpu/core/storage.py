@@ -1,0 +1,160 @@
+"""The state that all views of one array share."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simgpu.backend.contract import Guard
+from simgpu.backend.operands import Bytes, Mode, Range, Window
+from simgpu.core.commands import CommandQueue, Event
+from simgpu.core.history import Access, History, latest
+from simgpu.core.layout import Layout, box_window
+from simgpu.core.pool import Block
+from simgpu.errors import Site
+from simgpu.region import Box, Region, RegionMap, Shape, flat_range, whole
+
+if TYPE_CHECKING:
+    from simgpu.core.runtime import Runtime
+
+# The places that can hold current data, as bits. With no bit, the data was never written.
+HOST = 1
+PATTERN = 2
+"""Still the value that `zeros` or `full` promised, which any place can produce by itself."""
+LOST = 4
+"""Was current only on a device that is gone."""
+ANY_DEVICE = ~7
+
+
+def device_bit(device: int) -> int:
+    return 8 << device
+
+
+def only_on_devices(places: int) -> bool:
+    return bool(places & ANY_DEVICE) and not places & (HOST | PATTERN)
+
+
+class OpenBlock(NamedTuple):
+    """A `with` block in which code outside the library holds part of a storage."""
+
+    region: Region
+    writes: bool
+    site: Site
+    on_host: bool
+
+
+class Resident:
+    """A device allocation that covers the bytes of a storage from `start` up to `stop`."""
+
+    __slots__ = (
+        "block",
+        "history",
+        "owner",
+        "pins",
+        "ranges",
+        "read",
+        "start",
+        "stop",
+        "used",
+        "written",
+    )
+
+    def __init__(self, storage: Storage, block: Block, start: int) -> None:
+        self.owner = weakref.ref(storage)
+        self.block = block
+        self.start = start
+        self.stop = start + block.nbytes
+        self.history = History()
+        for event in block.pending:  # the block's last owner
+            self.history.append(Access(whole(storage.grid), True, event))
+        self.pins = 0
+        self.used = 0
+        """The serial number of the last command on it."""
+        self.ranges: dict[Mode, Range] = {}
+        """The whole allocation as an argument. A backend skips setting an identical one again."""
+        # The latest accesses to all of it that `history` has yet to hear of; see `Storage.hot`.
+        self.read: Event | None = None
+        self.written: Event | None = None
+
+    def region(self, grid: Shape) -> Region:
+        return flat_range(grid, self.start, self.stop)
+
+    def window(self, box: Box, grid: Shape) -> Window:
+        return box_window(box, grid, self.block.handle, self.start)
+
+    def events(self) -> Sequence[Event]:
+        """Return events that cover every command on the allocation."""
+        last = self.read or self.written
+        if last is not None:
+            return (last,)
+        return latest(access.event for access in self.history)
+
+
+class Storage:
+    """One array: where it is current, the memory it has, and who last touched that."""
+
+    host: Bytes | None = None
+    pinned = False
+    host_history: History | None = None
+    guard: Guard | None = None
+    pattern = b""
+    blocks: tuple[OpenBlock, ...] = ()
+    residents: tuple[Resident, ...] = ()
+    hot: CommandQueue | None = None
+    """A queue whose kernels can use all of the storage with no copy and no wait.
+
+    It has one resident, all current, and only this in-order queue has commands on it. Such a
+    launch only notes its event on the resident; everything else calls `cool` first.
+    """
+    exclusive = False
+    """While hot: no other place is current, so that a write changes nothing either."""
+
+    def __init__(self, runtime: Runtime, grid: Shape, nbytes: int, places: int, site: Site):
+        self.runtime = runtime
+        self.grid = grid
+        """The array's shape, with the bytes of an element as one more axis."""
+        self.nbytes = nbytes
+        self.site = site
+        self.validity = tuple.__new__(RegionMap, (grid, places))
+
+    def __del__(self) -> None:
+        if self.residents:
+            self.runtime.commands.chores.append((self.runtime.residency.discard, self.residents))
+
+    @property
+    def everything(self) -> Region:
+        return (whole(self.grid),) if self.nbytes else ()
+
+    def cool(self) -> None:
+        if self.hot is None:
+            return
+        resident = self.residents[0]
+        for event, writes in ((resident.written, True), (resident.read, False)):
+            if event is not None:
+                resident.history.record(whole(self.grid), writes, event)
+        self.hot = resident.written = resident.read = None
+
+    def host_side(self) -> tuple[Bytes, History]:
+        """Return the host's memory and its history, which are made at first use."""
+        if self.host is None:
+            self.host, self.pinned = self.runtime.host_memory(self.nbytes)
+        if self.host_history is None:
+            self.host_history = History()
+        return self.host, self.host_history
+
+    def host_window(self, box: Box) -> Window:
+        return box_window(box, self.grid, self.host_side()[0], 0, self.pinned)
+
+    def host_view(self, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]:
+        if not layout.nbytes:
+            return np.empty(layout.shape, dtype)
+        return np.ndarray(layout.shape, dtype, self.host_side()[0], layout.offset, layout.strides)
+
+    def events(self) -> list[Event]:
+        """Return events that cover every command on the storage."""
+        on_host = [access.event for access in self.host_history or ()]
+        return on_host + [event for resident in self.residents for event in resident.events()]

@@ -1,0 +1,86 @@
+"""A simulated allocation."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simgpu.backend.operands import Bytes, Mode, Window
+from simgpu.errors import Site
+from simgpu.lanes.block import Block
+from simgpu.sim.hostarrays import Flags, Snapshot, transfer
+from simgpu.sim.ordering import Command
+from simgpu.sim.races import Touch, Touches
+
+
+class Mapping(NamedTuple):
+    """An open map."""
+
+    command: Command
+    window: Window
+    mode: Mode
+    array: Bytes
+
+
+class SimMemory:
+    """It takes host memory only once a command runs on it."""
+
+    __slots__ = (
+        "_block",
+        "_written",
+        "device",
+        "kind",
+        "lender",
+        "maps",
+        "nbytes",
+        "site",
+        "touches",
+        "unread",
+    )
+
+    def __init__(
+        self, device: int, nbytes: int, kind: str, site: Site, touches: Touches | None = None
+    ) -> None:
+        self.device = device
+        self.nbytes = nbytes
+        self.kind = kind
+        self.site = site
+        self.touches = Touches() if touches is None else touches
+        self.maps: tuple[Mapping, ...] = ()
+        self.lender: Snapshot | None = None
+        """For `use_host`: the array, of which the block is the device's cached copy."""
+        self.unread: list[Touch] = []
+        """For `use_host`: writes that nothing has read yet."""
+        self._block: Block | None = None
+        self._written = 0
+
+    @property
+    def place(self) -> int | None:
+        return None if self.kind == "host" else self.device
+
+    @property
+    def block(self) -> Block:
+        if self._block is None:
+            self._block = Block.fresh(self.nbytes)
+        return self._block
+
+    def read(self, window: Window) -> tuple[Bytes, Flags]:
+        data, shadow = self.block.data, self.block.shadow
+        return window.view(data), shadow if isinstance(shadow, int) else window.view(shadow)
+
+    def write(self, window: Window, data: Bytes, flags: Flags) -> None:
+        uniform, whole = isinstance(flags, int), window.nbytes == self.nbytes
+        if whole and self._block is None:
+            self._block = Block(np.empty(self.nbytes, np.uint8))
+        block = self.block
+        transfer(window.view(block.data), data)
+        if uniform and (whole or (isinstance(block.shadow, int) and block.shadow == flags)):
+            block.shadow = flags
+            return
+        window.view(block.shadow_bytes())[...] = flags
+        # Looking over all the flags pays only once as many bytes were written.
+        self._written += window.nbytes
+        if self._written >= self.nbytes:
+            self._written = 0
+            block.simplify()

@@ -1,0 +1,139 @@
+"""Words the host-side findings, and holds findings back until their causes are known."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from simgpu.errors import Finding, Site
+from simgpu.sim.ordering import Command, describe
+from simgpu.sim.races import Race, Touch
+
+
+def _at(what: str, site: Site) -> str:
+    return f"{what} at {site}   {site.text}"
+
+
+def _kernel(*commands: Command) -> str | None:
+    names = (c.label[8:-1] for c in commands if c.label.startswith("kernel `"))
+    return next(names, None)
+
+
+class Reports:
+    def __init__(self, report: Callable[[Finding], object], several_devices: bool) -> None:
+        self._report = report
+        self._several = several_devices
+        self._held: dict[object, tuple[int, Finding]] = {}
+
+    def hold(self, finding: Finding, command: Command) -> None:
+        key = (finding.kind, finding.site, finding.kernel, finding.line)
+        number, first = self._held.get(key, (command.number, None))
+        if first is not None:
+            # The earliest command speaks for all, so that the text is the same under any seed.
+            shown = first if number <= command.number else finding
+            finding = dataclasses.replace(shown, count=first.count + finding.count)
+        self._held[key] = (min(number, command.number), finding)
+
+    def flush(self) -> None:
+        """Pass on what is held. A kernel that outran its input has one bug: the race."""
+        if not self._held:
+            return
+        held = sorted(self._held.values(), key=lambda item: (item[1].kind != "queue-race", item[0]))
+        self._held.clear()
+        raced = False
+        for _, finding in held:
+            if not (raced and finding.kind == "uninitialized-read"):
+                counts = self._report(finding)
+                raced = raced or (finding.kind == "queue-race" and counts is not False)
+
+    def _add(self, kind: str, summary: str, details: tuple[str, ...], command: Command) -> Finding:
+        return Finding(
+            kind,
+            summary,
+            details,
+            site=command.site,
+            kernel=_kernel(command),
+            commands=(command.serial,),
+        )
+
+    def in_kernel(self, finding: Finding, command: Command) -> None:
+        details = (*finding.details, _at("launched", command.site))
+        located = dataclasses.replace(
+            finding, details=details, site=command.site, commands=(command.serial,)
+        )
+        self.hold(located, command)
+
+    def queue_race(self, touch: Touch, race: Race, allocated: Site | None, origin: int) -> None:
+        first, second = sorted((race.other, touch), key=lambda t: t.command.number)
+        parties = [("write" if t.writes else "read", t.command) for t in (first, second)]
+        details = describe(parties, self._several)
+        what = "host array" if allocated is None else "allocation"
+        call = _kernel(second.command) or second.command.label
+        finding = Finding(
+            "queue-race",
+            f"two commands touch bytes {race.first_byte - origin}-{race.last_byte - origin}"
+            f" of one {what}, and nothing orders them",
+            details if allocated is None else (*details, _at("allocated", allocated)),
+            f"pass the event of the {first.command.label}, as in {call}(..., after=[event])",
+            second.command.site,
+            _kernel(second.command, first.command),
+            other_site=first.command.site,
+            commands=(first.command.serial, second.command.serial),
+        )
+        self.hold(finding, second.command)
+
+    def host_race(self, command: Command, writes: bool, noticed: Site) -> None:
+        role = "destination" if writes else "source"
+        summary = f"the host changed the {role} array of a copy that was still pending"
+        details = (
+            *describe([("write" if writes else "read", command)], self._several),
+            _at("the array changed after that, and before the call", noticed),
+        )
+        finding = self._add("host-race", summary, details, command)
+        self.hold(dataclasses.replace(finding, other_site=noticed), command)
+
+    def mapped_use(self, command: Command, writes: bool, mapping: Command, mode: str) -> None:
+        purpose = "reading" if mode == "r" else "writing"
+        summary = f"a command {'writes' if writes else 'uses'} memory that is mapped for {purpose}"
+        details = (
+            *describe([("open", mapping), ("write" if writes else "read", command)], self._several),
+            "a map of any part holds the whole allocation until it is unmapped",
+        )
+        finding = self._add("mapped-use", summary, details, command)
+        serials = (mapping.serial, command.serial)
+        self.hold(dataclasses.replace(finding, other_site=mapping.site, commands=serials), command)
+
+    def unmapped_write(self, command: Command, changed: range, lent: Site) -> None:
+        summary = (
+            f"the host wrote bytes {changed[0]}-{changed[-1]} of a use_host array outside a map,"
+            " so a device may go on with its old copy"
+        )
+        details = (*describe([("used by", command)], self._several), _at("lent", lent))
+        finding = self._add("unmapped-write", summary, details, command)
+        self.hold(dataclasses.replace(finding, other_site=lent), command)
+
+    def wrapped_write(self, changed: range, used: Site, wrapped: Site) -> None:
+        summary = (
+            f"the host wrote bytes {changed[0]}-{changed[-1]} of a wrapped array outside host(),"
+            " so the buffer does not know that they are newer"
+        )
+        details = (_at("used", used), _at("wrapped", wrapped))
+        fix = 'write inside `with buf.host("rw") as array:`, or assign with buf[...] = values'
+        self._report(Finding("unmapped-write", summary, details, fix, used, other_site=wrapped))
+
+    def unread_result(self, command: Command, lent: Site) -> None:
+        summary = (
+            "a device wrote use_host memory that was never mapped or read afterwards;"
+            " the array itself may still hold the old values"
+        )
+        details = (*describe([("write", command)], self._several), _at("lent", lent))
+        finding = self._add("unread-result", summary, details, command)
+        self.hold(dataclasses.replace(finding, other_site=lent), command)
+
+    def endless_wait(self, gate: Command, waiting: Site) -> None:
+        summary = "a wait can never end: it needs a user event that nothing completes"
+        details = (_at("waits", waiting), _at("the user event was made", gate.site))
+        fix = "complete the user event before waiting"
+        self.hold(
+            Finding("no-progress", summary, details, fix, waiting, other_site=gate.site), gate
+        )

@@ -1,0 +1,43 @@
+"""Fixtures that run a test on each backend. The OpenCL tests never skip."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import simgpu
+
+# Two PoCL devices, so that the tests of several devices meet a real driver too.
+os.environ.setdefault("POCL_DEVICES", "pthread pthread")
+for name in ("SIMGPU_BACKEND", "SIMGPU_PROFILE", "SIMGPU_SEED"):
+    os.environ.pop(name, None)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+pytest_plugins = ["pytester"]
+
+BACKENDS = ["sim", "opencl"]
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def ctx(backend):
+    with simgpu.Context(backend) as context:
+        yield context
+
+
+@pytest.fixture
+def sim():
+    with simgpu.Context("sim") as context:
+        yield context
