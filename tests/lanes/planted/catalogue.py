@@ -1,0 +1,91 @@
+"""Small kernels with one planted bug each, their corrected twins, and tricky correct kernels.
+
+Each file in `cases/` is named for a kind of finding, and each table in it is the body of one
+kernel, written as a diff: a line that starts with `-` is the bug, and one with `+` is the fix.
+`// here` marks the lines on which the finding may be reported; a race has one for each party.
+"""
+
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from simgpu.backend.signature import ImageFormat, Local
+from simgpu.lanes.block import Block
+from simgpu.lanes.launch import Pointer
+from tests.lanes.builtins.machines import Picture, Simulated
+
+FENCES = {"LOCAL": "CLK_LOCAL_MEM_FENCE", "GLOBAL": "CLK_GLOBAL_MEM_FENCE"}
+IMAGE = Picture(np.ones((8, 8), np.float32), ImageFormat((8, 8), "R", "FLOAT"))
+STEP_LIMIT = 5000
+
+
+@dataclass(frozen=True)
+class Case:
+    """A kernel over `items` work-items, in groups of `group`.
+
+    It sees `i`, `l` and `g` (the global, local and group id), `n` (four less than `items`), and
+    int arrays with an element for each work-item: `out` (zeros), `in` (0, 1, 2 ...), `fresh`
+    (never written) and the local `shared`.
+    """
+
+    kind: str | None
+    name: str
+    body: str
+    helpers: str = ""
+    items: int = 64
+    group: int = 16
+    promise: str = ""
+    """`read_only` or `write_only`: what the host says about `out`."""
+    image: str = ""
+    """`read_only` or `write_only`, to add an 8 x 8 `image` as a last parameter."""
+    also: list[str] = field(default_factory=list)
+    """Other kinds of finding that the bug may bring with it."""
+
+    def __str__(self):
+        return self.name
+
+    def source(self, fixed):
+        image = f", __{self.image} image2d_t image" if self.image else ""
+        text = (
+            f"{self.helpers}__kernel void k(__global int *out, __global const int *in,\n"
+            f"    __global int *fresh, __local int *shared, int n{image}) {{\n"
+            "  int i = get_global_id(0), l = get_local_id(0), g = get_group_id(0);\n"
+            f"{self.body}}}\n"
+        )
+        text = re.sub(r"\b(LOCAL|GLOBAL)\b", lambda word: FENCES[word[0]], text)
+        dropped = "-" if fixed else "+"
+        kept = (line for line in text.splitlines() if not line.startswith(dropped))
+        return "\n".join(re.sub(r"^[-+]", " ", line) for line in kept)
+
+    @property
+    def lines(self):
+        numbered = enumerate(self.source(fixed=False).splitlines(), 1)
+        return {number for number, line in numbered if line.endswith("// here")}
+
+    def arguments(self, out, fresh):
+        numbers = np.arange(self.items, dtype=np.int32)
+        args = [out, numbers, fresh, Local(4 * self.group), np.int32(self.items - 4)]
+        return [*args, IMAGE] if self.image else args
+
+    def findings(self, fixed, seed=0, optimize=True):
+        nbytes = 4 * self.items
+        promises = {self.promise: True} if self.promise else {}
+        out = Pointer(Block(np.zeros(nbytes, np.uint8)), 0, nbytes, **promises)
+        args = self.arguments(out, Pointer(Block.fresh(nbytes), 0, nbytes))
+        machine = Simulated(self.source(fixed), optimize)
+        result = machine.run("k", args, self.items, self.group, seed=seed, step_limit=STEP_LIMIT)
+        return result.findings
+
+
+def _load():
+    for path in sorted(Path(__file__).with_name("cases").glob("*.toml")):
+        for name, fields in tomllib.loads(path.read_text()).items():
+            yield Case(None if path.stem == "correct" else path.stem, name, **fields)
+
+
+_CASES = list(_load())
+BUGS = [case for case in _CASES if case.kind]
+CORRECT = [case for case in _CASES if not case.kind]

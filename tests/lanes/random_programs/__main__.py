@@ -1,0 +1,32 @@
+"""Compare random programs with a driver: python -m tests.lanes.random_programs --count 5000."""
+
+import argparse
+import contextlib
+import sys
+
+from tests.lanes.random_programs.compare import Comparison
+from tests.lanes.random_programs.programs import PRELUDE, generate
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
+    parser.add_argument("--show", action="store_true", help="print the first program and stop")
+    options = parser.parse_args()
+    if options.show:
+        print(PRELUDE + generate(options.first).source)
+        return 0
+    failures = 0
+    with contextlib.closing(Comparison()) as comparison:
+        for seed in range(options.first, options.first + options.count):
+            if problem := comparison.problem(seed):
+                print(f"program {seed}: {problem}", flush=True)
+                failures += 1
+    print(f"{options.count} programs, {failures} disagreements")
+    print(f"The driver needed a second try on {comparison.second_tries}")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
