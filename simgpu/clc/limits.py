@@ -17,6 +17,8 @@ INCLUDES = 10_000
 NESTING = 256
 """Of brackets, statements, declarators, macro arguments and calls."""
 TYPE_NESTING = 32
+TYPE_PARTS = 4096
+"""The members of a type, with all those of its members. An array counts its element once."""
 OBJECT_BYTES = 64 << 20
 """Of one variable, and of all initialisers together."""
 TYPE_BYTES = (1 << 31) - 1

@@ -55,6 +55,7 @@ GROWING = {
     "tokens": ";" * 60_000,
     "characters": " " * (limits.SOURCE_CHARACTERS + 1),
     "structs": doubling("typedef int T0;", "typedef struct {{ T{i} a, b; }} T{j};"),
+    "a type": "typedef int T[1 << 20][1 << 20];",
     "pointers": doubling("typedef int T0;", "typedef T{i} *T{j};"),
     "a variable": "kernel void k() { char a[1 << 30]; }",
     "a designator": "__constant long16 a[] = {[1 << 25] = 1};",

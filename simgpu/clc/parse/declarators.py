@@ -152,7 +152,7 @@ def _pointer_to(p: Parser, target: Declared, pos: Position) -> Declared:
     if isinstance(target.type, Image) or target.type is SAMPLER:
         raise pos.error(f"a pointer cannot point to '{target.type}'")
     type = Pointer(target.type, target.space or "private", target.const, target.volatile)
-    note_depth(p, type, [target.type], pos)
+    note_parts(p, type, [target.type], pos)
     return Declared(type, target.spelling + "*")
 
 
@@ -163,7 +163,7 @@ def _array_of(p: Parser, element: Declared, brackets: _Brackets) -> Declared:
     type = Array(element.type, length)
     if max(length, type.size) > limits.TYPE_BYTES:
         raise too_large(pos)
-    note_depth(p, type, [element.type], pos)
+    note_parts(p, type, [element.type], pos)
     return element._replace(type=type)
 
 
@@ -174,11 +174,16 @@ def innermost(type: Type) -> Type:
     return type
 
 
-def note_depth(p: Parser, type: Type, parts: list[Type], pos: Position) -> None:
-    """Bound the nesting of types, which typedefs can grow with no nesting in the source."""
-    depth = p.type_depths[type] = 1 + max((p.type_depths.get(part, 0) for part in parts), default=0)
+def note_parts(p: Parser, type: Type, parts: list[Type], pos: Position) -> None:
+    """Bound the growth of types, which typedefs can drive with no nesting in the source."""
+    extents = [p.type_extents.get(part, (0, 1)) for part in parts]
+    depth = 1 + max((depth for depth, _ in extents), default=0)
+    count = 1 + sum(count for _, count in extents)
     if depth > limits.TYPE_NESTING:
         raise too_deep(pos, limits.TYPE_NESTING)
+    if count > limits.TYPE_PARTS:
+        raise pos.unsupported(f"this type passes the limit of {limits.TYPE_PARTS:,} members")
+    p.type_extents[type] = depth, 1 if isinstance(type, Pointer) else count
 
 
 def too_large(pos: Position) -> Exception:

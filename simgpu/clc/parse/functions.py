@@ -87,18 +87,17 @@ def _check_kernel(p: Parser, declarator: Declarator, storage: str) -> None:
                 raise pos.error("a kernel cannot take a pointer to a pointer")
         elif declared.device_sized:
             raise pos.error(f"a kernel cannot take '{declared.spelling}'; use uint or ulong")
-        elif part := _unpassable(p, type, set()):
+        elif part := _unpassable(p, type):
             where = f", which is in '{type}'" if isinstance(type, Struct) else ""
             raise pos.error(f"a kernel cannot take '{part}'{where}")
 
 
-def _unpassable(p: Parser, type: Type, seen: set[Type]) -> str | None:
+def _unpassable(p: Parser, type: Type) -> str | None:
     type = declarators.innermost(type)
     if type is BOOL or type is EVENT or isinstance(type, Pointer):
         return str(type)
     if type in p.device_sized:
         return "size_t"
-    if not isinstance(type, Struct) or type in seen:
+    if not isinstance(type, Struct):
         return None
-    seen.add(type)
-    return next(filter(None, (_unpassable(p, field.type, seen) for field in type.fields)), None)
+    return next(filter(None, (_unpassable(p, field.type) for field in type.fields)), None)

@@ -26,7 +26,8 @@ class Parser:
         self.tags: list[dict[str, Type]] = [{}]
         self.routines: dict[str, Routine] = {}
         self.function: ir.Function | None = None
-        self.type_depths: dict[Type, int] = {}
+        self.type_extents: dict[Type, tuple[int, int]] = {}
+        """How deep each derived type is, and how many parts it has."""
         self.device_sized: set[Type] = set()
         """The structs with a member of `size_t` or its like, which a host cannot pass."""
 

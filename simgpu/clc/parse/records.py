@@ -145,7 +145,7 @@ def _lay_out(
     struct.complete = True
     if struct.size > limits.TYPE_BYTES:
         raise declarators.too_large(pos)
-    declarators.note_depth(p, struct, [field.type for field in fields], pos)
+    declarators.note_parts(p, struct, [field.type for field in fields], pos)
     names = [field.name for field in named_fields(struct)]
     if len(set(names)) < len(names):
         seen: set[str] = set()
