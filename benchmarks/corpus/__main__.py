@@ -1,0 +1,3 @@
+from benchmarks.corpus import main
+
+main()
