@@ -25,9 +25,8 @@ def _in_double(function: Function) -> Function:
     NumPy's own float routines miss some of OpenCL's limits, and by how much depends on the CPU.
     """
 
-    def call(x: Lanes, *others: Lanes) -> Lanes:
-        wide = (each.astype(np.float64, copy=False) for each in (x, *others))
-        return function(*wide).astype(x.dtype, copy=False)
+    def call(*args: Lanes) -> Lanes:
+        return args[0].dtype.type(function(*map(np.float64, args)))
 
     return call
 
