@@ -1,0 +1,1 @@
+"""Draws plain records (traces, findings, residency) as text, JSON and HTML."""
