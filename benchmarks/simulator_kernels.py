@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.corpus import sources
+
 Sizes = tuple[int, ...]
 
 
@@ -174,6 +176,27 @@ def n_body(n: int = 768) -> Case:
     return Case(source, "forces", (0 * bodies, bodies, np.int32(n)), (n,), (64,), 0, sums)
 
 
+def _published(project: str, name: str) -> sources.Unit:
+    units = sources.gputools() if project == "gputools" else sources.silx_and_pyfai()
+    return next(unit for unit in units if (unit.project, unit.name) == (project, name))
+
+
+def bilateral_filter(n: int = 128) -> Case:
+    unit, image = _published("gputools", "bilateral2"), _floats(n, n)
+    args = (image, 0 * image, *np.int32([n, n, 2]), *np.float32([2, 0.3]))
+    return Case(unit.source, "bilat2_float", args, (n, n), (16, 16), 1, None, unit.options)
+
+
+def azimuthal_integration(bins: int = 200) -> Case:
+    unit, random = _published("pyFAI", "ocl_azim_CSR"), np.random.default_rng(0)
+    starts = np.int32([0, *random.integers(100, 500, bins).cumsum()])
+    pixels = random.integers(0, 1 << 16, starts[-1], np.int32)
+    matrix = (_floats(len(pixels)), pixels, starts, np.int32(bins))
+    no_dummy, results = (np.int8(0), np.float32(0)), np.zeros((3, bins), np.float32)
+    args = (_floats(1 << 16), *matrix, *no_dummy, np.int32(1), *results, 64 * 16)
+    return Case(unit.source, "csr_integrate", args, (bins * 64,), (64,), 10, None, unit.options)
+
+
 def _serial(turns: Any) -> Case:
     source = """
     __kernel void hash(__global uint *out, __global const uint *in, __global const int *turns) {
@@ -230,6 +253,10 @@ THE_SET: dict[str, Callable[..., Case]] = {
     "atomic histogram": histogram,
     "Mandelbrot": mandelbrot,
     "n-body with float4": n_body,
+}
+PUBLISHED: dict[str, Callable[..., Case]] = {
+    "gputools: bilateral filter": bilateral_filter,
+    "pyFAI: azimuthal integration": azimuthal_integration,
 }
 BAD_CASES: dict[str, Callable[..., Case]] = {
     "one work-item, 50,000 turns": one_item,

@@ -8,6 +8,7 @@ from simgpu.clc import ir
 from simgpu.lanes.codegen import passes, steps
 from simgpu.lanes.codegen.doubts import track_branches
 from simgpu.lanes.codegen.liveness import Liveness
+from simgpu.lanes.codegen.loops import find_polls
 from simgpu.lanes.codegen.printer import Printer
 from simgpu.lanes.codegen.reach import Reach, find_seeds
 from simgpu.lanes.codegen.statements import Lowering
@@ -60,6 +61,7 @@ def _generate(kernel: ir.Function, optimize: bool, track: bool) -> Code:
     reach = Reach(body, lowered.pointers, lowered.homes)
     find_seeds(body, reach)
     written = reach.written(body)
+    find_polls(body)
     if optimize:
         passes.optimize(body)
     if track:

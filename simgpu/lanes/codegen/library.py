@@ -125,7 +125,7 @@ def _atomic(out: Builder, use: Use, operation: str) -> Exprs:
     pointer, *operands = use.flat
     if operation in ("inc", "dec"):
         operands = [number(dtype, 1)]
-    if operation in ("sub", "dec"):
+    if operation in ("sub", "dec") and not (isinstance(operands[0], Lit) and not operands[0].value):
         operands = [Op(dtype, "-", (operands[0],))]
     operation = operation if operation in atomics.OPERATIONS else "add"
     old, args, spot = Reg(dtype), (pointer, *operands), out.spot("atomic")

@@ -169,7 +169,7 @@ class Printer:
         pointer, index, scale, shift = _split_address(step.args[0])
         shape = {"align": step.align, "phase": step.phase, "scale": scale, "shift": shift}
         access = Access(step.spot, step.kind, step.dtype, step.count, **shape)
-        if step.kind is Kind.ATOMIC:
+        if step.operation:
             atomic = Atomic(access, step.operation, step.targets[0] in self.read)
             name = self.function(atomic.apply, f"atomic_{step.operation}")
         else:

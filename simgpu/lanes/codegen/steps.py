@@ -205,6 +205,10 @@ def registers(exprs: Iterable[Expr]) -> list[Reg]:
     return [leaf for leaf in leaves(exprs) if isinstance(leaf, Reg)]
 
 
+def cost_of(expr: Expr) -> int:
+    return expr.cost + sum(map(cost_of, expr.args)) if isinstance(expr, Op) else 0
+
+
 def rewritten(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply `rule` to every node, from the leaves up."""
     if isinstance(expr, Op) and expr.args:

@@ -60,8 +60,9 @@ class Access:
         self.align, self.phase, self.scale, self.shift = align, phase, scale, shift
         self.size = dtype.itemsize
         self.nbytes = self.size * count
+        self.number = spot.number
         self.tag = spot.number | PROXY * (spot.name == ASYNC_COPY)
-        self.writes = kind in (Kind.WRITE, Kind.ATOMIC)
+        self.writes = spot.role != "read"
 
     def locate(self, lanes: Lanes, pointer: Value, index: Value) -> Place | None:
         """Return the place if the shape of the address shows that every lane is sound."""

@@ -9,11 +9,12 @@ import numpy as np
 from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.access import Access
 from simgpu.lanes.runtime.affine import Value
-from simgpu.lanes.runtime.clock import ITEM_BITS
+from simgpu.lanes.runtime.clock import ITEM_BITS, SPOT_MASK
 from simgpu.lanes.runtime.control import Values
 from simgpu.lanes.runtime.geometry import Indices, Lanes
 from simgpu.lanes.runtime.marks import CLEAN, Marked, mark, marks_of, plain, worst
 from simgpu.lanes.runtime.memory import Region, Spread, gather, indices
+from simgpu.lanes.runtime.races import Kind
 
 # `sub`, `inc` and `dec` arrive as `add`.
 _COMMUTATIVE: dict[str, Any] = {
@@ -65,6 +66,8 @@ class Atomic:
             memory.history.log(access, region, lanes, first, spread, ())
         for touched in region.touched or ():
             touched.add(access.size, 1, lanes, first, spread)
+        if access.kind is Kind.SEED:
+            self._check_wait(lanes, region, first, spread)
         suspect = CLEAN
         if not memory.clean or lanes.run.track or Marked in map(type, operands):
             suspect = self._carry_marks(lanes, region, first, spread, operands)
@@ -82,6 +85,25 @@ class Atomic:
             _COMMUTATIVE[self.operation].at(view, indices(lanes, first, spread), every)
             return None
         return mark(old, suspect)
+
+    def _check_wait(self, lanes: Lanes, region: Region, first: int, spread: Spread) -> None:
+        """Report a loop that polls what another group updates, even if that has run already."""
+        history, reports, spot = region.memory.history, lanes.run.reports, self.access.spot
+        if history is None or region.space != "global":
+            return
+        updates = history.foreign_update(lanes, self.access, first, spread)
+        if news := reports.first("no-progress", spot, lanes, updates != 0):
+            position, item, count = news
+            stamp = int(updates[position])
+            other = reports.item(*history.clock.author(stamp))
+            summary = (
+                f"{item.in_group} spins until another work-group updates `{region.name}`, "
+                "and a device need not start that group before this one ends"
+            )
+            update = reports.spots[stamp & SPOT_MASK].quote()
+            details = (spot.quote("waits"), f"{update}   ({other.in_group})")
+            fix = "split the kernel in two launches; work-groups cannot wait for each other"
+            reports.add("no-progress", spot, item, count, summary, *details, fix=fix)
 
     def _in_order(self, lanes: Lanes, view: Any, cells: Indices, operand: Value) -> Value:
         """Sort the lanes into a run for each cell, and scan each run."""

@@ -19,10 +19,12 @@ from simgpu.lanes.runtime.geometry import Indices, Lanes
 from simgpu.lanes.runtime.marks import plain
 from simgpu.lanes.runtime.reports import Spot
 
-DEFAULT_STEP_LIMIT = 1 << 22
+DEFAULT_BUDGET = 1 << 24
+"""With no step limit, the turns that a work-item may take, each counted by its loop's weight."""
 _LONGEST_STRIDE = 256
 _FIRST_PROBE = 1024
-_FIRST_SCOUT = 1 << 13
+# The weighted turns after which a loop sends a scout ahead, if it has many lanes and if it has few.
+_MANY_LANES, _SCOUT_MANY, _SCOUT_FEW = 512, 1 << 15, 1 << 19
 # With more losers than this for each winner, retrying in lockstep is quadratic.
 _CROWD = 32
 
@@ -45,6 +47,8 @@ class LoopFacts:
     has_barrier: bool
     retries: bool
     """It is the innermost loop around a compare-and-swap."""
+    weight: int
+    """About how much longer a turn takes than one of an empty loop."""
 
 
 def next_wave(waves: Waves, variables: int) -> State:
@@ -67,14 +71,19 @@ class Progress:
     """The loop turns of one chunk."""
 
     def __init__(self, lane_count: int, step_limit: int | None, shortcuts: bool) -> None:
-        self.limit = DEFAULT_STEP_LIMIT if step_limit is None else step_limit
+        self.weighted = step_limit is None
+        self.limit = DEFAULT_BUDGET if step_limit is None else step_limit
         self.shortcuts = shortcuts
         self.lane_count = lane_count
         self.stride = self.longest = min(max(self.limit >> 12, 1), _LONGEST_STRIDE)
         """The turns between two reviews, all of which count for the lanes at the second."""
         self.turns = 0
         self.steps: Indices | None = None
-        self.probe_at, self.scout_at = _FIRST_PROBE, _FIRST_SCOUT
+        self.common = 0
+        """The steps of every lane, until `steps` tells them apart."""
+        self.probe_at = _FIRST_PROBE
+        self.ages: dict[int, tuple[Waves, int, int]] = {}
+        """For each loop: its current run, the turn it was first seen at, and its scouts so far."""
         self.seen: dict[int, tuple[Any, ...] | None] = {}
         self.contention: tuple[Indices, Indices] | None = None
 
@@ -85,28 +94,31 @@ class Progress:
             lanes.run.fuel = 1
 
     def review(self, lanes: Lanes, loop: LoopFacts, waves: Waves, values: Values) -> State:
-        most = self._count(lanes)
+        weight = loop.weight if self.weighted else 1
+        most = self._count(lanes, self.stride * weight)
         if most > self.limit:
-            self._stop(lanes, loop, f"has taken more than {self.limit:,} loop turns")
+            turns = f"{'about' if self.weighted else 'more than'} {self.limit // weight:,}"
+            self._stop(lanes, loop, f"is still in this loop after {turns} turns")
         self.stride = min(self.longest, self.limit + 1 - most)
         if self.turns >= self.probe_at:
             self._probe(lanes, loop, waves, values)
         lanes.run.fuel = self.stride
 
-        wave_of = self._plan_waves(lanes, loop)
+        wave_of = self._plan_waves(lanes, loop, waves)
         if wave_of is None:
             return [lanes, *values]
         waves.append(_in_waves(lanes, values, wave_of))
         return next_wave(waves, len(values))
 
-    def _count(self, lanes: Lanes) -> int:
-        """Add the last turns to the lanes' steps, and return a bound on the highest."""
+    def _count(self, lanes: Lanes, taken: int) -> int:
+        """Add the last turns to the lanes' steps, and return the highest."""
         self.turns += self.stride
         if self.steps is None:
             if lanes.full:
-                return self.turns
-            self.steps = np.full(self.lane_count, self.turns - self.stride)
-        steps = self.steps[lanes.ids] + self.stride
+                self.common += taken
+                return self.common
+            self.steps = np.full(self.lane_count, self.common)
+        steps = self.steps[lanes.ids] + taken
         self.steps[lanes.ids] = steps
         return int(steps[steps.argmax()])
 
@@ -134,7 +146,7 @@ class Progress:
                 return
         self.seen[id(loop)] = (waves, lanes, deciding, checksum)
 
-    def _plan_waves(self, lanes: Lanes, loop: LoopFacts) -> Indices | None:
+    def _plan_waves(self, lanes: Lanes, loop: LoopFacts, waves: Waves) -> Indices | None:
         """Return the number of each lane's wave, if the loop is better run in waves."""
         contention, self.contention = self.contention, None
         if contention is not None and loop.retries and not loop.has_barrier:
@@ -145,14 +157,22 @@ class Progress:
             ordered, wave_of = cells[order], np.empty(lanes.count, np.int64)
             wave_of[order] = np.arange(lanes.count) - ordered.searchsorted(ordered)
             return wave_of
-        if self.turns >= self.scout_at and lanes.count > 1:
-            # If the loop is endless, a scout reaches the limit much sooner than all lanes would.
-            layout = lanes.run.chunk.layout
-            parties = lanes.offsets(layout.group) if loop.has_barrier else lanes.ids
-            self.scout_at = self.turns * 8
-            if lanes.count >= 512 * (layout.group_size if loop.has_barrier else 1):
-                return np.asarray(parties != parties[0], np.int64)
-        return None
+        return self._scout(lanes, loop, waves)
+
+    def _scout(self, lanes: Lanes, loop: LoopFacts, waves: Waves) -> Indices | None:
+        """In a long loop, send one lane ahead: if it is endless, that reaches the limit sooner."""
+        known, since, scouts = self.ages.get(id(loop), (None, 0, 0))
+        if known is not waves:
+            self.ages[id(loop)] = (waves, self.turns, 0)
+            return None
+        layout = lanes.run.chunk.layout
+        size = layout.group_size if loop.has_barrier else 1
+        patience = _SCOUT_MANY if lanes.count >= size + _MANY_LANES else _SCOUT_FEW
+        if lanes.count <= size or (self.turns - since) * loop.weight < patience << 4 * scouts:
+            return None
+        self.ages[id(loop)] = (waves, since, scouts + 1)
+        parties = lanes.offsets(layout.group) if loop.has_barrier else lanes.ids
+        return np.asarray(parties != parties[0], np.int64)
 
     def _stop(self, lanes: Lanes, loop: LoopFacts, what: str) -> NoReturn:
         reports = lanes.run.reports

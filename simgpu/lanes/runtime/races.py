@@ -11,36 +11,34 @@ bulk. Only what a later access could still race with is entered in tables.
 
 from __future__ import annotations
 
-import bisect
 import enum
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from simgpu.lanes.runtime.affine import Value
-from simgpu.lanes.runtime.clock import EPOCH_SHIFT, PROXY, SPOT_BITS, Clock, Moment
+from simgpu.lanes.runtime.batches import Batch, Entry, in_batches
+from simgpu.lanes.runtime.clock import EPOCH_SHIFT, SPOT_BITS, Clock, Moment
 from simgpu.lanes.runtime.geometry import Indices, Lanes, Slope
-from simgpu.lanes.runtime.marks import WORDS, plain
-from simgpu.lanes.runtime.memory import Memory, Region, Spread, gather, indices
+from simgpu.lanes.runtime.marks import WORDS
+from simgpu.lanes.runtime.memory import Memory, Region, Spread, gather
+from simgpu.lanes.runtime.owners import Owners
 
 if TYPE_CHECKING:
     from simgpu.lanes.runtime.access import Access
     from simgpu.lanes.runtime.reports import Reports
 
-# Roughly in lanes: how much is logged before it is settled, and how much may be set aside.
-_LOG_LIMIT = 1 << 19
-_ASIDE_LIMIT = 1 << 26
-_ENTRY_WEIGHT = 16
-_LARGE = 2048
-_NO_OFFSET = np.zeros(1, np.int64)
+# In lanes: how much is logged before it is settled, and what an entry counts for besides its own.
+_LOG_LIMIT = 1 << 17
+_ENTRY_WEIGHT = 32
 
 
 class Kind(enum.IntEnum):
     WRITE = 0
     ATOMIC = 1
     SEED = 2
-    """A plain read that only seeds a compare-and-swap loop."""
+    """A read that may miss an atomic update: it seeds a compare-and-swap loop, or it polls."""
     READ = 3
 
 
@@ -50,16 +48,6 @@ _RACES_WITH = {
     Kind.SEED: (Kind.WRITE,),
     Kind.READ: (Kind.WRITE, Kind.ATOMIC),
 }
-
-Entry = tuple["Access", Lanes, int, Spread, Sequence[Value]]
-
-
-class Batch(NamedTuple):
-    """Accesses of one kind, in order, with an element for each lane and cell."""
-
-    cells: Indices
-    stamps: Indices
-    entries: list[Entry]
 
 
 class Table:
@@ -75,6 +63,10 @@ class Table:
         self.ceiling = 0
         """No stamp in it is above this."""
 
+    def at(self, cells: Indices) -> list[Indices]:
+        columns = (self.latest, self.other)
+        return [column.take(cells, mode="wrap") for column in columns if column is not None]
+
 
 class History:
     """The accesses to one memory that several work-items share."""
@@ -82,6 +74,7 @@ class History:
     def __init__(self, memory: Memory, clock: Clock, reports: Reports, shortcuts: bool) -> None:
         self.memory, self.clock, self.reports = memory, clock, reports
         self.shortcuts = shortcuts
+        self.owners = Owners() if shortcuts else None
         self.regions: dict[int, Region] = {}
         """The region that each spot last went through."""
         self.cell = 8
@@ -91,16 +84,6 @@ class History:
         self.entries: list[Entry] = []
         self.weight = 0
         self.written = False
-        self._start_owning()
-
-    def _start_owning(self) -> None:
-        self.owning = self.shortcuts
-        self.aside: dict[tuple[Any, ...], tuple[Entry, Moment]] = {}
-        self.aside_weight = 0
-        self.owner: tuple[Slope, int, int, int] | None = None
-        """In this chunk: a slope, an element size, and the range that lanes add the slope to."""
-        self.claimed: list[int] = []
-        """The sorted bounds of the byte ranges that earlier chunks have owned."""
 
     def log(
         self,
@@ -112,11 +95,11 @@ class History:
         values: Sequence[Value],
     ) -> None:
         """Note an access, before it changes the memory."""
-        self.regions[access.spot.number] = region
-        if self.owning:
-            if type(spread) is Slope and self._owns(access, lanes, first, spread):
+        self.regions[access.number] = region
+        if (owners := self.owners) is not None:
+            if type(spread) is Slope and owners.admit(access, lanes, first, spread, self.clock.now):
                 return
-            self._stop_owning()
+            self._disown(owners)
         self.entries.append((access, lanes, first, spread, values))
         if access.writes:
             self.written = True
@@ -126,31 +109,10 @@ class History:
         if self.weight > _LOG_LIMIT:
             self.settle(last=False)
 
-    def _owns(self, access: Access, lanes: Lanes, first: int, slope: Slope) -> bool:
-        """Set an access aside if no other work-item has touched its elements."""
-        size, low, high = access.size, first, first + access.count
-        if self.owner is not None:
-            if slope is not self.owner[0] or size != self.owner[1]:
-                return False
-            low, high = min(low, self.owner[2]), max(high, self.owner[3])
-        if high - low > slope.gap or self.aside_weight > _ASIDE_LIMIT or access.tag & PROXY:
-            return False
-        if self.claimed:
-            before = bisect.bisect_right(self.claimed, low * size)
-            if before % 2 or before != bisect.bisect_left(self.claimed, (high + slope.span) * size):
-                return False
-        self.owner = (slope, size, low, high)
-        moment = self.clock.now
-        key = (access, first, lanes if not lanes.full else moment.chunk_start)
-        if self.aside.pop(key, None) is None:
-            self.aside_weight += 64 * _ENTRY_WEIGHT + (0 if lanes.full else 8 * lanes.count)
-        self.aside[key] = ((access, lanes, first, slope, ()), moment)
-        return True
-
-    def _stop_owning(self) -> None:
+    def _disown(self, owners: Owners) -> None:
         """Enter what was set aside. Each element still holds what its owner last wrote."""
-        self.owning = False
-        for (access, lanes, first, slope, _), moment in self.aside.values():
+        self.owners = None
+        for (access, lanes, first, slope, _), moment in owners.aside.values():
             values = []
             if access.kind is Kind.WRITE:
                 view = self.memory.views[access.dtype]
@@ -161,24 +123,21 @@ class History:
                 self.written |= access.writes
                 continue
             self._refine(access.size)
-            batch = self._batch([entry], moment)
+            batch = Batch([entry], self.cell, moment)
             self._enter(access.kind, batch, moment, keep=True)
             if values:
-                self._values()[batch.cells] = self._written(batch)
-        self.aside = {}
+                self._values()[batch.cells] = batch.written()
 
     def end_chunk(self, last: bool) -> None:
         self.settle(last)
-        if self.owning and self.owner is not None and not last:
-            slope, size, low, high = self.owner
-            at = bisect.bisect_right(self.claimed, low * size)
-            self.claimed[at:at] = (low * size, (high + slope.span) * size)
-            self.owner = None
+        if self.owners is not None and not last:
+            self.owners.end_chunk()
 
     def close_epoch(self) -> None:
         """Settle local memory at a barrier that every group has reached."""
         self.settle(last=True)
-        self._start_owning()
+        if self.shortcuts and (self.owners is None or self.owners.aside):
+            self.owners = Owners()
 
     def settle(self, last: bool) -> None:
         """Check the log. If it is the `last`, no later access can race with what is in it."""
@@ -188,23 +147,38 @@ class History:
         self.entries, self.weight, self.written = [], 0, False
         if last and not written and not (self._live(Kind.WRITE) or self._live(Kind.ATOMIC)):
             return
-        by_kind: dict[Kind, list[Entry]] = {}
-        for entry in entries:
-            by_kind.setdefault(entry[0].kind, []).append(entry)
-        self._refine(min({entry[0].size for entry in entries}))
+        accesses = {entry[0] for entry in entries}
+        kinds = sorted({access.kind for access in accesses})
+        self._refine(min(access.size for access in accesses))
 
-        for kind in sorted(by_kind):
-            keep = not last or any(rival > kind and rival in by_kind for rival in _RACES_WITH[kind])
+        now = self.clock.now
+        for kind in kinds:
+            keep = not last or any(rival > kind and rival in kinds for rival in _RACES_WITH[kind])
             rivals = [table for rival in _RACES_WITH[kind] if (table := self._live(rival))]
             if not (keep or rivals or kind is Kind.WRITE):
                 continue
-            for batch in self._batches(by_kind[kind], together=kind is Kind.WRITE):
-                for table in rivals:
-                    self._compare(batch, table)
-                if kind is Kind.WRITE:
+            ours = [entry for entry in entries if entry[0].kind is kind]
+            writes = kind is Kind.WRITE
+            for batch in (
+                [Batch(ours, self.cell, now)] if writes else in_batches(ours, self.cell, now)
+            ):
+                for earlier in (each for table in rivals for each in table.at(batch.cells)):
+                    self._report(batch, earlier, self.clock.unordered(earlier, batch.stamps))
+                if writes:
                     self._write(batch, keep, last)
                 elif keep:
-                    self._enter(kind, batch, self.clock.now, keep)
+                    self._enter(kind, batch, now, keep)
+
+    def foreign_update(self, lanes: Lanes, access: Access, first: int, spread: Spread) -> Indices:
+        """Return for each lane the stamp of another group's atomic on its element, or 0."""
+        self.settle(last=False)
+        found, table = np.zeros(lanes.count, np.int64), self._live(Kind.ATOMIC)
+        if table is not None:
+            batch = Batch([(access, lanes, first, spread, ())], self.cell, self.clock.now)
+            for earlier in table.at(batch.cells[: lanes.count]):
+                foreign = self.clock.now.other_group(earlier, batch.stamps[: lanes.count])
+                found = np.maximum(found, earlier * foreign)
+        return found
 
     def _live(self, kind: Kind) -> Table | None:
         table = self.tables.get(kind)
@@ -229,86 +203,26 @@ class History:
             self.values = np.zeros(self._cell_count(), WORDS[self.cell])
         return self.values
 
-    def _batches(self, entries: list[Entry], together: bool) -> Iterator[Batch]:
-        """Yield large accesses one by one, which suits the cache, and the small ones joined."""
-        now, small = self.clock.now, []
-        for entry in entries:
-            if together or entry[1].count < _LARGE:
-                small.append(entry)
-            else:
-                yield self._batch([entry], now)
-        if small:
-            yield self._batch(small, now)
-
-    def _batch(self, entries: list[Entry], moment: Moment) -> Batch:
-        if len(entries) == 1:
-            access, lanes, first, spread, _ = entries[0]
-            cells, stamps = indices(lanes, first, spread), moment.stamps(lanes, access.tag)
-            per_element = access.size // self.cell
-            if access.nbytes > self.cell:
-                run = np.arange(access.nbytes // self.cell)
-                cells = np.add.outer(run, cells * per_element).ravel()
-                stamps = np.tile(stamps, len(run))
-            return Batch(cells, stamps, entries)
-
-        # One row for each cell of each access, as in the case above.
-        offsets, ids, rows = [], [], []
-        for access, lanes, first, spread, _ in entries:
-            if spread is None:
-                spread = _NO_OFFSET if lanes.count == 1 else np.zeros(lanes.count, np.int64)
-            elif isinstance(spread, Slope):
-                spread = lanes.offsets(spread)
-            if access.size > self.cell:
-                spread, first = (
-                    spread * (access.size // self.cell),
-                    first * access.size // self.cell,
-                )
-            for cell in range(first, first + access.nbytes // self.cell):
-                offsets.append(spread)
-                ids.append(lanes.ids)
-                rows.append((cell, access.tag, lanes.count))
-        firsts, tags, counts = np.array(rows).T
-        cells = np.concatenate(offsets) + firsts.repeat(counts)
-        by_lane = moment.stamps(entries[0][1].run.everyone, 0)
-        stamps = by_lane.take(np.concatenate(ids), mode="wrap") + tags.repeat(counts)
-        return Batch(cells, stamps, entries)
-
-    def _written(self, batch: Batch) -> Any:
-        """Return the bits that a batch of writes puts in each of its cells."""
-        word, pieces = WORDS[self.cell], []
-        for access, lanes, _, _, values in batch.entries:
-            for value in map(plain, values):
-                whole = value if value.ndim else np.full(lanes.count, value)
-                if access.size == self.cell:
-                    pieces.append(whole.view(word))
-                else:
-                    pieces += list(
-                        np.ascontiguousarray(whole).view(word).reshape(lanes.count, -1).T
-                    )
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-
-    def _compare(self, batch: Batch, table: Table) -> None:
-        for column in (table.latest, table.other):
-            if column is not None:
-                earlier = column.take(batch.cells, mode="wrap")
-                self._report(batch, earlier, self.clock.unordered(earlier, batch.stamps))
-
     def _enter(self, kind: Kind, batch: Batch, moment: Moment, keep: bool) -> list[Indices]:
-        """Put a batch in its table. Return, for each of its accesses, stamps that may be rivals:
-        that of the access which now stands for the cell, and then those which did before."""
-        cells, stamps, _ = batch
-        table = self._live(kind)
-        before = []
+        """Put a batch in its table; unless it is to `keep`, only as the latest accesses.
+
+        Return for each access the stamp that is now the latest of its cell, then those before.
+        """
+        cells, stamps = batch.cells, batch.stamps
+        table, before = self._live(kind), []
         if table is None:
             table = self.tables[kind] = self.tables.get(kind) or Table(self._cell_count())
         else:
-            before = [table.latest.take(cells, mode="wrap")]
-            if table.other is not None and kind is Kind.WRITE:
-                before.append(table.other.take(cells, mode="wrap"))
+            before = table.at(cells)
         table.ceiling = max(table.ceiling, (moment.latest + 1 << EPOCH_SHIFT) - 1)
         table.latest[cells] = stamps
         latest = table.latest.take(cells, mode="wrap")
-        if keep:
+        if keep and len(before) > 1 and not self.clock.local:
+            # A cell that two groups still stand for has nothing to learn.
+            open_ = ((before[1] == 0) | ~moment.other_group(before[1], latest)).nonzero()[0]
+            for displaced in (before[0], stamps) if len(open_) else ():
+                self._keep_other(table, cells[open_], displaced[open_], latest[open_], moment)
+        elif keep:
             for displaced in (*before[:1], stamps):
                 self._keep_other(table, cells, displaced, latest, moment)
         return [latest, *before]
@@ -321,35 +235,30 @@ class History:
             return
         if table.other is None:
             table.other = np.zeros(len(table.latest), np.int64)
-        if len(rivals) < len(cells):
-            cells, displaced, latest = cells[rivals], displaced[rivals], latest[rivals]
-        if self.clock.local:
-            table.other[cells] = displaced
-            return
-        # An access from another group is never replaced by one from the same.
-        held = table.other.take(cells, mode="wrap")
-        free = ((held == 0) | ~moment.other_group(held, latest)).nonzero()[0]
-        cells, displaced, latest = cells[free], displaced[free], latest[free]
+        cells, displaced = cells[rivals], displaced[rivals]
+        if not self.clock.local:
+            # An access from another group is never replaced by one from the same.
+            latest, held = latest[rivals], table.other.take(cells, mode="wrap")
+            foreign = moment.other_group(displaced, latest)
+            free = ~foreign & ((held == 0) | ~moment.other_group(held, latest))
+            order = np.concatenate([free.nonzero()[0], foreign.nonzero()[0]])
+            cells, displaced = cells[order], displaced[order]
         table.other[cells] = displaced
-        foreign = moment.other_group(displaced, latest)
-        table.other[cells[foreign]] = displaced[foreign]
 
     def _write(self, batch: Batch, keep: bool, last: bool) -> None:
         """Enter writes. Two work-items may write a cell if they leave equal values there."""
-        cells, stamps, _ = batch
-        latest, *before = self._enter(Kind.WRITE, batch, self.clock.now, keep)
-        rivals = [self.clock.unordered(stamps_, stamps) for stamps_ in (latest, *before)]
-        if last and all(each is None for each in rivals):
+        cells, stamps = batch.cells, batch.stamps
+        others = self._enter(Kind.WRITE, batch, self.clock.now, keep)
+        rivals = [self.clock.unordered(earlier, stamps) for earlier in others]
+        if last and all(among is None for among in rivals):
             return
-        written, held = self._written(batch), self._values()
-        old = held.take(cells, mode="wrap") if any(r is not None for r in rivals[1:]) else None
+        written, held = batch.written(), self._values()
+        # The first rivals are in this batch, so their values are the new ones.
+        theirs = [None if among is None else held[cells[among]] for among in rivals]
         held[cells] = written
-        for earlier, among in zip((latest, *before), rivals, strict=True):
-            if among is None:
-                continue
-            theirs = held[cells[among]] if old is None or earlier is latest else old[among]
-            differing = among[theirs != written[among]]
-            if len(differing):
+        theirs[0] = None if rivals[0] is None else held[cells[rivals[0]]]
+        for earlier, among, values in zip(others, rivals, theirs, strict=True):
+            if among is not None and len(differing := among[values != written[among]]):
                 self._report(batch, earlier, differing[_final(cells, stamps)[differing]])
 
     def _report(self, batch: Batch, earlier: Indices, among: Indices | None) -> None:

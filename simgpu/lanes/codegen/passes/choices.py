@@ -11,16 +11,12 @@ _MAX_COST = 10
 _CHOICE_COST = 2
 
 
-def _cost(expr: Expr) -> int:
-    return expr.cost + sum(map(_cost, expr.args)) if isinstance(expr, Op) else 0
-
-
 def _is_small(step: If) -> bool:
     inside = step.first + step.second
     if not all(isinstance(each, Set | Choose) for each in inside):
         return False
     choices = sum(len(each.targets) for each in inside if isinstance(each, Choose))
-    cost = sum(_cost(arg) for each in inside for arg in each.args) + choices * _CHOICE_COST
+    cost = sum(steps.cost_of(arg) for each in inside for arg in each.args) + choices * _CHOICE_COST
     return cost <= _MAX_COST
 
 

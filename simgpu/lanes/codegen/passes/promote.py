@@ -7,7 +7,6 @@ from collections import defaultdict
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.builder import bitcast
 from simgpu.lanes.codegen.steps import Body, Forget, Lit, Reg, Set, Step, Touch, Undef
-from simgpu.lanes.runtime.races import Kind
 
 Slots = dict[int, Reg]
 """The registers of a variable, by their offset in it."""
@@ -57,9 +56,7 @@ def promote(body: Body) -> bool:
             home = address.home
             if home and home.space == "private" and home.spot.role == "declared" and not home.data:
                 direct[step], args, slots = (home.number, address), args[1:], found[home.number]
-                if isinstance(step, Touch) and (
-                    step.kind is Kind.ATOMIC or not _claim(slots, step, address)
-                ):
+                if isinstance(step, Touch) and (step.operation or not _claim(slots, step, address)):
                     stays.add(home.number)
         stays.update(x.home.number for x in steps.leaves(args) if isinstance(x, Lit) and x.home)
 
