@@ -54,14 +54,15 @@ class OpenCLBackend(Backend):
     name = "opencl"
 
     def __init__(self, context: cl.Context, first_queue: cl.CommandQueue | None = None) -> None:
-        """With `first_queue`, its device comes first, and it is that device's default queue."""
+        """With `first_queue`, its device comes first; if in order, it is the default queue."""
         Process.check()
         Process.started = True
         self.context = context
         first = first_queue.device if first_queue is not None else None
         self.cl_devices = sorted(context.devices, key=lambda device: device != first)
         self.devices = describe(self.cl_devices)
-        self._first_queue = first_queue
+        in_order = first_queue is not None and CLQueue(first_queue, 1).in_order
+        self._first_queue = first_queue if in_order else None
         self._transfers = Transfers(context)
         self._launcher = Launcher(context, self._transfers)
         self._pinner = Pinner(context)

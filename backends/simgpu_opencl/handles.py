@@ -35,13 +35,11 @@ class CLQueue:
 
 
 class CLMemory:
-    __slots__ = ("_parts", "buffer", "nbytes", "owned")
+    __slots__ = ("_parts", "buffer", "nbytes")
 
-    def __init__(self, buffer: cl.Buffer, nbytes: int, *, owned: bool = True) -> None:
+    def __init__(self, buffer: cl.Buffer, nbytes: int) -> None:
         self.buffer = buffer
         self.nbytes = nbytes
-        self.owned = owned
-        """If not, the buffer is somebody else's, and is left to them to release."""
         self._parts: dict[tuple[int, int], cl.Buffer] = {}
 
     def part(self, offset: int, nbytes: int) -> cl.Buffer:
@@ -57,7 +55,7 @@ class CLMemory:
 
     def release(self) -> None:
         """Let go now, though a kernel may still remember the buffer as its last argument."""
-        for buffer in [*self._parts.values(), *([self.buffer] if self.owned else [])]:
+        for buffer in [*self._parts.values(), self.buffer]:
             with contextlib.suppress(cl.Error):
                 buffer.release()
         self._parts.clear()

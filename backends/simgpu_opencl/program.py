@@ -15,6 +15,7 @@ from simgpu import clc
 from simgpu.backend.signature import Param, ParamKind, Signature
 from simgpu.errors import BuildError, Error, UnsupportedError
 from simgpu_opencl.driver import translated
+from simgpu_opencl.sources import driver_source
 
 if TYPE_CHECKING:
     from simgpu.clc import ir
@@ -44,6 +45,8 @@ _ERROR_LINES = (
     re.compile(r":(\d+):\d+: (?:fatal )?error"),
     re.compile(r"line (\d+): error"),
 )
+_OWN_NAMES = re.compile(r"\S*/tempfile_\w+\.cl|<kernel>")
+"""What PoCL and NVIDIA call the main source in a log."""
 _UNSET = object()
 
 
@@ -60,17 +63,17 @@ def compile_quietly(context: cl.Context, source: str, options: Sequence[str]) ->
     return program
 
 
-def _quoted(word: str) -> str:
-    """Write an option as two words, so that a value with spaces can be quoted."""
-    if word[:2] in ("-D", "-I") and re.search(r"\s", word):
-        return f'{word[:2]} "{word[2:]}"'
-    return word
-
-
-def _located(error: BuildError, name: str) -> BuildError:
-    log = str(error)
+def _build(context: cl.Context, source: str, options: Sequence[str], name: str) -> Any:
+    with driver_source(source, options) as (text, words, originals):
+        try:
+            return compile_quietly(context, text, [*words, "-cl-kernel-arg-info"])
+        except BuildError as error:
+            log = str(error)
+    for copy, original in originals.items():
+        log = log.replace(copy, original)
+    log = _OWN_NAMES.sub(lambda _: name, log)
     found = next(filter(None, (pattern.search(log) for pattern in _ERROR_LINES)), None)
-    return BuildError(f"the OpenCL driver cannot build {name}:\n{log}", found and int(found[1]))
+    raise BuildError(f"the OpenCL driver cannot build {name}:\n{log}", found and int(found[1]))
 
 
 def built_in_type(name: str) -> tuple[np.dtype[Any], int] | None:
@@ -103,15 +106,10 @@ class CLProgram:
     def __init__(self, context: cl.Context, source: str, options: Sequence[str], name: str) -> None:
         self._context = context
         self._source, self._options, self._name = source, options, name
-        words = [*map(_quoted, options), "-cl-kernel-arg-info"]
+        program = _build(context, source, options, name)
         try:
-            # A driver takes the text as a C string, and some refuse an empty one.
-            program = compile_quietly(context, source.replace("\0", " ") + "\n", words)
-        except BuildError as error:
-            raise _located(error, name) from None
-        try:
-            self._kernels = {kernel.function_name: kernel for kernel in _all_kernels(program)}
-            self.signatures = {name: self._signature(k) for name, k in self._kernels.items()}
+            self._kernels = _all_kernels(program, source)
+            self.signatures = {name: self._signature(name, k) for name, k in self._kernels.items()}
         except cl.Error as error:
             raise translated(error, f"describe the kernels of {name}") from None
 
@@ -134,21 +132,21 @@ class CLProgram:
             )
         return self._parsed.dtype_of(type_name)
 
-    def _signature(self, kernel: cl.Kernel) -> Signature:
+    def _signature(self, name: str, kernel: cl.Kernel) -> Signature:
         def query(what: int) -> list[Any]:
             return [kernel.get_work_group_info(what, device) for device in self._context.devices]
 
         info = cl.kernel_work_group_info
         required = tuple(query(info.COMPILE_WORK_GROUP_SIZE)[0])
         return Signature(
-            kernel.function_name,
-            tuple(self._param(kernel, index) for index in range(kernel.num_args)),
+            name,
+            tuple(self._param(name, kernel, index) for index in range(kernel.num_args)),
             required if any(required) else None,
             max(query(info.LOCAL_MEM_SIZE)),
             min(query(info.WORK_GROUP_SIZE)),
         )
 
-    def _param(self, kernel: cl.Kernel, index: int) -> Param:
+    def _param(self, kernel_name: str, kernel: cl.Kernel, index: int) -> Param:
         def query(what: int) -> Any:
             return kernel.get_arg_info(index, what)
 
@@ -170,12 +168,16 @@ class CLProgram:
         if type_name in ("void*", "sampler_t") or isinstance(self._parsed, Error):
             return param
         # A typedef or a struct. The source may differ for us, who lack the compiler's macros.
-        ours = self._parsed.signatures.get(kernel.function_name)
+        ours = self._parsed.signatures.get(kernel_name)
         if ours is None or len(ours.params) != kernel.num_args or ours.params[index].name != name:
             return param
         return ours.params[index]
 
 
-def _all_kernels(program: Any) -> list[cl.Kernel]:
-    names = program.get_info(cl.program_info.KERNEL_NAMES)
-    return [cl.Kernel(program, name) for name in names.split(";") if name]
+def _all_kernels(program: Any, source: str) -> dict[str, cl.Kernel]:
+    """PoCL puts `_cl_` before the name of a kernel that a built-in function has too."""
+    names = filter(None, program.get_info(cl.program_info.KERNEL_NAMES).split(";"))
+    return {
+        name if name in source else name.removeprefix("_cl_"): cl.Kernel(program, name)
+        for name in names
+    }

@@ -35,7 +35,7 @@ class Window(NamedTuple):
     The last axis is a run of adjacent bytes. No axis is empty.
     """
 
-    memory: Handle | Bytes
+    memory: Handle
     offset: int
     shape: Sizes
     strides: Sizes
@@ -43,7 +43,7 @@ class Window(NamedTuple):
     """For a host array: a device can reach it at full speed."""
 
     @classmethod
-    def flat(cls, memory: Handle | Bytes, offset: int, nbytes: int) -> Window:
+    def flat(cls, memory: Handle, offset: int, nbytes: int) -> Window:
         return cls(memory, offset, (nbytes,), (1,))
 
     @property

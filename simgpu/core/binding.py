@@ -13,7 +13,7 @@ from simgpu.backend.operands import Argument, Image, Mode, Range
 from simgpu.backend.signature import ImageFormat, Local, Param, Signature
 from simgpu.core.arguments import Promise
 from simgpu.core.buffer import Buffer
-from simgpu.core.deviceaccess import Use
+from simgpu.core.deviceaccess import Form, Use
 from simgpu.core.layout import same_elements, share_bytes
 from simgpu.core.memory import Explicit, Memory
 from simgpu.core.paramtypes import Mismatch, check_pointee, image_format, sampler_from, value_bytes
@@ -112,7 +112,7 @@ def _bind_one(
     else:
         check_pointee(param, target.dtype, target.shape)
     if target.nbytes:
-        form = "strided" if strided and not target._layout.is_dense else "dense"
+        form: Form = "strided" if strided and not target._layout.is_dense else "dense"
         bound.uses[index] = Use(target._storage, target._layout, mode, form)
         bound.modes[index] = mode
     return None

@@ -85,7 +85,7 @@ class Buffer:
         return self._view(self._layout.indexed(key))
 
     def _field(self, name: str) -> Buffer:
-        fields = self._dtype.fields or {}
+        fields: Any = self._dtype.fields or {}
         if name not in fields:
             raise ArgumentError(f"a buffer of {self._dtype} has no field {name!r}")
         dtype, offset = fields[name][:2]

@@ -56,7 +56,7 @@ class Coherence:
                 self.journal.note(storage, region, change, events)
             storage.validity = validity
             if self._commands.recorder is not None:
-                self._commands.recorder.changed(storage)
+                self._commands.recorder.changed(storage, region)
 
     def written(
         self, storage: Storage, region: Region, place: int, events: Sequence[Event] = ()

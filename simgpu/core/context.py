@@ -22,7 +22,7 @@ from simgpu.core.buffer import Buffer, new_buffer
 from simgpu.core.device import Device
 from simgpu.core.elementwise import Elementwise
 from simgpu.core.findings import Findings
-from simgpu.core.layout import integer, integers
+from simgpu.core.layout import Layout, dense_order, integer, integers
 from simgpu.core.memory import Explicit, host_bytes, plain_dtype
 from simgpu.core.pool import Pool
 from simgpu.core.program import Options, Program, build_program
@@ -186,15 +186,13 @@ class Context:
             raise ArgumentError(
                 f"wrap() takes a NumPy array; copy {type(array).__name__} with array()"
             )
-        axes = list(range(array.ndim))
-        if not array.flags.c_contiguous:  # a transpose of a dense array is dense in another order
-            axes.sort(key=lambda axis: -array.strides[axis])
-        dense = array.transpose(axes)
-        if not dense.flags.c_contiguous:
+        axes = dense_order(Layout(0, array.shape, array.strides, array.itemsize))
+        if axes is None:
             raise ArgumentError(
                 "wrap() needs an array without gaps; wrap the whole array and slice the Buffer,"
                 " or copy it with array()"
             )
+        dense = array.transpose(axes)
         data = host_bytes(dense, "the wrapped array", writable=True)
         buffer = self._new(dense.shape, dense.dtype, HOST)
         buffer._storage.host = data
@@ -313,10 +311,7 @@ class Context:
             for storage in runtime.residency.storages():
                 storage.residents, storage.hot = (), None
             runtime.residency.discard(list(runtime.residency.residents))
-            for device in range(len(self._devices)):
-                while any(reclaim(device) for reclaim in runtime.residency.reclaimers):
-                    pass
-            runtime.allocator.trim()
+            runtime.residency.empty_caches()
             runtime.trim_host()
         finally:
             self._commands.closed = True

@@ -148,6 +148,7 @@ def _place(
     spans: dict[Storage, list[tuple[int, int]]] = {}
     for (storage, _, mode, _), region in zip(uses, regions, strict=True):
         storage.cool()
+        storage.refresh()
         check_blocks(storage, region, mode != "r", on_host=False)
         spans.setdefault(storage, []).append(region_span(region, storage.grid))
     # What is there already is kept from the start, so that making room cannot evict it.
@@ -228,6 +229,7 @@ def _note(
 def _settle(runtime: Runtime, item: _Placed, queue: CommandQueue) -> None:
     """Leave the storage ready for the next access: in few fragments, and hot if it can be."""
     storage, resident = item.use.storage, item.resident
+    storage.publish()
     places, bit = storage.validity.root, device_bit(queue.device)
     if not isinstance(places, int):
         runtime.coherence.defragment(storage, resident, queue)
@@ -236,6 +238,7 @@ def _settle(runtime: Runtime, item: _Placed, queue: CommandQueue) -> None:
         and queue.in_order
         and len(storage.residents) == 1
         and storage.guard is None
+        and not storage.shared
         and not storage.blocks
         and all(access.event._queue is queue for access in resident.history)
     ):

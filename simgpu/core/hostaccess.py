@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from simgpu.core.layout import Layout, region_of
 from simgpu.core.storage import HOST, OpenBlock, Storage
 from simgpu.errors import caller_site
 from simgpu.region import Region, hull
+
+T = TypeVar("T")
 
 
 def prefetch(storage: Storage, layout: Layout, why: str, queue: CommandQueue | None = None) -> None:
@@ -46,6 +48,13 @@ def _acquire(storage: Storage, layout: Layout, mode: Mode) -> Region:
     return region
 
 
+def _locked(storage: Storage, work: Callable[..., T], *args: Any) -> T:
+    commands = storage.runtime.commands
+    if storage.shared:
+        commands.locked(storage.refresh)
+    return commands.locked(work, *args)
+
+
 def _tell_backend(storage: Storage, layout: Layout, *, all_written: bool) -> None:
     audit = storage.runtime.backend.audit
     if audit is not None and layout.nbytes:
@@ -59,7 +68,7 @@ def _tell_backend(storage: Storage, layout: Layout, *, all_written: bool) -> Non
 def read(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return a current copy of a view."""
     runtime = storage.runtime
-    runtime.commands.locked(_acquire, storage, layout, "r")
+    _locked(storage, _acquire, storage, layout, "r")
     view = storage.host_view(layout, dtype)
     pooled = runtime.pageable.take(view.nbytes) if runtime.pageable is not None else None
     result = (
@@ -77,8 +86,9 @@ def write(storage: Storage, layout: Layout, values: NDArray[Any]) -> None:
         copy_array(storage.host_view(layout, values.dtype), values)
         storage.runtime.coherence.written(storage, region, HOST)
         _tell_backend(storage, layout, all_written=True)
+        storage.publish()
 
-    storage.runtime.commands.locked(work)
+    _locked(storage, work)
 
 
 @contextlib.contextmanager
@@ -97,7 +107,7 @@ def opened(
         storage.blocks += (block,)
         return block, before, storage.residents
 
-    block, before, residents = commands.locked(enter)
+    block, before, residents = _locked(storage, enter)
     completed = False
     try:
         array = storage.host_view(layout, dtype)
@@ -117,3 +127,5 @@ def opened(
                 # The simulator tells written from unwritten by whole 4-byte words that changed.
                 sure = mode == "w" or layout.itemsize < 4
                 _tell_backend(storage, layout, all_written=completed and sure)
+            if not commands.closed:
+                storage.publish()

@@ -56,7 +56,8 @@ class Journal:
             if any(map(self._failed, log)):
                 storage.cool()
                 storage.validity = log[0].before
-                self._logs[storage] = kept = deque()
+                kept: deque[_Entry] = deque()
+                self._logs[storage] = kept
                 for entry in log:
                     if not self._failed(entry):
                         kept.append(entry._replace(before=storage.validity))

@@ -188,7 +188,7 @@ def _slice(item: slice, extent: int) -> range:
 
 
 def _position(item: Any, axis: int, extent: int) -> int:
-    if isinstance(item, bool | np.bool_ | list | tuple | range) or getattr(item, "ndim", 0):
+    if isinstance(item, bool | np.bool_ | list | tuple | range) or getattr(item, "ndim", 0) > 0:
         raise ArgumentError(
             "fancy indexing (by a list, an array or a mask) makes no view;"
             " index buf.numpy(), or the array of `with buf.host(...)`"
@@ -260,6 +260,14 @@ def box_window(box: Box, grid: Shape, memory: Handle, origin: int, pinned: bool 
 def region_span(region: Region, grid: Shape) -> tuple[int, int]:
     spans = [byte_span(*box_window(box, grid, None, 0)[1:4]) for box in region]
     return min(lo for lo, _ in spans), max(hi for _, hi in spans)
+
+
+def dense_order(layout: Layout) -> Shape | None:
+    """Return the order of axes in which a view is dense, if there is one."""
+    order = tuple(range(len(layout.shape)))
+    if not layout.is_dense:
+        order = tuple(sorted(order, key=lambda axis: -layout.strides[axis]))
+    return order if not layout.nbytes or layout.transposed(order).is_dense else None
 
 
 def same_elements(a: Layout, b: Layout) -> bool:

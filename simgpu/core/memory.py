@@ -212,7 +212,7 @@ class Memory:
 
     def __getitem__(self, key: slice) -> Memory:
         """Return a range of bytes, which shares the allocation."""
-        bounds = (key.start, key.stop) if isinstance(key, slice) and key.step in (None, 1) else ""
+        bounds = (key.start, key.stop) if isinstance(key, slice) and key.step in (None, 1) else ()
         if not bounds or not all(isinstance(n, int | np.integer | None) for n in bounds):
             raise ArgumentError(f"a Memory takes a range of bytes, as in mem[16:64], not {key!r}")
         start, stop, _ = key.indices(self._nbytes)

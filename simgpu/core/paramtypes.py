@@ -140,9 +140,13 @@ def value_bytes(param: Param, value: Any) -> bytes:
         return _scalar_bytes(value, declared)
     if declared.fields is not None:
         return _aggregate_bytes(value, declared)
-    if not isinstance(value, tuple | list | np.ndarray) or np.shape(value) != (param.width,):
+    if _length(value) != param.width:
         raise Mismatch(f"takes a tuple of {param.width} numbers, not {value!r}")
     return _aggregate_bytes(value, declared)
+
+
+def _length(value: Any) -> int | None:
+    return len(value) if isinstance(value, tuple | list) or getattr(value, "ndim", 0) else None
 
 
 def _aggregate_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
@@ -155,7 +159,7 @@ def _aggregate_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     else:
         return _scalar_bytes(value, dtype)
     sizes = (3, 4) if dtype.shape == (4,) else (len(members),)  # a 3-vector is stored as 4
-    if not isinstance(value, tuple | list | np.ndarray) or np.ndim(value[:0]) == 0:
+    if _length(value) is None:
         raise Mismatch(f"takes a NumPy scalar of its dtype, or a tuple of {len(members)} members")
     if len(value) not in sizes:
         raise Mismatch(f"takes {len(members)} values where it got {len(value)}")

@@ -66,12 +66,16 @@ class Residency:
             spans = [(0, storage.nbytes)]
         spans = _joined(spans)
         for resident in storage.residents:
-            if resident.block.device == device and any(
-                start < resident.stop
-                and resident.start < stop
-                and (start < resident.start or resident.stop < stop or exact)
-                and (start, stop - start) != (resident.start, resident.block.capacity)
-                for start, stop in spans
+            if (
+                resident.block.device == device
+                and resident in self.residents
+                and any(
+                    start < resident.stop
+                    and resident.start < stop
+                    and (start < resident.start or resident.stop < stop or exact)
+                    and (start, stop - start) != (resident.start, resident.block.capacity)
+                    for start, stop in spans
+                )
             ):
                 self.evict(resident, "another span of the buffer is needed on the device")
         held = [find_resident(storage, device, start) for start, _ in spans]
@@ -131,6 +135,12 @@ class Residency:
             oldest = min(idle, key=lambda resident: resident.used)
             self.evict(oldest, "device memory is short, and this was used least recently")
         return bool(idle)
+
+    def empty_caches(self) -> None:
+        for device in range(len(self._allocator.accounts)):
+            while any(reclaim(device) for reclaim in self.reclaimers):
+                pass
+        self._allocator.trim()
 
     def evict(self, resident: Resident, why: str) -> None:
         """Write back what only this allocation holds, and release it."""

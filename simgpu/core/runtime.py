@@ -79,7 +79,11 @@ class Runtime:
 
     def _repair(self) -> None:
         assert self.coherence.journal is not None
-        self.residency.lost = self.coherence.journal.repair(self.residency.storages())
+        storages = self.residency.storages()
+        self.residency.lost = self.coherence.journal.repair(storages)
+        if self.commands.recorder is not None:
+            for storage in storages:
+                self.commands.recorder.changed(storage)
 
     def release_all(self) -> None:
         why = "release_all() writes device-only data back"
@@ -90,7 +94,7 @@ class Runtime:
             for resident in list(self.residency.residents):
                 if not resident.pins:
                     self.residency.evict(resident, why)
-            self.allocator.trim()
+            self.residency.empty_caches()
             self.commands.require([e for storage in storages for e in storage.events()], why)
 
         self.commands.locked(evict_all)

@@ -101,6 +101,8 @@ class Storage:
     pinned = False
     host_history: History | None = None
     guard: Guard | None = None
+    shared = False
+    """Whether code outside the library uses the device memory too."""
     pattern = b""
     blocks: tuple[OpenBlock, ...] = ()
     residents: tuple[Resident, ...] = ()
@@ -128,6 +130,12 @@ class Storage:
     @property
     def everything(self) -> Region:
         return (whole(self.grid),) if self.nbytes else ()
+
+    def refresh(self) -> None:
+        """If `shared`, take note of what others may have done. Runs as an operation starts."""
+
+    def publish(self) -> None:
+        """If `shared`, let the others see what was done. Runs as an operation ends."""
 
     def cool(self) -> None:
         if self.hot is None:

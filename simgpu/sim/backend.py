@@ -24,9 +24,9 @@ from simgpu.errors import ArgumentError, OutOfMemoryError, Site
 from simgpu.lanes.block import Block
 from simgpu.lanes.launch import Launch
 from simgpu.sim.audit import SimAudit
-from simgpu.sim.execution import Executor, Operand, pointer_ranges
+from simgpu.sim.execution import Compute, Executor, Operand, pointer_ranges
 from simgpu.sim.host import Host
-from simgpu.sim.hostarrays import Flags, Snapshot
+from simgpu.sim.hostarrays import Snapshot
 from simgpu.sim.memory import Mapping, SimMemory
 from simgpu.sim.ordering import Command, SimQueue
 from simgpu.sim.program import SimKernel, SimProgram
@@ -65,7 +65,7 @@ class SimBackend(Backend):
         label: str,
         dst: Window,
         src: Window,
-        compute: Callable[[Bytes, Flags], tuple[Bytes, Flags]],
+        compute: Compute,
     ) -> Command:
         """Enqueue a kernel written in Python, which makes all of `dst` from all of `src`."""
         cost = self._costs.kernel(order.queue.device, 0, dst.nbytes + src.nbytes)
@@ -180,8 +180,8 @@ class SimBackend(Backend):
         memory = window.memory
         if memory.place is None or self.devices[memory.device].limits.unified_memory:
             nbytes = 0
-        route = (None, memory.device) if back else (memory.device, None)
-        return self._costs.copy(order.queue.device, *route, nbytes, True)
+        source, target = (None, memory.device) if back else (memory.device, None)
+        return self._costs.copy(order.queue.device, source, target, nbytes, True)
 
     def map(self, order: Order, window: Window, mode: Mode) -> tuple[Bytes, Command]:
         memory, nbytes = window.memory, window.nbytes

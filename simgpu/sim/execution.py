@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from simgpu.backend import operands
 from simgpu.backend.operands import Bytes, Range, Window
 from simgpu.backend.profile import Profile
+from simgpu.errors import Finding
 from simgpu.lanes import launch
 from simgpu.lanes.block import UNWRITTEN, Block
 from simgpu.sim.extents import Extent
@@ -22,6 +24,9 @@ from simgpu.sim.program import SimKernel
 from simgpu.sim.races import Touch, Touches
 from simgpu.sim.reports import Reports
 from simgpu.sim.scheduler import Scheduler
+
+Compute = Callable[[Bytes, Flags, Callable[[Finding], None]], tuple[Bytes, Flags]]
+"""A kernel written in Python: from its input, and a way to report, to its output."""
 
 
 class Operand(NamedTuple):
@@ -47,7 +52,7 @@ class Executor:
         self,
         dst: Operand,
         src: Operand,
-        compute: Callable[[Bytes, Flags], tuple[Bytes, Flags]] | None,
+        compute: Compute | None,
         command: Command,
     ) -> None:
         lender = dst.window.memory.lender if src.span and not dst.span else None
@@ -56,7 +61,7 @@ class Executor:
             lender.accept(dst.window)
         data, flags = self._read(command, src)
         if compute is not None:
-            data, flags = compute(data, flags)
+            data, flags = compute(data, flags, partial(self._reports.in_kernel, command=command))
         self._write(command, dst, data, flags, src.span or src.window.memory.touches)
 
     def fill(self, dst: Operand, pattern: bytes, command: Command) -> None:
@@ -231,7 +236,7 @@ class Executor:
     ) -> None:
         oldest = self._scheduler.oldest_pending or touch.command.number
         for race in touches.add(touch, oldest):
-            self._reports.queue_race(touch, race, memory and memory.site, origin)
+            self._reports.queue_race(touch, race, memory.site if memory else None, origin)
 
 
 def pointer_ranges(args: Sequence[operands.Argument]) -> dict[int, Range]:

@@ -1,0 +1,204 @@
+"""Shares device memory with `pyopencl.array`, with no copy and with events kept in order."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from simgpu.backend.operands import Mode, Range
+from simgpu.core import deviceaccess
+from simgpu.core.buffer import Buffer
+from simgpu.core.commands import CommandQueue, Event
+from simgpu.core.context import Context
+from simgpu.core.findings import Findings
+from simgpu.core.layout import Layout, dense_order, region_of
+from simgpu.core.memory import check_mode, plain_dtype
+from simgpu.core.pool import Block
+from simgpu.core.residency import find_resident
+from simgpu.core.runtime import Runtime
+from simgpu.core.storage import OpenBlock, Resident, Storage, device_bit
+from simgpu.errors import ArgumentError, UnsupportedError, caller_site
+from simgpu.region import Box, hull
+from simgpu_opencl import require_pyopencl
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+    import pyopencl.array
+
+    from simgpu_opencl.backend import OpenCLBackend
+
+__all__ = ["as_pyopencl", "context_from", "from_pyopencl"]
+
+
+def _backend(runtime: Runtime) -> OpenCLBackend:
+    if runtime.backend.name != "opencl":
+        raise UnsupportedError(
+            f"only the opencl backend can share memory with pyopencl, not {runtime.backend.name};"
+            " copy with ctx.array(cl_array.get()) and buf.numpy()"
+        )
+    return runtime.backend  # type: ignore[return-value]
+
+
+def _record_foreign(
+    runtime: Runtime, resident: Resident, box: Box, writes: bool, array: pyopencl.array.Array
+) -> None:
+    """Order later commands after all that pyopencl has enqueued on `array`. Needs the lock."""
+    import pyopencl as cl
+
+    commands, queue = runtime.commands, runtime.queues[resident.block.device]
+    handles = list(array.events)
+    if array.queue is not None:  # a raw kernel on `array.data` leaves no event on the array
+        handles.append(cl.enqueue_marker(array.queue))
+    after = [Event(commands, handle, queue, 0) for handle in handles]
+    after += resident.history.conflicts(box, writes, queue)
+    resident.history.record(box, writes, commands.nothing(queue, after))
+
+
+class _SharedStorage(Storage):
+    """Lives in a pyopencl array, which is current between any two of our operations."""
+
+    shared = True
+    array: pyopencl.array.Array
+    home: Resident
+
+    def refresh(self) -> None:
+        if not self.blocks:
+            _record_foreign(self.runtime, self.home, self.everything[0], True, self.array)
+            self.runtime.coherence.written(
+                self, self.everything, device_bit(self.home.block.device)
+            )
+
+    def publish(self) -> None:
+        import pyopencl as cl
+
+        if self.blocks:
+            return
+        queue = self.runtime.queues[self.home.block.device]
+        why = "a pyopencl array shares this buffer"
+        self.runtime.coherence.to_device(self, self.everything, self.home, queue, why)
+        for event in self.home.events():
+            event._queue.handle.queue.flush()
+            self.array.add_event(event._handle)
+            if self.array.queue not in (None, event._queue.handle.queue):
+                cl.enqueue_barrier(self.array.queue, [event._handle])
+
+
+def context_from(cl_queue: cl.CommandQueue) -> Context:
+    """Return a context on the OpenCL context of `cl_queue`, whose device is `ctx.device`."""
+    require_pyopencl()
+    import pyopencl as cl
+
+    from simgpu_opencl.backend import OpenCLBackend
+
+    if not isinstance(cl_queue, cl.CommandQueue):
+        raise ArgumentError(f"expected a pyopencl.CommandQueue, not {type(cl_queue).__name__}")
+    backend = OpenCLBackend(cl_queue.context, cl_queue)
+    context = Context.__new__(Context)
+    context._attach(Runtime(backend, Findings(collect=False, replay=""), None, False))
+    return context
+
+
+def from_pyopencl(ctx: Context, cl_array: pyopencl.array.Array) -> Buffer:
+    """Return a buffer in the memory of `cl_array`. Each sees the other's writes."""
+    if not isinstance(ctx, Context):
+        raise ArgumentError("from_pyopencl takes a simgpu Context, then a pyopencl array")
+    runtime = ctx._runtime
+    backend = _backend(runtime)
+    import pyopencl as cl
+    import pyopencl.array
+
+    from simgpu_opencl.handles import CLMemory
+
+    if not isinstance(cl_array, pyopencl.array.Array):
+        raise ArgumentError(f"expected a pyopencl.array.Array, not {type(cl_array).__name__}")
+    dtype = plain_dtype(cl_array.dtype)
+    if not cl_array.size:
+        return ctx.empty(cl_array.shape, dtype)
+    if cl_array.context != backend.context or not isinstance(
+        cl_array.base_data, cl.MemoryObjectHolder
+    ):
+        raise ArgumentError(
+            "the array is in no buffer of this context; make the context with context_from(queue)"
+        )
+    given = Layout(0, cl_array.shape, cl_array.strides, dtype.itemsize)
+    order = dense_order(given)
+    if order is None:
+        raise ArgumentError("the array has gaps; share the whole array, and slice the Buffer")
+    runtime.commands.check_open()
+    _, grid, nbytes = Layout.of_storage(given.transposed(order).shape, dtype.itemsize)
+    device = 0 if cl_array.queue is None else backend.cl_devices.index(cl_array.queue.device)
+    storage = _SharedStorage(runtime, grid, nbytes, device_bit(device), caller_site())
+    data = cl.Buffer.from_int_ptr(cl_array.base_data.int_ptr)
+    size = cl_array.offset + nbytes
+    block = Block(CLMemory(data, size), device, "device", size)
+    # It is not listed with the context's own allocations, so it is never evicted or freed.
+    storage.array, storage.home = cl_array, Resident(storage, block, -cl_array.offset)
+    storage.residents = (storage.home,)
+    return Buffer(storage, given, dtype, False)
+
+
+@contextlib.contextmanager
+def as_pyopencl(buf: Buffer, mode: Mode = "rw") -> Iterator[pyopencl.array.Array]:
+    """Lend a view, with its own strides, as an array on `ctx.device` for a `with` block."""
+    if not isinstance(buf, Buffer):
+        raise ArgumentError(f"as_pyopencl takes a Buffer, not {type(buf).__name__}")
+    storage, layout, writes = buf._storage, buf._layout, check_mode(mode) != "r"
+    runtime = storage.runtime
+    _backend(runtime)
+    import pyopencl.array
+
+    commands, queue = runtime.commands, runtime.queues[0]
+    if not layout.nbytes:
+        yield pyopencl.array.Array(queue.handle.queue, buf.shape, buf.dtype)
+        return
+    region = region_of(layout, storage.grid)[0]
+    block = OpenBlock(region, writes, caller_site(), on_host=False)
+
+    def ready(_: list[Range], after: Sequence[Event]) -> Event:
+        return commands.nothing(queue, after)
+
+    use = deviceaccess.Use(storage, layout, mode, "in place")
+    fetch = deviceaccess.prepare(runtime, [use], queue, ready, "as_pyopencl()")
+
+    def enter() -> tuple[Resident, pyopencl.array.Array]:
+        event = fetch()
+        resident = find_resident(storage, queue.device, layout.offset)
+        assert resident is not None
+        array = _array_on(resident, buf, queue, event)
+        storage.cool()
+        storage.blocks += (block,)
+        resident.pins += 1
+        return resident, array
+
+    resident, array = commands.locked(enter)
+    try:
+        yield array
+    finally:
+        with commands.lock:
+            storage.blocks = tuple(other for other in storage.blocks if other is not block)
+            resident.pins -= 1
+            if not commands.closed:
+                _record_foreign(runtime, resident, hull(region), writes, array)
+                storage.publish()
+
+
+def _array_on(resident: Resident, buf: Buffer, queue: CommandQueue, ready: Event) -> Any:
+    import pyopencl as cl
+    import pyopencl.array
+
+    memory, offset = resident.block.handle, buf._layout.offset - resident.start
+    data = memory.buffer
+    # Much OpenCL code cannot take an offset, so the array gets none where that is possible.
+    if offset % queue.handle.alignment == 0 and buf._layout.is_dense:
+        data, offset = memory.part(offset, buf.nbytes), 0
+    return pyopencl.array.Array(
+        queue.handle.queue,
+        buf.shape,
+        buf.dtype,
+        # A reference of its own keeps an array that outlives the block from crashing the process.
+        data=cl.Buffer.from_int_ptr(data.int_ptr),
+        offset=offset,
+        strides=buf.strides,
+        events=[ready._handle],
+    )

@@ -1,0 +1,90 @@
+import gc
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import simgpu
+from tests.helpers import KERNELS, ints
+
+SPIN = """__kernel void spin(__global uint *p, uint turns) {
+    uint x = get_global_id(0);
+    for (uint n = 0; n < turns; n++) x = x * 1664525 + 1013904223;
+    p[get_global_id(0)] = x;
+}"""
+
+
+@pytest.fixture
+def frequent_switches():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
+
+
+@pytest.mark.usefixtures("frequent_switches")
+def test_threads_that_share_a_kernel_each_have_their_own_arguments(ctx):
+    add = ctx.program(KERNELS).add
+
+    def work(step):
+        buffer, queue = ctx.zeros(64, np.int32), ctx.device.new_queue() if step % 2 else None
+        for _ in range(100):
+            add(buffer, step, global_size=64, queue=queue)
+        return set(buffer.numpy())
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, range(1, 5))) == [{100}, {200}, {300}, {400}]
+
+
+def test_a_finaliser_inside_a_locked_section_only_queues_its_free(ctx):
+    cycle = [ctx.zeros(4).to(ctx.device)]
+    cycle.append(cycle)
+    del cycle
+    with ctx._commands.lock:
+        gc.collect()
+        assert len(ctx._runtime.allocator.live) == 1
+    assert ctx.live() == []
+
+
+def test_other_threads_go_on_while_one_waits(ctx, monkeypatch):
+    backend, waiting, go_on = ctx._runtime.backend, threading.Event(), threading.Event()
+    real_wait = backend.wait
+
+    def slow_wait(events):
+        if not waiting.is_set():
+            waiting.set()
+            assert go_on.wait(30)
+        real_wait(events)
+
+    monkeypatch.setattr(backend, "wait", slow_wait)
+    monkeypatch.setattr(
+        backend, "finished", lambda event: go_on.is_set() and not real_wait([event])
+    )
+    buffer = ctx.empty(4, np.int32)
+    buffer.fill(1)
+    with ThreadPoolExecutor(1) as threads:
+        result = threads.submit(buffer.numpy)
+        assert waiting.wait(30)
+        ctx.program(KERNELS).add(ctx.array(ints(4)), 1, global_size=4)
+        go_on.set()
+        assert result.result().tolist() == [1] * 4
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+def test_ctrl_c_in_a_simulated_kernel_leaves_the_context_usable():
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with simgpu.Context("sim", step_limit=2**40) as ctx:
+        partial, other = ctx.zeros(64, np.uint32), ctx.array(ints(4))
+        event = ctx.program(SPIN).spin(partial, 2**32 - 1, global_size=64)
+        ctx.program(KERNELS).add(other, 1, global_size=4)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.3)
+                event.wait()
+        finally:
+            signal.signal(signal.SIGALRM, previous)
+        assert other.numpy().tolist() == [1, 2, 3, 4]
+        assert np.isnan(partial.numpy().view(np.float32)).all()

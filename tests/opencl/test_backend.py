@@ -1,0 +1,125 @@
+"""What is particular to a real driver."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from numpy.testing import assert_array_equal
+
+import simgpu
+from simgpu.core.commands import Event
+from simgpu_opencl import staging
+from tests.helpers import KERNELS, download, ints
+
+
+@pytest.fixture
+def ctx():
+    with simgpu.Context("opencl") as context:
+        yield context
+
+
+def python(code, **env):
+    command = [sys.executable, "-W", "ignore", "-c", code]
+    done = subprocess.run(
+        command, env=os.environ | env, capture_output=True, text=True, timeout=120
+    )
+    return done.stdout + done.stderr
+
+
+def test_nothing_waits_while_the_queue_is_held_up(ctx):
+    program, queue = ctx.program(KERNELS), ctx.device.queue
+    gate = cl.UserEvent(ctx._runtime.backend.context)
+    held_up = Event(ctx._commands, gate, queue._queue, 0)
+    rescue = threading.Timer(60, gate.set_status, [cl.command_execution_status.COMPLETE])
+    rescue.start()
+    with ctx.device.alloc(16) as memory:
+        first = queue.fill(memory, np.int32(0), after=[held_up])
+        queue.copy(memory, ints(2, 4)[1])  # both the array and the event are dropped at once
+        buffer = ctx.array(ints(4, 4))
+        program.add(buffer.T, 1, global_size=16)
+        program.twice(ctx.empty(4, np.int32), memory, global_size=4)
+        buffer.to("host")
+        assert not first.done
+        rescue.cancel()
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        assert download(queue, memory).tolist() == [4, 5, 6, 7]
+    assert_array_equal(buffer.numpy(), ints(4, 4) + 1)
+
+
+def test_source_that_only_the_driver_understands_runs(ctx):
+    program = ctx.program("""
+        typedef int word;
+        __kernel void k(__global word *p, word n) { *p = ({ __typeof__(n) m = n; m + 1; }); }
+    """)
+    result = ctx.empty(1, np.int32)
+    program.k(result, np.int32(41), global_size=1)
+    assert result.numpy()[0] == 42
+
+
+def test_a_kernel_keeps_a_name_that_a_built_in_has_too(ctx):
+    assert "sign" in ctx.program("__kernel void sign(__global int *p) {}")
+
+
+def test_a_large_pageable_upload_is_right_in_chunks(ctx, monkeypatch):
+    backend = ctx._runtime.backend
+    monkeypatch.setattr(staging, "CHUNK", 4096)
+    monkeypatch.setattr(backend, "_pays_to_stage", lambda *_: True)
+    with ctx.device.alloc(4 * 10_001) as memory:
+        ctx.device.new_queue(out_of_order=True).copy(memory, ints(10_001)).wait()
+        assert_array_equal(download(ctx.device.queue, memory), ints(10_001))
+
+
+def test_large_arrays_and_crops_of_many_axes_arrive_whole(ctx):
+    values = ints(5, 6, 7, 8, 1024)
+    buffer, key = ctx.array(values), np.s_[1:4, 2:5, 1:6, 3:7, 5:900]
+    ctx.elementwise("int *a", "a[i] = -a[i]")(buffer[key])
+    values[key] *= -1
+    assert_array_equal(buffer[key].numpy(), values[key])
+    assert_array_equal(buffer.numpy(), values)
+
+
+def test_selectors_choose_by_name_and_never_fall_back(ctx):
+    with simgpu.Context(f"opencl:{ctx.device.name[1:8].upper()}") as named:
+        assert named.device.name == ctx.device.name
+    with pytest.raises(simgpu.BackendError, match="no OpenCL device matches 'abacus'"):
+        simgpu.Context("opencl:abacus")
+    with pytest.raises(simgpu.ArgumentError, match="did you mean 'opencl'"):
+        simgpu.Context("opncl")
+
+
+def test_a_missing_package_or_driver_says_what_to_install(tmp_path):
+    code = "import simgpu; simgpu.Context('opencl')"
+    assert "pip install pyopencl" in python(f"import sys; sys.modules['pyopencl'] = None; {code}")
+    assert "apt-get install pocl" in python(
+        code, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=""
+    )
+
+
+def test_the_simulator_imports_no_pyopencl():
+    code = "import simgpu, sys; simgpu.Context('sim').program(''); print('pyopencl' in sys.modules)"
+    assert python(code) == "False\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_use_after_fork_is_an_error_not_a_hang():
+    output = python("""
+import os, simgpu
+ctx = simgpu.Context("opencl")
+buffer = ctx.zeros(4)
+buffer.fill(1)
+if os.fork() == 0:
+    for use in (buffer.numpy, lambda: buffer.fill(2), lambda: simgpu.Context("opencl")):
+        try:
+            use()
+        except simgpu.BackendError as error:
+            print(error, flush=True)
+    os._exit(0)
+os.wait()
+print(buffer.numpy())
+""")
+    assert output.count('get_context("spawn")') == 3
+    assert output.endswith("[1. 1. 1. 1.]\n")
