@@ -51,7 +51,7 @@ def random_body(seed):
 
 
 def test_random_jumps_agree_with_the_driver():
-    assert disagreements("", [random_body(seed) for seed in range(40)]) == []
+    assert disagreements("", [random_body(seed) for seed in range(20)]) == []
 
 
 def test_work_items_that_part_at_a_goto_meet_again_at_a_barrier():

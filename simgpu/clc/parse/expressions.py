@@ -166,10 +166,12 @@ def _after_type(p: Parser, declared: Declared, pos: Position) -> ir.Expr:
 
 def _measure(p: Parser, op: Token) -> ir.Expr:
     type: Type
+    align = 0
     with p.build.capture():  # the operand is not evaluated
         if p.token.text == "(" and p.starts_type(p.peek()):
             p.advance()
             declared = _closed_type(p)
+            align = declared.align
             is_literal = p.token.text in ("{", "(")
             type = _after_type(p, declared, op.pos).type if is_literal else declared.type
         else:
@@ -180,7 +182,7 @@ def _measure(p: Parser, op: Token) -> ir.Expr:
         return ir.Const(INT, op.pos, type.stored_width if isinstance(type, Vector) else 1)
     if not places.is_complete(type):
         raise op.pos.error(f"the size of '{type}' is unknown")
-    return ir.Const(ULONG, op.pos, type.size if op.text == "sizeof" else type.align)
+    return ir.Const(ULONG, op.pos, type.size if op.text == "sizeof" else align or type.align)
 
 
 def _postfix(p: Parser, result: ir.Expr) -> ir.Expr:
