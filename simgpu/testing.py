@@ -1,0 +1,132 @@
+"""Assertions about findings and transfers. They work under any test runner."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from simgpu.backend.loader import suggestion
+from simgpu.core.context import Context
+from simgpu.core.layout import integer
+from simgpu.errors import FIXES, WARNING_KINDS, ArgumentError, Finding, HazardError, HazardWarning
+
+__all__ = ["assert_transfers", "expect_finding"]
+
+
+@contextlib.contextmanager
+def expect_finding(ctx: Context, kind: str) -> Iterator[list[Finding]]:
+    """Assert that the block causes a finding of `kind`, and none of another kind.
+
+    The block runs to its end, skipping what is wrong, and then all commands are waited for.
+    After that, the list which `as` gives holds the findings of this kind.
+    """
+    __tracebackhide__ = True
+    _check_context(ctx)
+    if not isinstance(kind, str) or kind not in FIXES:
+        raise ArgumentError(f"there is no finding {kind!r}; {suggestion(str(kind), FIXES)}")
+    answered = _answered(ctx)
+    unanswered_before = _tally(ctx._commands.findings.all()) - answered
+    found: list[Finding] = []
+    with _collecting(ctx) as collected_anyway:
+        yield found
+        ctx.finish()
+    counts = _tally(ctx.findings) - answered - unanswered_before
+    fresh = [finding for finding in ctx.findings if _key(finding) in counts]
+    found += [finding for finding in fresh if finding.kind == kind]
+    others = [finding for finding in fresh if finding.kind != kind]
+    # A context that collects, as it does inside another such block, keeps the others on its list.
+    answered.update({_key(f): counts[_key(f)] for f in (found if collected_anyway else fresh)})
+    if not found:
+        instead = "".join(f"\n\n{finding}" for finding in others)
+        raise AssertionError(
+            f"expected a finding of kind {kind!r}, but the {ctx.backend} backend found"
+            f" {'others:' if others else 'nothing'}{instead}"
+        )
+    if others and not collected_anyway:
+        raise _as_error(others)
+
+
+def assert_transfers(
+    ctx: Context, *, to_device: int | None = None, to_host: int | None = None
+) -> None:
+    """Assert how many bytes have crossed the bus since `ctx` was made. None is not checked."""
+    __tracebackhide__ = True
+    _check_context(ctx)
+    if to_device is None and to_host is None:
+        raise ArgumentError(
+            "say what to check, as in assert_transfers(ctx, to_device=0, to_host=0)"
+        )
+    stats = ctx.stats
+    wrong = [
+        f"{name}: expected {wanted} bytes, but {moved} moved"
+        for name, wanted, moved in (
+            ("to_device", to_device, stats.bytes_to_device),
+            ("to_host", to_host, stats.bytes_to_host),
+        )
+        if wanted is not None and integer(wanted, name) != moved
+    ]
+    if wrong:
+        hint = "with Context(trace=True), ctx.trace.save('trace.html') shows each copy and why"
+        raise AssertionError("\n".join([*wrong, hint]))
+
+
+def _check_context(ctx: object) -> None:
+    if not isinstance(ctx, Context):
+        raise ArgumentError(f"the first argument must be a Context, not {type(ctx).__name__}")
+
+
+@contextlib.contextmanager
+def _collecting(ctx: Context) -> Iterator[bool]:
+    """Collect findings for a while. Yield whether the context did so already."""
+    findings = ctx._commands.findings
+    before, findings.collect = findings.collect, True
+    try:
+        yield before
+    finally:
+        findings.collect = before
+
+
+def _key(finding: Finding) -> object:
+    return finding.kind, finding.site, finding.kernel, finding.line
+
+
+def _tally(findings: Sequence[Finding]) -> Counter[object]:
+    """Repeats are merged into one finding, so only its count tells that it happened again."""
+    return Counter({_key(finding): finding.count for finding in findings})
+
+
+def _answered(ctx: Context) -> Counter[object]:
+    """Return the tally of findings that a test has answered for."""
+    tally: Counter[object] = ctx._runtime.extensions.setdefault(_answered, Counter())
+    return tally
+
+
+def _as_error(findings: Sequence[Finding], error: HazardError | None = None) -> HazardError:
+    if error is None:
+        error, findings = HazardError(findings[0]), findings[1:]
+    for other in findings:
+        error.add_note(f"\nalso found: {other}")
+    return error
+
+
+def _verdict(ctx: Context, *, close: bool) -> HazardError | None:
+    """Run what is pending, and return the findings that the test has not answered for.
+
+    To catch a `HazardError` is to answer for it. A warning cannot be caught, so it counts.
+    """
+    error = None
+    with warnings.catch_warnings(action="ignore", category=HazardWarning):
+        try:
+            if close:
+                ctx.close()
+            else:
+                ctx.finish()
+        except HazardError as raised:
+            error = raised
+    counts = _tally(ctx.findings) - _answered(ctx)
+    collected = ctx._commands.findings.collect
+    left = [f for f in ctx.findings if _key(f) in counts and (collected or f.kind in WARNING_KINDS)]
+    _answered(ctx).update(counts)
+    return _as_error(left, error) if left else error
