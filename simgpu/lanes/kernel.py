@@ -59,9 +59,12 @@ def _generate(kernel: ir.Function, optimize: bool, track: bool) -> Code:
     lowered = Lowering(kernel, track)
     body = lowered.out
     reach = Reach(body, lowered.pointers, lowered.homes)
+    for pointer, type in lowered.dereferenced:
+        for number in reach.of(pointer):
+            lowered.homes[number].used_as.add(type)
     find_seeds(body, reach)
     written = reach.written(body)
-    find_polls(body)
+    find_polls(body, reach)
     if optimize:
         passes.optimize(body)
     if track:

@@ -60,6 +60,11 @@ class Launch:
     """Record which bytes of each argument were really read and written."""
     track_unspecified: bool = False
     """Mark stored values on which conforming devices may disagree as `UNSPECIFIED`."""
+    nudge: int = 0
+    """With `track_unspecified`, a seed for moving every inexact result by 8 to 16 ULP.
+
+    Its negative moves each the other way. The spread of the outputs shows what a device may give.
+    """
 
 
 @dataclass(frozen=True)

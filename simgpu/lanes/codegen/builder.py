@@ -13,7 +13,7 @@ from simgpu.clc import types
 from simgpu.clc.source import Position
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.steps import BOOL, Body, Expr, Lit, Op, Reg, Step, number
-from simgpu.lanes.runtime import operators
+from simgpu.lanes.runtime import doubts, operators
 from simgpu.lanes.runtime.affine import DType
 from simgpu.lanes.runtime.arguments import Home
 from simgpu.lanes.runtime.clock import SPOT_MASK
@@ -145,6 +145,12 @@ class Builder:
         targets = tuple(Reg(dtype) for dtype in dtypes)
         self.add(steps.Call(self.pos, targets, tuple(args), name, function, **how))
         return targets
+
+    def inexact(self, value: Expr) -> Expr:
+        """Return a result that the specification lets a device round otherwise."""
+        if not self.track:
+            return value
+        return Op(value.dtype, "inexact", (value,), doubts.inexact, takes_lanes=True)
 
     def branch(self, condition: Expr, sense: bool = True) -> steps.If:
         step = steps.If(self.pos, (), (condition,), self.spot("used"), [], [], sense)

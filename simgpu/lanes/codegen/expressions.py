@@ -50,6 +50,9 @@ class Expressions(Builder):
     known: dict[ir.Expr, Place]
     """The target of the assignment being lowered, which its value may name again."""
 
+    dereferenced: list[tuple[Expr, types.Type]]
+    """Each pointer that is followed, and the type of its target."""
+
     def registers(self, variable: ir.Variable) -> tuple[Reg, ...]:
         spot = self.spot("declared", variable.name, variable.pos)
         dtype, width = dtype_of(variable.type), types.width_of(variable.type)
@@ -105,7 +108,9 @@ class Expressions(Builder):
                 address = self.new_home(spot, "constant", expr.type.size, expr.value)
                 return InMemory(address, expr.type.align)
             case ir.Deref():
-                return InMemory(self.scalar(expr.pointer), expr.type.align)
+                pointer = self.scalar(expr.pointer)
+                self.dereferenced.append((pointer, expr.type))
+                return InMemory(pointer, expr.type.align)
             case ir.Member():
                 base, at = self.in_memory(expr.base, accessed), expr.field.offset
                 align = min(lowest_bit(at, base.align), expr.type.align)
@@ -207,8 +212,8 @@ class Expressions(Builder):
             division = operators.Division(symbol == "%", dtype, origin, self.track)
             name = "remainder" if symbol == "%" else "divide"
             return Op(dtype, name, (left, right), division.divide, cost=12)
-        if symbol == "/" and self.track and dtype.itemsize == 4:
-            return Op(dtype, "inexact_quotient", (left, right), operators.inexact_quotient)
+        if symbol == "/" and dtype.itemsize == 4:
+            return self.inexact(binary(symbol, left, right))
         return binary(symbol, left, right)
 
     def _comparable(self, expr: ir.Expr) -> Expr:

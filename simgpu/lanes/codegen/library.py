@@ -147,7 +147,7 @@ def _row(use: Use, aligned: str, width: int) -> InMemory:
 
 def _converted(out: Builder, name: str, function: Callable[..., object], x: Expr, to: DType) -> Op:
     pure = Pure(out.spot("call", name), builtins.Builtin(function), (1,), out.track)
-    return Op(to, name, (x,), pure.one, cost=_CALL_COST)
+    return Op(to, name, (x,), pure.unary, cost=_CALL_COST)
 
 
 def _vload(out: Builder, use: Use, aligned: str, half: str | None) -> Exprs:
@@ -206,21 +206,27 @@ def _pure(out: Builder, use: Use) -> Exprs:
         raise out.pos.unsupported(f"the simulator has no built-in `{use.name}`")
     spot = out.spot("call", use.name)
     dtype, width = dtype_of(use.returns), types.width_of(use.returns)
+
+    def rounded(result: Expr) -> Expr:
+        return out.inexact(result) if builtin.accuracy is builtins.Accuracy.INEXACT else result
+
     if not builtin.componentwise:
         pure = Pure(spot, builtin, [len(arg) for arg in use.args], out.track)
-        return out.call(use.name, pure.many, use.flat, *[dtype] * width, unpack=True, pure=True)
+        results = out.call(use.name, pure.many, use.flat, *[dtype] * width, unpack=True, pure=True)
+        return tuple(map(rounded, results))
 
     args = use.args[: len(use.args) - builtin.stores]
     pure = Pure(spot, builtin, [1] * len(args), out.track)
     columns = [arg if len(arg) == width else (out.once(arg[0]),) * width for arg in args]
     rows = list(zip(*columns, strict=True))
     if not builtin.stores:
-        return tuple(Op(dtype, use.name, row, pure.one, cost=_CALL_COST) for row in rows)
+        function = pure.unary if len(args) == 1 else pure.one
+        return tuple(rounded(Op(dtype, use.name, row, function, cost=_CALL_COST)) for row in rows)
     second = use.target(-1)
     dtypes = (dtype, dtype_of(second))
     pairs = [out.call(use.name, pure.many, row, *dtypes, unpack=True, pure=True) for row in rows]
-    out.store(InMemory(use.flat[-1], second.align), tuple(pair[1] for pair in pairs))
-    return tuple(pair[0] for pair in pairs)
+    out.store(InMemory(use.flat[-1], second.align), tuple(rounded(pair[1]) for pair in pairs))
+    return tuple(rounded(pair[0]) for pair in pairs)
 
 
 # The groups of a pattern are passed to its function. Every other built-in is pure.

@@ -6,7 +6,7 @@ import graphlib
 from collections import defaultdict
 
 from simgpu.lanes.codegen import steps
-from simgpu.lanes.codegen.reach import STORES, is_swap
+from simgpu.lanes.codegen.reach import STORES, Reach, Regions, is_swap
 from simgpu.lanes.codegen.steps import (
     Body,
     Call,
@@ -88,23 +88,36 @@ def _only_reads(step: Step) -> bool:
     return step.operation in ("add", "or", "xor", "max") and values == [0]
 
 
-def find_polls(body: Body) -> None:
-    """Mark the atomic loads of loops that can end only if someone else changes what they read."""
-    for loop in steps.walk(body):
-        inside = list(steps.walk(loop.body)) if isinstance(loop, Loop) else []
-        polls = [step for step in inside if isinstance(step, Touch) and _only_reads(step)]
-        stores = any(kind_of(step) in STORES and step not in polls for step in inside)
-        if not polls or stores or _gathers(inside):
-            continue
-        regs, _ = _deciding(inside)
-        sources = graphlib.TopologicalSorter[Reg]()
-        for step in inside:
-            for reg in regs.intersection(step.targets):
-                sources.add(reg, *registers(step.args))
-        try:
-            sources.prepare()
-        except graphlib.CycleError:  # a counter can end the loop too
-            continue
-        for poll in polls:
-            if poll.targets[0] in regs:
+def _polls(loop: Loop) -> list[Touch]:
+    """Return the atomic loads of a loop that can end only if someone changes what they read."""
+    inside = list(steps.walk(loop.body))
+    polls = [step for step in inside if isinstance(step, Touch) and _only_reads(step)]
+    if not polls or _gathers(inside):
+        return []
+    if any(kind_of(step) in STORES and step not in polls for step in inside):
+        return []
+    regs, _ = _deciding(inside)
+    sources = graphlib.TopologicalSorter[Reg]()
+    for step in inside:
+        for reg in regs.intersection(step.targets):
+            sources.add(reg, *registers(step.args))
+    try:
+        sources.prepare()
+    except graphlib.CycleError:  # a counter can end the loop too
+        return []
+    return [poll for poll in polls if poll.targets[0] in regs]
+
+
+def find_polls(body: Body, reach: Reach, flagged: Regions = frozenset()) -> None:
+    """Mark the atomic loads by which a work-item waits for others.
+
+    It is not waiting if it has surely set a flag in that region itself; a count is another matter.
+    """
+    for step in body:
+        if isinstance(step, Touch) and step.operation not in ("", "add") and not _only_reads(step):
+            flagged |= reach.of(step.args[0])
+        for poll in _polls(step) if isinstance(step, Loop) else ():
+            if not reach.of(poll.args[0]) & flagged:
                 poll.kind = Kind.SEED
+        for inner in steps.bodies(step):
+            find_polls(inner, reach, flagged)

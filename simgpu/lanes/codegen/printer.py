@@ -175,7 +175,7 @@ class Printer:
         else:
             verb = "store" if step.kind is Kind.WRITE else "load"
             name = self.function(getattr(access, verb), verb + (f"_at_{shift}" if shift else ""))
-        args = [self.expr(pointer), "None" if index is None else self.expr(index)]
+        args = [self.expr(pointer), "0" if index is None else self.expr(index)]
         return f"{name}(lanes, {', '.join([*args, *map(self.expr, step.args[1:])])})"
 
     def block(self, block: Block) -> None:

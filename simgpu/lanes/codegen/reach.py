@@ -74,6 +74,20 @@ def is_swap(step: Step) -> bool:
     return isinstance(step, Touch) and step.operation == "cmpxchg"
 
 
+def _escapes(body: Body, load: Touch, swap: Step, reach: Reach) -> bool:
+    """Say whether a loaded value is stored where others see it, before the swap has tested it."""
+    derived: set[Reg] = set()
+    for step in steps.walk(body):
+        if step is swap:
+            break
+        uses = not derived.isdisjoint(steps.registers(step.args))
+        if uses and kind_of(step) is Kind.WRITE and not reach.private(step):
+            return True
+        derived.difference_update(step.targets)
+        derived.update(step.targets if uses or step is load else ())
+    return False
+
+
 def find_seeds(body: Body, reach: Reach) -> None:
     """Mark the loads whose value a compare-and-swap in a loop expects: a stale one only retries."""
     loops = [step for step in steps.walk(body) if isinstance(step, Loop)]
@@ -97,7 +111,8 @@ def find_seeds(body: Body, reach: Reach) -> None:
         seen = set(pending)
         while pending:
             source = pending.pop()
-            if isinstance(source, Touch) and reach.of(source.args[0]) & reach.of(swap.args[0]):
+            same = isinstance(source, Touch) and reach.of(source.args[0]) & reach.of(swap.args[0])
+            if isinstance(source, Touch) and same and not _escapes(body, source, swap, reach):
                 source.kind = Kind.SEED
             pending += set(sources[source]) - seen
             seen.update(sources[source])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simgpu.clc import ir, types
 from simgpu.errors import UnsupportedError
@@ -33,18 +32,6 @@ class Targets:
     result: Place | None
     breaks: steps.Block | None = None
     continues: steps.Block | None = None
-
-
-def _covered(type: types.Type) -> NDArray[np.bool_]:
-    """Say which bytes of an object hold a value, whatever member of a union is in use."""
-    if isinstance(type, types.Array):
-        return np.tile(_covered(type.element), type.length)
-    if not isinstance(type, types.Struct):
-        return np.arange(type.size) < dtype_of(type).itemsize * types.width_of(type)
-    members = np.zeros((len(type.fields), type.size), np.bool_)
-    for row, member in zip(members, type.fields, strict=True):
-        row[member.offset : member.offset + member.type.size] = _covered(member.type)
-    return np.asarray(members.all(axis=0) if type.union else members.any(axis=0))
 
 
 def _root(place: ir.Expr) -> ir.Variable | None:
@@ -76,6 +63,7 @@ class Lowering(Expressions):
     def __init__(self, kernel: ir.Function, track: bool) -> None:
         super().__init__(kernel.pos, len(kernel.params) + 1, track)
         self.frame, self.shared, self.known = {}, {}, {}
+        self.dereferenced = []
         self.inputs: list[Reg] = []
         """The registers that the values of a launch arrive in."""
         self.pointers: dict[Reg, Home] = {}
@@ -112,10 +100,8 @@ class Lowering(Expressions):
         else:
             self.frame[variable] = inputs
         if isinstance(type, types.Pointer):
-            covered = _covered(type.target) if type.target.size < 1 << 16 else np.ones(1, np.bool_)
             const = type.space == "constant" or (type.const and type.space == "global")
-            padding = None if covered.all() else ~covered
-            home = Home(position, spot, type.space, type.target.size, None, const, padding)
+            home = Home(position, spot, type.space, type.target.size, const=const)
         elif isinstance(type, types.Image):
             home = Home(position, spot, "global", const=type.access == "read_only")
         else:

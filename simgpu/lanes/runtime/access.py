@@ -10,6 +10,7 @@ from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.affine import INTEGER_TYPES, Affine, DType, Value
 from simgpu.lanes.runtime.clock import PROXY
 from simgpu.lanes.runtime.control import Values, merge, take
+from simgpu.lanes.runtime.cursors import Cursor
 from simgpu.lanes.runtime.geometry import Indices, Lanes
 from simgpu.lanes.runtime.marks import CLEAN, Marked, mark, marks_of, plain, where, worst
 from simgpu.lanes.runtime.memory import REGION_SHIFT, Region, Spread, gather, scatter
@@ -22,6 +23,7 @@ Place = tuple[Region, int, Spread]
 
 _UINT64 = np.uint64
 _ARRAY = np.ndarray
+_WARM_UP = 8
 
 
 class Part(NamedTuple):
@@ -58,7 +60,7 @@ class Access:
     ) -> None:
         self.spot, self.kind, self.dtype, self.count = spot, kind, dtype, count
         self.align, self.phase, self.scale, self.shift = align, phase, scale, shift
-        self.size = dtype.itemsize
+        self.size, self.number_type = dtype.itemsize, dtype.type
         self.nbytes = self.size * count
         self.number = spot.number
         self.tag = spot.number | PROXY * (spot.name == ASYNC_COPY)
@@ -88,7 +90,7 @@ class Access:
             slope = scaled if slope is None else slope.plus(scaled)
         elif kind is _ARRAY and slope is None and region.low <= at <= last:
             return self._locate_array(lanes, region, at, last, index)
-        elif index is not None:
+        else:
             return None
 
         if (at - self.phase) % self.align:
@@ -144,7 +146,7 @@ class Access:
             usable = np.broadcast_to(suspect < marks.UNWRITTEN, lanes.count)
             suspect = marks.unspecified(suspect)
         pointer = plain(pointer)
-        addresses = pointer if index is None else offset(pointer, plain(index), self.scale)
+        addresses = offset(pointer, plain(index), self.scale) if self.scale else pointer
         addresses = np.broadcast_to(addresses, lanes.count).view(np.int64)
 
         # The region is that of the pointer, however far the index leads from it.
@@ -193,10 +195,26 @@ class Access:
         place = (region, at.item(), None) if lanes.count == 1 else (region, 0, at)
         return Part(positions, lanes, place)
 
-    def load(self, lanes: Lanes, pointer: Value, index: Value = None) -> Value:
+    def _settle_in(self, lanes: Lanes, region: Region) -> None:
+        """Give a single lane a cursor, once it has been alone long enough to pay for one."""
+        lanes.visits += 1
+        if lanes.visits > _WARM_UP and lanes.run.code.shortcuts:
+            cursors = lanes.cursors = lanes.cursors or {}
+            if self not in cursors or cursors[self].region is not region:
+                cursors[self] = Cursor(self, lanes, region)
+
+    def load(self, lanes: Lanes, pointer: Value, index: Value) -> Value:
         """Return the element, or a sequence of them if `count` is above 1."""
+        if lanes.cursors is not None and (cursor := lanes.cursors.get(self)) is not None:
+            element = cursor.seek(pointer, index)
+            if element is not None:
+                if self.count == 1 and cursor.memory.clean:
+                    return cursor.view[element]
+                return self.fetch(lanes, cursor.region, element, None)
         place = self.locate(lanes, pointer, index)
         if place is not None:
+            if lanes.count == 1:
+                self._settle_in(lanes, place[0])
             return self.read(lanes, *place)
         parts, suspect = self.parts(lanes, pointer, index)
         loaded = [self.read(part.lanes, *part.place) for part in parts]
@@ -213,8 +231,18 @@ class Access:
         return merge(lanes, [slice(None), *places], [self.dtype.type(0), *values])
 
     def store(self, lanes: Lanes, pointer: Value, index: Value, *values: Value) -> None:
+        if lanes.cursors is not None and (cursor := lanes.cursors.get(self)) is not None:
+            element = cursor.seek(pointer, index)
+            if element is not None:
+                if self.count == 1 and cursor.memory.clean and type(values[0]) is self.number_type:
+                    cursor.view[element] = values[0]
+                else:
+                    self.put(lanes, cursor.region, element, None, values)
+                return
         place = self.locate(lanes, pointer, index)
         if place is not None:
+            if lanes.count == 1:
+                self._settle_in(lanes, place[0])
             self.write(lanes, *place, values)
             return
         for part in self.parts(lanes, pointer, index)[0]:
@@ -226,6 +254,10 @@ class Access:
             memory.history.log(self, region, lanes, first, spread, ())
         if region.touched is not None:
             region.touched[0].add(self.size, self.count, lanes, first, spread)
+        return self.fetch(lanes, region, first, spread)
+
+    def fetch(self, lanes: Lanes, region: Region, first: int, spread: Spread) -> Value:
+        memory = region.memory
         view = memory.views[self.dtype]
         if self.count == 1:
             value = gather(view, lanes, first, spread, memory.frozen)
@@ -256,6 +288,10 @@ class Access:
             memory.history.log(self, region, lanes, first, spread, values)
         if region.touched is not None:
             region.touched[1].add(self.size, self.count, lanes, first, spread)
+        self.put(lanes, region, first, spread, values)
+
+    def put(self, lanes: Lanes, region: Region, first: int, spread: Spread, values: Values) -> None:
+        memory = region.memory
         view = memory.views[self.dtype]
         for value in values:
             kind = type(value)

@@ -18,11 +18,11 @@ Value = Any
 """A C scalar in some lanes: a NumPy scalar if uniform, else an array, `Affine` or `Marked`."""
 DType = np.dtype[Any]
 
-INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
+INTEGER_TYPES = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])])
 # Inside these limits nothing has wrapped, and int64 holds every intermediate.
 _LIMITS = {
     np.dtype(number): (max(np.iinfo(number).min, -(2**62)), min(np.iinfo(number).max, 2**62))
-    for number in INTEGER_TYPES
+    for number in INTEGER_TYPES - {int}
 }
 
 

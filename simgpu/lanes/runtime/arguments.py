@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simgpu.clc.types import Space
+from simgpu.clc import types
 from simgpu.lanes import block
 from simgpu.lanes.launch import Pointer
 from simgpu.lanes.runtime.marks import SHADOW_PENDING
@@ -26,14 +26,28 @@ class Home:
 
     number: int
     spot: Spot
-    space: Space
+    space: types.Space
     size: int = 0
     """Of a variable."""
     data: bytes | None = None
     """The contents of a constant."""
     const: bool = False
-    padding: NDArray[np.bool_] | None = None
-    """Which bytes of an element belong to no member, if any do not."""
+    used_as: set[types.Type] = field(default_factory=set, compare=False)
+    """The types that the kernel accesses it as."""
+
+
+def _covered(type: types.Type) -> NDArray[np.bool_]:
+    """Say which bytes of an object hold a value, whatever member of a union is in use."""
+    if isinstance(type, types.Array):
+        return np.tile(_covered(type.element), type.length)
+    if isinstance(type, types.Vector):
+        return np.arange(type.size) < type.element.size * type.width
+    if not isinstance(type, types.Struct):
+        return np.ones(type.size, np.bool_)
+    members = np.zeros((len(type.fields), type.size), np.bool_)
+    for row, member in zip(members, type.fields, strict=True):
+        row[member.offset : member.offset + member.type.size] = _covered(member.type)
+    return np.asarray(members.all(axis=0) if type.union else members.any(axis=0))
 
 
 class Window:
@@ -110,8 +124,9 @@ class Window:
         stale = shadow & FRESH == FRESH
         pattern = block.Block.fresh(pointer.nbytes + 4).data[pointer.offset % 4 :]
         np.copyto(self.memory.data[low : low + pointer.nbytes], pattern[: len(stale)], where=stale)
-        if home.padding is not None:
-            missed &= ~np.resize(home.padding, len(missed))
+        for type in home.used_as:  # no store need reach padding
+            if 0 < type.size <= len(missed):
+                missed &= np.resize(_covered(type), len(missed))
         count = int(np.count_nonzero(missed))
         if not count or not ended:
             return

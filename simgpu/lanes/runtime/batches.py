@@ -70,7 +70,8 @@ class Batch:
         return cells + np.arange(len(cells)), ids.repeat(counts), tags.repeat(counts)
 
     def _of_arrays(self, entries: list[Entry]) -> tuple[Indices, Indices, Indices]:
-        offsets, ids, rows = [], [], []
+        offsets, ids = [], []
+        rows: list[int] = []
         for access, lanes, first, spread, _ in entries:
             if spread is None:
                 spread = np.zeros(lanes.count, np.int64)

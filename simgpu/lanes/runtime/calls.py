@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,16 +18,20 @@ from simgpu.lanes.runtime.marks import CLEAN, Marked, derived, mark, marks_of, p
 from simgpu.lanes.runtime.reports import Spot
 
 _WRAPPED = frozenset({Affine, Marked})
-_ACCURACY_MARKS = {
-    Accuracy.EXACT: CLEAN,
-    Accuracy.INEXACT: np.uint32(marks.INEXACT),
-    Accuracy.UNBOUNDED: np.uint32(marks.UNSPECIFIED),
-}
 # The last bit of an argument may make these jump.
 _STEPPED = frozenset(
     {"ceil", "copysign", "floor", "fmod", "fract", "frexp", "logb", "maxmag", "minmag", "modf"}
     | {"remainder", "remquo", "rint", "round", "sign", "step", "trunc"}
 )
+
+
+# A ufunc takes a microsecond for one number. These give None where they cannot tell.
+_ON_SCALARS: dict[str, Callable[..., Value]] = {
+    "min": lambda a, b: a if a < b else b if b < a else None,
+    "max": lambda a, b: a if a > b else b if b > a else None,
+    "clamp": lambda x, low, high: x if low < x < high else None,
+}
+_ON_SCALARS |= {"fmin": _ON_SCALARS["min"], "fmax": _ON_SCALARS["max"]}
 
 
 def _unboxed(result: Value) -> Value:
@@ -45,12 +49,21 @@ class Pure:
     def __init__(self, spot: Spot, builtin: Builtin, widths: Sequence[int], track: bool) -> None:
         self.spot, self.builtin, self.widths, self.track = spot, builtin, widths, track
         self.call = builtin.call
+        self.on_scalars = _ON_SCALARS.get(spot.name)
+
+    def unary(self, x: Value) -> Value:
+        """`one`, for the most common number of arguments."""
+        if self.track or type(x) in _WRAPPED:
+            return self.many(x)[0]
+        return _unboxed(self.call(x))
 
     def one(self, *args: Value) -> Value:
         """Apply a built-in from scalars to a scalar."""
-        if self.track or not _WRAPPED.isdisjoint(map(type, args)):
+        kinds = set(map(type, args))
+        if self.track or not _WRAPPED.isdisjoint(kinds):
             return self.many(*args)[0]
-        return _unboxed(self.call(*args))
+        result = self.on_scalars(*args) if self.on_scalars and np.ndarray not in kinds else None
+        return _unboxed(self.call(*args)) if result is None else result
 
     def many(self, *args: Value) -> Values:
         builtin = self.builtin
@@ -59,7 +72,7 @@ class Pure:
         if Marked in map(type, args):
             results = self._carry_marks(args, results)
         if self.track:
-            doubt = _ACCURACY_MARKS[builtin.accuracy]
+            doubt = where(builtin.accuracy is Accuracy.UNBOUNDED, marks.UNSPECIFIED)
             if builtin.unspecified is not None:
                 doubt = worst((doubt, where(builtin.unspecified(*values), marks.UNSPECIFIED)))
             results = [mark(result, doubt) for result in results]

@@ -1,4 +1,4 @@
-"""Branches that another device may take the other way. Only launches that ask track them."""
+"""Results and branches that may differ on another device. Only launches that ask track them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,23 @@ import numpy as np
 from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.affine import Value
 from simgpu.lanes.runtime.geometry import Lanes
-from simgpu.lanes.runtime.marks import Marked, mark, marks_of
+from simgpu.lanes.runtime.marks import Marked, mark, marks_of, plain
+
+# How far a nudge moves a result, in units of the type's epsilon: the widest limit is 16 ULP.
+_NUDGE = (8, 16)
+
+
+def inexact(lanes: Lanes, value: Value) -> Value:
+    """Mark a result that a device may round otherwise, and move it if the launch nudges."""
+    run, number = lanes.run, plain(value)
+    if number.dtype.kind != "f":
+        return value
+    if run.launch.nudge:
+        shares = run.nudges.uniform(*_NUDGE, lanes.count) * run.nudges.choice((-1, 1), lanes.count)
+        factors = 1 + np.sign(run.launch.nudge) * np.finfo(number.dtype).eps * shares
+        moved = (number * factors).astype(number.dtype)
+        value = mark(moved if lanes.count > 1 else moved[0], marks_of(value))
+    return mark(value, np.uint32(marks.INEXACT))
 
 
 def note_branch(regions: frozenset[int], lanes: Lanes, doubt: Value, condition: Value) -> Value:

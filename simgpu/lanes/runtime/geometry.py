@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from simgpu.lanes.runtime.access import Access
+    from simgpu.lanes.runtime.cursors import Cursor
     from simgpu.lanes.runtime.run import Run
 
 Indices = NDArray[np.int64]
@@ -152,7 +154,7 @@ class Lanes:
     `ids`. Inactive work-items have no element, so no operation and no check needs a mask.
     """
 
-    __slots__ = ("_offsets", "count", "full", "ids", "run")
+    __slots__ = ("_offsets", "count", "cursors", "full", "ids", "run", "visits")
 
     def __init__(self, run: Run, ids: Indices, full: bool = False) -> None:
         self.run = run
@@ -160,6 +162,9 @@ class Lanes:
         """Lane numbers within the chunk, ascending."""
         self.count = len(ids)
         self.full = full
+        self.cursors: dict[Access, Cursor] | None = None
+        self.visits = 0
+        """The accesses that a single lane has made without a cursor."""
         self._offsets: dict[Slope, Indices] = {}
 
     def subset(self, positions: Indices) -> Lanes:

@@ -14,6 +14,7 @@ from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.access import Access
 from simgpu.lanes.runtime.affine import Value
 from simgpu.lanes.runtime.control import Values, blend, merge, narrow
+from simgpu.lanes.runtime.doubts import inexact
 from simgpu.lanes.runtime.geometry import Indices, Lanes
 from simgpu.lanes.runtime.marks import CLEAN, derived, mark, marks_of, plain, where, worst
 from simgpu.lanes.runtime.memory import REGION_SHIFT
@@ -140,8 +141,9 @@ class ImageCall:
         open_ = sampler is not None and (
             filtered or sampler.normalized or images.undefined_use(sampler, integers, self.suffix)
         )
-        doubt = marks.UNSPECIFIED if open_ else marks.INEXACT * layout.normalized
-        return [mark(component, np.uint32(doubt)) for component in colour]
+        if open_:
+            return [mark(component, np.uint32(marks.UNSPECIFIED)) for component in colour]
+        return [inexact(lanes, component) for component in colour] if layout.normalized else colour
 
     @staticmethod
     def _reaching(tap: images.Tap, suspect: Value) -> Value:

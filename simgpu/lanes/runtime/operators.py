@@ -100,11 +100,6 @@ def bitcast(lanes: Lanes, x: Value, target: DType) -> Value:
     return word[target][0]
 
 
-def inexact_quotient(left: Value, right: Value) -> Value:
-    """Divide floats, where a device may be 2.5 ULP off."""
-    return mark(left / right, np.uint32(marks.INEXACT))
-
-
 class Division:
     """One integer `/` or `%` of the source, which truncates, and marks a division by zero."""
 

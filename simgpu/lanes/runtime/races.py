@@ -27,11 +27,13 @@ from simgpu.lanes.runtime.owners import Owners
 
 if TYPE_CHECKING:
     from simgpu.lanes.runtime.access import Access
+    from simgpu.lanes.runtime.cursors import Cursor
     from simgpu.lanes.runtime.reports import Reports
 
 # In lanes: how much is logged before it is settled, and what an entry counts for besides its own.
 _LOG_LIMIT = 1 << 17
 _ENTRY_WEIGHT = 32
+_SHORT_TRAIL = 8
 
 
 class Kind(enum.IntEnum):
@@ -82,6 +84,8 @@ class History:
         self.values: Any = None
         """What the latest write in the table put in each cell."""
         self.entries: list[Entry] = []
+        self.cursors: list[Cursor] = []
+        """Those with a trail that belongs at the end of `entries`. They are of one lane."""
         self.weight = 0
         self.written = False
 
@@ -96,6 +100,8 @@ class History:
     ) -> None:
         """Note an access, before it changes the memory."""
         self.regions[access.number] = region
+        if self.cursors:
+            self._collect_trails()
         if (owners := self.owners) is not None:
             if type(spread) is Slope and owners.admit(access, lanes, first, spread, self.clock.now):
                 return
@@ -109,15 +115,43 @@ class History:
         if self.weight > _LOG_LIMIT:
             self.settle(last=False)
 
+    def follow(self, cursor: Cursor) -> None:
+        """Start a cursor's trail, or cut one that has grown long, before it changes the memory."""
+        if cursor.trail or (self.cursors and self.cursors[0].lanes is not cursor.lanes):
+            self._collect_trails()
+        if self.weight > _LOG_LIMIT:
+            self.settle(last=False)
+        if self.owners is not None:
+            self._disown(self.owners)
+        self.regions[cursor.access.number] = cursor.region
+        self.cursors.append(cursor)
+
+    def _collect_trails(self) -> None:
+        for cursor in self.cursors:
+            access, lanes, trail = cursor.access, cursor.lanes, cursor.trail
+            if len(trail) < _SHORT_TRAIL:
+                self.entries += [self._recalled(access, lanes, first, None) for first in trail]
+            else:
+                repeated = Lanes(lanes.run, lanes.ids.repeat(len(trail)))
+                self.entries.append(
+                    self._recalled(access, repeated, 0, np.fromiter(trail, np.int64))
+                )
+            self.weight += len(trail) + _ENTRY_WEIGHT
+            self.written |= access.writes
+            trail.clear()
+        self.cursors = []
+
+    def _recalled(self, access: Access, lanes: Lanes, first: int, spread: Spread) -> Entry:
+        """Return the entry of a past access, whose elements no other lane has written since."""
+        stored = range(first, first + access.count) if access.kind is Kind.WRITE else ()
+        view = self.memory.views[access.dtype]
+        return access, lanes, first, spread, [gather(view, lanes, each, spread) for each in stored]
+
     def _disown(self, owners: Owners) -> None:
-        """Enter what was set aside. Each element still holds what its owner last wrote."""
+        """Enter what was set aside."""
         self.owners = None
         for (access, lanes, first, slope, _), moment in owners.aside.values():
-            values = []
-            if access.kind is Kind.WRITE:
-                view = self.memory.views[access.dtype]
-                values = [gather(view, lanes, first + k, slope) for k in range(access.count)]
-            entry = (access, lanes, first, slope, values)
+            entry = self._recalled(access, lanes, first, slope)
             if moment is self.clock.now:
                 self.entries.append(entry)
                 self.written |= access.writes
@@ -125,7 +159,7 @@ class History:
             self._refine(access.size)
             batch = Batch([entry], self.cell, moment)
             self._enter(access.kind, batch, moment, keep=True)
-            if values:
+            if access.kind is Kind.WRITE:
                 self._values()[batch.cells] = batch.written()
 
     def end_chunk(self, last: bool) -> None:
@@ -141,6 +175,8 @@ class History:
 
     def settle(self, last: bool) -> None:
         """Check the log. If it is the `last`, no later access can race with what is in it."""
+        if self.cursors:
+            self._collect_trails()
         entries, written = self.entries, self.written
         if not entries:
             return

@@ -215,6 +215,7 @@ class Run:
                 self._watch(memory, LOCAL_FENCE)
 
     def _end(self, last: bool) -> None:
+        self.everyone.cursors = None
         for history in self.histories[LOCAL_FENCE]:
             history.end_chunk(last=True)
             history.memory.history = None
@@ -239,6 +240,10 @@ class Run:
     @functools.cached_property
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(self.launch.seed % 2**64)
+
+    @functools.cached_property
+    def nudges(self) -> np.random.Generator:
+        return np.random.default_rng(abs(self.launch.nudge))
 
     def turns(self, lanes: Lanes) -> Indices:
         """Return for each lane its place in the seeded order of atomic operations."""

@@ -57,7 +57,8 @@ def random_program(seed):
             "write": f"{place} = {every_byte};",
             "atomic": f"atomic_or(&{place}, 0);",
         }
-        lines.append(f"if ({guard}) {action[kind]}")
+        # A lane that repeats an access on its own takes a way of its own to memory.
+        lines.append(f"if ({guard}) for (int k = 0; k < {choose([1, 12])}; k++) {action[kind]}")
         for own in (own for own in ids if eval(guard, dict(own))):
             start = eval(index, dict(own)) * TYPES[type]
             for byte in range(start, start + TYPES[type]):
