@@ -1,0 +1,93 @@
+"""Source built for both sides, so that both mean the same by it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from simgpu.backend.contract import Backend, Program
+from simgpu.backend.operands import Argument, Handle, Image
+from simgpu.backend.signature import Signature
+from simgpu.check.elements import Element
+from simgpu.clc import ir, types
+from simgpu.errors import BuildError
+from simgpu.sim.program import SimKernel, SimProgram
+
+_PREAMBLE = "#pragma OPENCL FP_CONTRACT OFF\n{}#line 1\n"
+# The simulator prints, so the device only evaluates the arguments.
+_SILENT_PRINTF = "#undef printf\n#define printf (void)\n"
+# Options that let a driver compute other values, and what the device is given instead.
+_REPLACED = {
+    "-cl-denorms-are-zero": "",
+    "-cl-fast-relaxed-math": "-D__FAST_RELAXED_MATH__=1",
+    "-cl-finite-math-only": "",
+    "-cl-mad-enable": "",
+    "-cl-no-signed-zeros": "",
+    "-cl-unsafe-math-optimizations": "",
+}
+
+
+class CheckedKernel(SimKernel):
+    def __init__(self, program: ir.Program, signature: Signature, twin: Handle) -> None:
+        super().__init__(program, signature.name)
+        self.signature = signature
+        self.twin = twin
+
+    @functools.cached_property
+    def _elements(self) -> dict[int, Element]:
+        """What each pointer parameter points at, by position."""
+        return {
+            index: Element(param.type.target)
+            for index, param in enumerate(self.program.kernels[self.signature.name].params)
+            if isinstance(param.type, types.Pointer)
+        }
+
+    def describe(self, index: int, arg: Argument) -> tuple[str, Element]:
+        """Return the name of a memory argument, and what it is an array of."""
+        element = Element.of_pixels(arg.format) if isinstance(arg, Image) else self._elements[index]
+        return self.signature.params[index].name, element
+
+
+class CheckedProgram(SimProgram):
+    def __init__(self, real: Backend, source: str, options: Sequence[str], name: str) -> None:
+        super().__init__(source, options, name, [device.limits for device in real.devices])
+        self._twin = _build(real, source, options, name)
+        self.signatures = {
+            kernel: _agreed(signature, self._twin.signatures.get(kernel), name)
+            for kernel, signature in self.signatures.items()
+        }
+
+    def kernel(self, name: str) -> CheckedKernel:
+        return CheckedKernel(self._program, self.signatures[name], self._twin.kernel(name))
+
+
+def _build(real: Backend, source: str, options: Sequence[str], name: str) -> Program:
+    words = [word for word in (_REPLACED.get(word, word) for word in options) if word]
+    try:
+        return real.build(_PREAMBLE.format(_SILENT_PRINTF) + source, words, name)
+    except BuildError:  # it may use what printf returns
+        return real.build(_PREAMBLE.format("") + source, words, name)
+
+
+def _agreed(ours: Signature, theirs: Signature | None, program: str) -> Signature:
+    """Return the simulator's signature within the driver's limits for this kernel."""
+    if theirs is None or not _same_parameters(ours, theirs):
+        raise BuildError(
+            f"the driver and the simulator see different parameters for kernel `{ours.name}` of"
+            f" {program}, so they cannot be compared; the simulator defines no compiler's macros,"
+            " so keep those out of the signature, or set them with -D"
+        )
+    return dataclasses.replace(
+        ours,
+        local_bytes=max(ours.local_bytes, theirs.local_bytes),
+        max_work_group_size=theirs.max_work_group_size,
+    )
+
+
+def _same_parameters(ours: Signature, theirs: Signature) -> bool:
+    return len(ours.params) == len(theirs.params) and all(
+        one.kind == other.kind
+        and (one.dtype is None or other.dtype is None or one.dtype == other.dtype)
+        for one, other in zip(ours.params, theirs.params, strict=True)
+    )
