@@ -1,0 +1,5 @@
+"""Runs programs that were not written for the simulator."""
+
+from simgpu.compat import pyopencl
+
+__all__ = ["pyopencl"]

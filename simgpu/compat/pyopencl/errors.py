@@ -1,0 +1,95 @@
+"""PyOpenCL's exceptions, and how the stand-in says that a call breaks a rule of OpenCL."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, TypeVar
+
+import simgpu.errors
+from simgpu.compat.pyopencl.constants import status_code
+
+T = TypeVar("T")
+
+
+class ErrorRecord:
+    """The argument of an exception. PyOpenCL makes its text, `code` and `routine` from it."""
+
+    def __init__(self, routine: str, code: int, msg: str = "") -> None:
+        self._routine, self._code, self._msg = routine, code, msg
+
+    def routine(self) -> str:
+        return self._routine
+
+    def code(self) -> int:
+        return self._code
+
+    def what(self) -> str:
+        return self._msg
+
+    def is_out_of_memory(self) -> bool:
+        return status_code.OUT_OF_HOST_MEMORY <= self._code <= _NO_ROOM
+
+
+class Error(Exception):
+    __module__ = "pyopencl._cl"
+
+
+class MemoryError(Error):
+    __module__ = "pyopencl._cl"
+
+
+class LogicError(Error):
+    __module__ = "pyopencl._cl"
+
+
+class RuntimeError(Error):
+    __module__ = "pyopencl._cl"
+
+
+class UnsupportedError(LogicError, simgpu.errors.UnsupportedError):
+    """Both kinds, so that a program that probes for a feature falls back, as on a driver."""
+
+
+_NO_ROOM = status_code.MEM_OBJECT_ALLOCATION_FAILURE
+
+
+class Refusal(Exception):
+    """A broken rule, on its way to the entry point that knows the name of the routine."""
+
+    def __init__(self, code: str, why: str) -> None:
+        self.code: int = getattr(status_code, code)
+        self.why = why
+
+    def error(self, routine: str) -> Error:
+        record = ErrorRecord(routine, self.code, self.why)
+        if self.code == _NO_ROOM:
+            return MemoryError(record)
+        return (LogicError if self.code <= status_code.INVALID_VALUE else RuntimeError)(record)
+
+
+def unsupported(what: str, instead: str) -> UnsupportedError:
+    why = f"the simulator does not have {what}; {instead}"
+    return UnsupportedError(ErrorRecord("simgpu", status_code.INVALID_OPERATION, why))
+
+
+def expect(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def unsigned(value: Any, what: str) -> int:
+    """Convert as the extension module converts a `size_t`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = -1
+    if not 0 <= number < 1 << 64:
+        raise TypeError(f"{what} must be an integer from 0 up, not {value!r}")
+    return number
+
+
+def unsigned_tuple(values: Any, what: str) -> tuple[int, ...]:
+    if not hasattr(values, "__iter__"):
+        raise TypeError(f"{what} must be a tuple of integers, as in ({values!r},)")
+    return tuple(unsigned(value, f"each item of {what}") for value in values)

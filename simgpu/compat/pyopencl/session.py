@@ -1,0 +1,167 @@
+"""The simulator behind each `cl.Context`, and what happens to it when the program is done."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import dataclasses
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from simgpu.backend.operands import Handle
+from simgpu.compat.pyopencl import calls
+from simgpu.compat.pyopencl.errors import Refusal
+from simgpu.compat.pyopencl.wording import reword
+from simgpu.core.commands import CommandQueue, Event
+from simgpu.core.context import Context
+from simgpu.errors import BackendError, Error, Finding, Site, caller_site
+
+if TYPE_CHECKING:
+    from simgpu.compat.pyopencl.memory import Storage
+
+_lock = threading.RLock()
+_sessions: list[Session] = []
+_untaken: list[Finding] | None = None
+"""The findings of closed sessions, once `take_findings` is in use."""
+
+
+class Session:
+    """A simulated machine. It outlives `owner` until its pending commands have run."""
+
+    def __init__(self, owner: object, profile: str, capacity: int) -> None:
+        self.context = Context(
+            "sim", profile=profile, on_finding="raise" if _untaken is None else "collect"
+        )
+        self.commands = self.context._runtime.commands
+        self.backend = backend = self.commands.backend
+        assert backend.audit and backend.faults and backend.user_events
+        self.audit, self._faults = backend.audit, backend.faults
+        self._user_events = backend.user_events
+        self.owner = weakref.ref(owner)
+        self.room = capacity
+        """The bytes that are left for buffers and images."""
+        self.queue_names: set[str] = set()
+        self.lent: dict[Storage, None] = {}
+        """Live `USE_HOST_PTR` memory."""
+        self.reissued: set[Site] = set()
+        self.callbacks: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        reissued = self.reissued
+        self.commands.findings.reword = lambda finding: reword(finding, tuple(reissued))
+        self._host = CommandQueue(None, 0, True, "host")
+        self._unset: dict[Event, None] = {}
+        self._taken: dict[object, int] = {}
+        with _lock:
+            _close_abandoned()
+            _sessions.append(self)
+
+    def failed(self, event: Event) -> bool:
+        return self._faults.failed(event._handle)
+
+    def wait(self, events: Sequence[Event], why: str = "") -> None:
+        self.commands.wait(events, why)
+        if any(map(self.failed, events)):
+            raise Refusal(
+                "EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST",
+                "a user event that this depends on was given an error status",
+            )
+
+    def new_user_event(self) -> Event:
+        def create() -> Event:
+            self.commands.serial += 1
+            handle: Handle = self._user_events.create(caller_site(), self.commands.serial)
+            return self.commands.issued(handle, self._host, (), "marker", "user event")
+
+        event = self.commands.locked(create)
+        self._unset[event] = None
+        return event
+
+    def set_user_event(self, event: Event, *, failed: bool) -> None:
+        if self._unset.pop(event, True):
+            raise Refusal("INVALID_OPERATION", "the status of a user event can be set only once")
+        self._user_events.complete(event._handle, failed=failed)
+        if failed:
+            # The failure reaches the commands that wait for it now, and none that comes later.
+            with contextlib.suppress(BackendError):
+                self.backend.wait([event._handle])
+            self._faults.recover()
+
+    def finish(self) -> None:
+        """Run all that can run. A program may end with a user event unset; its commands fail."""
+        for event in list(self._unset):
+            self.set_user_event(event, failed=True)
+        self.commands.finish()
+
+    def close(self) -> None:
+        try:
+            self.finish()
+            for thread in list(self.callbacks):
+                thread.join(1)
+        finally:
+            for storage in list(self.lent):
+                storage.free(caller_site())
+            self.context.close()
+
+    def new_findings(self) -> list[Finding]:
+        fresh = []
+        for finding in self.context.findings:
+            key = (finding.kind, finding.site, finding.kernel, finding.line)
+            if count := finding.count - self._taken.get(key, 0):
+                fresh.append(dataclasses.replace(finding, count=count))
+            self._taken[key] = finding.count
+        return fresh
+
+
+def _retire(session: Session) -> None:
+    _sessions.remove(session)
+    try:
+        session.close()
+    except Error as error:
+        calls.unraised.append(error)
+    if _untaken is not None:
+        _untaken.extend(session.new_findings())
+
+
+def _close_abandoned() -> None:
+    for session in [session for session in _sessions if session.owner() is None]:
+        _retire(session)
+
+
+@calls.entry("clFinish")
+def take_findings() -> list[Finding]:
+    """Run what is pending and return the new findings. From now on, none is raised."""
+    global _untaken
+    with _lock:
+        _untaken = _untaken or []
+        for session in _sessions:
+            session.commands.findings.collect = True
+        _close_abandoned()
+        for session in _sessions:
+            session.finish()
+            _untaken += session.new_findings()
+        taken, _untaken = _untaken, []
+    return taken
+
+
+def abandon_all() -> None:
+    """Let the process end without running what is pending."""
+    with _lock:
+        while _sessions:
+            _sessions.pop().commands.closed = True
+
+
+@atexit.register
+def close_all() -> None:
+    """End every session. What would have been raised is printed."""
+
+    def close() -> None:
+        with _lock:
+            for session in list(_sessions):
+                _retire(session)
+
+    calls.when_safe(close)
+    while calls.unraised:
+        error = calls.unraised.popleft()
+        print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
