@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import resource
@@ -23,7 +24,6 @@ from benchmarks.simulator_kernels import Case
 CHECKING = ("oclgrind", "--data-races", "--uninitialized")
 CASES = kernels.THE_SET | kernels.PUBLISHED | kernels.BAD_CASES
 SWAPS = "compare-and-swap into 16 bins"
-# Each asks for a build of its own, so no cache can help.
 COLD_KERNEL = (
     "__kernel void mix(__global float *a, int n) {\n"
     "    int i = get_global_id(0);\n"
@@ -73,13 +73,9 @@ def time_in_oclgrind(name: str) -> float:
 
 
 def time_cold_start(backend: str) -> float:
-    if backend == "sim":  # the front end is imported by the first build
-        import simgpu.clc.program
-        import simgpu.sim
-    else:
-        import simgpu_opencl  # noqa: F401
-    import simgpu
-
+    ours = ("simgpu.sim", "simgpu.clc.program")
+    for module in ("simgpu.core.context", *(ours if backend == "sim" else ["simgpu_opencl"])):
+        importlib.import_module(module)  # each of these is imported on first use
     start = time.perf_counter()
     with simgpu.Context(backend) as ctx:
         data = ctx.array(np.ones(64, np.float32))

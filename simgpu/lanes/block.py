@@ -42,5 +42,9 @@ class Block:
 
     def simplify(self) -> None:
         """Go back to a plain int if no byte has a flag left."""
-        if not isinstance(self.shadow, int) and not self.shadow.any():
+        shadow = self.shadow
+        # Memory is mostly filled from one end, so a look at both usually saves the scan.
+        if not isinstance(shadow, int) and not (
+            shadow.size and (shadow[0] or shadow[-1] or shadow.max())
+        ):
             self.shadow = 0

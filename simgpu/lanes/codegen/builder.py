@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +28,6 @@ Exprs = tuple[Expr, ...]
 BYTE = WORDS[1]
 INDEX = np.dtype(np.int64)
 
-MAX_STEPS = 400_000
 # An aggregate with more scalars than this is copied by a loop.
 _UNROLLED = 64
 
@@ -44,6 +44,13 @@ def dtype_of(type: types.Type) -> DType:
     return (
         types.element_of(type).dtype if isinstance(type, types.Scalar | types.Vector) else ADDRESS
     )
+
+
+def unit_of(type: types.Type) -> int:
+    """Return the size of the innermost element of an array, or of any other type."""
+    while isinstance(type, types.Array):
+        type = type.element
+    return 0 if type is types.VOID else type.size
 
 
 def short_name(dtype: DType) -> str:
@@ -106,14 +113,13 @@ class Builder:
         self.spots: dict[tuple[Position, str, str], Spot] = {}
         self.homes: dict[int, Home] = {}
         self._next_home = first_home
-        self._count = 0
+        self._exits: Counter[steps.Block] = Counter()
 
     def add(self, step: Step) -> None:
-        self._count += 1
-        if self._count > MAX_STEPS or len(self.spots) > SPOT_MASK or self._next_home >= MAX_REGIONS:
+        if len(self.spots) > SPOT_MASK or self._next_home >= MAX_REGIONS:
             raise step.pos.unsupported(
-                f"with its calls inlined, the kernel passes a limit of the simulator: "
-                f"{MAX_STEPS:,} operations, {SPOT_MASK:,} checked places or {MAX_REGIONS:,} arrays"
+                f"with its calls inlined, the kernel has more than the simulator's limit of "
+                f"{SPOT_MASK:,} checked places or {MAX_REGIONS:,} arrays and structs"
             )
         self.out.append(step)
 
@@ -158,6 +164,7 @@ class Builder:
         return step
 
     def exit(self, block: steps.Block) -> None:
+        self._exits[block] += 1
         self.add(steps.Exit(self.pos, (), (), block))
 
     @contextlib.contextmanager
@@ -168,7 +175,8 @@ class Builder:
             yield block
         if block.body and isinstance(last := block.body[-1], steps.Exit) and last.block is block:
             block.body.pop()
-        if any(isinstance(s, steps.Exit) and s.block is block for s in steps.walk(block.body)):
+            self._exits[block] -= 1
+        if self._exits[block]:
             self.add(block)
         else:
             self.out += block.body
@@ -191,10 +199,12 @@ class Builder:
             yield counter
             self.set(counter, binary("+", counter, step))
 
-    def new_home(self, spot: Spot, space: types.Space, size: int, data: bytes | None = None) -> Lit:
+    def new_home(self, spot: Spot, space: types.Space, type: types.Type, data: bytes | None) -> Lit:
         """Make room for a variable, and return its address."""
         self._next_home += 1
-        return self.address(Home(self._next_home - 1, spot, space, size, data))
+        return self.address(
+            Home(self._next_home - 1, spot, space, type.size, data, unit=unit_of(type))
+        )
 
     def address(self, home: Home) -> Lit:
         self.homes[home.number] = home

@@ -70,7 +70,7 @@ class Expressions(Builder):
             place = self.frame[variable] = self.registers(variable)
             return place
         spot = self.spot("declared", variable.name, variable.pos)
-        address = self.new_home(spot, variable.space, type.size, variable.data)
+        address = self.new_home(spot, variable.space, type, variable.data)
         place = InMemory(address, type.align)
         # A small variable gets a new home in each call, which may then move to registers.
         if private and type.size <= 256:
@@ -105,7 +105,7 @@ class Expressions(Builder):
                 return place
             case ir.Const():
                 spot = self.spot("declared", "initialiser", expr.pos)
-                address = self.new_home(spot, "constant", expr.type.size, expr.value)
+                address = self.new_home(spot, "constant", expr.type, expr.value)
                 return InMemory(address, expr.type.align)
             case ir.Deref():
                 pointer = self.scalar(expr.pointer)

@@ -23,9 +23,9 @@ from simgpu.lanes.runtime.progress import LoopFacts
 from simgpu.lanes.runtime.races import Kind
 
 # What a turn takes in one work-item, in tenths of the weight of the lightest loop.
-_TURN_COST, _ACCESS_COST, _BARRIER_COST = 10, 70, 1200
-# However heavy a loop is, the default budget leaves it 262,144 turns, or 65,536 with a barrier.
-_MAX_WEIGHT, _MAX_BARRIER_WEIGHT = 64, 256
+_TURN_COST, _ACCESS_COST, _BARRIER_COST = 10, 25, 1200
+# However heavy a loop is, the default budget leaves it 524,288 turns, or 65,536 with a barrier.
+_MAX_WEIGHT, _MAX_BARRIER_WEIGHT = 32, 256
 
 
 def _deciding(inside: list[Step]) -> tuple[set[Reg], bool]:

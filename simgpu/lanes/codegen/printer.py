@@ -49,6 +49,7 @@ class Printer:
         self.lines: list[str] = []
         self.depth = 0
         self.commented: tuple[Any, int] | None = None
+        self.spare: dict[str, list[str]] = {}
         self.parcels: dict[Block, str] = {}
         self.last = body[-1] if body else None
 
@@ -78,6 +79,14 @@ class Printer:
             self.commented = place
             text = pos.text.strip()[:_COMMENT_WIDTH]
             self.line(f"# {pos.line}: {''.join(c if c.isprintable() else ' ' for c in text)}")
+
+    @contextlib.contextmanager
+    def holder(self, stem: str) -> Iterator[str]:
+        """Lend a name to a construct. The next takes it over, which frees what this one saved."""
+        spare = self.spare.setdefault(stem, [])
+        name = spare.pop() if spare else self.names.fresh(stem)
+        yield name
+        spare.append(name)
 
     def listed(self, regs: Iterable[Reg], *before: str) -> str:
         return ", ".join([*before, *(self.regs[reg] for reg in regs)])
@@ -134,11 +143,13 @@ class Printer:
 
     def step(self, step: Step) -> None:
         if isinstance(step, Block):
-            self.block(step)
+            with self.holder("done") as parcels, self.holder("entry") as entry:
+                self.block(step, parcels, entry)
             return
         self.comment(step.pos)
         if isinstance(step, If):
-            self.branch(step)
+            with self.holder("way") as way:
+                self.branch(step, way)
         elif isinstance(step, Loop):
             self.loop(step)
         elif isinstance(step, Exit):
@@ -178,22 +189,20 @@ class Printer:
         args = [self.expr(pointer), "0" if index is None else self.expr(index)]
         return f"{name}(lanes, {', '.join([*args, *map(self.expr, step.args[1:])])})"
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, parcels: str, entry: str) -> None:
         if block is self.last:  # nothing follows, so the lanes need not meet
             self.body(block.body)
             return
-        parcels = self.parcels[block] = self.names.fresh("done")
-        entry, kept = self.names.fresh("entry"), self.names.fresh("kept")
-        self.line(f"{entry}, {parcels}, {kept} = lanes, [], {self.packed(block.kept)}")
+        self.parcels[block] = parcels
+        self.line(f"{entry}, {parcels} = (lanes, {self.packed(block.kept)}), []")
         self.body(block.body)
         if not (block.body and isinstance(block.body[-1], Loop | Exit)):
             with self.indented("if lanes is not None:"):
                 self.line(f"{parcels}.append((lanes, {self.packed(block.changed)}))")
-        call = f"{self.function(control.reunite)}({entry}, {parcels}, {len(block.changed)}, {kept})"
+        call = f"{self.function(control.reunite)}(*{entry}, {parcels}, {len(block.changed)})"
         self.resume([*block.changed, *block.kept], call)
 
-    def branch(self, step: If) -> None:
-        way = self.names.fresh("way")
+    def branch(self, step: If, way: str) -> None:
         test = self.function(control.when if step.sense else control.unless)
         self.line(f"{way} = {test}(lanes, {self.expr(step.args[0])}, {self.spot(step.spot)})")
         ours, theirs = step.needs if step.second else (step.needs[0], step.changed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from simgpu.errors import UnsupportedError
 from simgpu.lanes import builtins
 from simgpu.lanes.builtins.printf import compile_format
 from simgpu.lanes.codegen import library, steps
-from simgpu.lanes.codegen.builder import InMemory, binary, dtype_of
+from simgpu.lanes.codegen.builder import InMemory, binary, dtype_of, unit_of
 from simgpu.lanes.codegen.expressions import Expressions, Place, is_aggregate
 from simgpu.lanes.codegen.steps import Op, Reg, Undef, number
 from simgpu.lanes.runtime.affine import DType
@@ -22,6 +23,7 @@ from simgpu.lanes.runtime.operators import ADDRESS, CaseTable
 _CASE = np.dtype(np.int32)
 # Python limits indentation, so a longer chain of `else if` is laid out flat.
 _LONGEST_CHAIN = 6
+_MAX_STATEMENTS = 100_000
 
 
 @dataclass
@@ -40,27 +42,45 @@ def _root(place: ir.Expr) -> ir.Variable | None:
     return place.variable if isinstance(place, ir.Var) else None
 
 
-def _assignments(body: ir.Block) -> dict[ir.Variable | None, list[ir.Stmt]]:
-    """Return the statements that name each variable as what they set."""
-    found: dict[ir.Variable | None, list[ir.Stmt]] = {}
+def _statements(body: ir.Block) -> Iterator[ir.Stmt]:
     stack = list(body)
     while stack:
         statement = stack.pop()
+        yield statement
+        stack += [inner for inner in ir.children(statement) if isinstance(inner, ir.Stmt)]
+
+
+def _assignments(body: ir.Block) -> dict[ir.Variable | None, list[ir.Stmt]]:
+    """Return the statements that name each variable as what they set."""
+    found: dict[ir.Variable | None, list[ir.Stmt]] = {}
+    for statement in _statements(body):
         if isinstance(statement, ir.Assign):
             found.setdefault(_root(statement.target), []).append(statement)
         elif isinstance(statement, ir.Call):
             found.setdefault(statement.result, []).append(statement)
         elif isinstance(statement, ir.Declare):
             found.setdefault(statement.variable, []).append(statement)
-        else:
-            stack += [inner for inner in ir.children(statement) if isinstance(inner, ir.Stmt)]
     return found
+
+
+def _inlined_size(function: ir.Function, known: dict[ir.Function, int]) -> int:
+    if function not in known:
+        known[function] = sum(
+            1 + (_inlined_size(each.function, known) if isinstance(each, ir.Call) else 0)
+            for each in _statements(function.body)
+        )
+    return known[function]
 
 
 class Lowering(Expressions):
     """The steps of one kernel, in `out`."""
 
     def __init__(self, kernel: ir.Function, track: bool) -> None:
+        if (size := _inlined_size(kernel, {})) > _MAX_STATEMENTS:
+            raise kernel.pos.unsupported(
+                f"with its calls inlined, kernel `{kernel.name}` has {size:,} statements, "
+                f"and the simulator's limit is {_MAX_STATEMENTS:,}"
+            )
         super().__init__(kernel.pos, len(kernel.params) + 1, track)
         self.frame, self.shared, self.known = {}, {}, {}
         self.dereferenced = []
@@ -83,7 +103,7 @@ class Lowering(Expressions):
     def _parameter(self, position: int, variable: ir.Variable) -> Home | tuple[DType, int]:
         type, spot = variable.type, self.spot("argument", variable.name, variable.pos)
         if isinstance(type, types.Struct):
-            home = Home(position, spot, "private", type.size)
+            home = Home(position, spot, "private")
             self.inputs.append(Reg(ADDRESS, variable.name))
             # All work-items can share the argument, unless they change their copies.
             argument = InMemory(self.address(home), type.align)
@@ -101,7 +121,7 @@ class Lowering(Expressions):
             self.frame[variable] = inputs
         if isinstance(type, types.Pointer):
             const = type.space == "constant" or (type.const and type.space == "global")
-            home = Home(position, spot, type.space, type.target.size, const=const)
+            home = Home(position, spot, type.space, const=const, unit=unit_of(type.target))
         elif isinstance(type, types.Image):
             home = Home(position, spot, "global", const=type.access == "read_only")
         else:
@@ -163,7 +183,7 @@ class Lowering(Expressions):
             ):
                 # A table that nothing changes needs no copy for each work-item.
                 spot = self.spot("declared", variable.name, variable.pos)
-                address = self.new_home(spot, "private", len(data), data)
+                address = self.new_home(spot, "private", variable.type, data)
                 self.frame[variable] = InMemory(address, variable.type.align)
             case ir.Assign():
                 self.assign(statement.target, statement.value)

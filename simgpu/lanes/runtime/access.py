@@ -199,9 +199,11 @@ class Access:
         """Give a single lane a cursor, once it has been alone long enough to pay for one."""
         lanes.visits += 1
         if lanes.visits > _WARM_UP and lanes.run.code.shortcuts:
-            cursors = lanes.cursors = lanes.cursors or {}
-            if self not in cursors or cursors[self].region is not region:
-                cursors[self] = Cursor(self, lanes, region)
+            if lanes.cursors is None:
+                lanes.run.drop_cursors()
+                lanes.run.alone, lanes.cursors = lanes, {}
+            if self not in lanes.cursors or lanes.cursors[self].region is not region:
+                lanes.cursors[self] = Cursor(self, lanes, region)
 
     def load(self, lanes: Lanes, pointer: Value, index: Value) -> Value:
         """Return the element, or a sequence of them if `count` is above 1."""

@@ -32,6 +32,8 @@ class Home:
     data: bytes | None = None
     """The contents of a constant."""
     const: bool = False
+    unit: int = 0
+    """The size of what messages call an element of it; 0 if they count bytes."""
     used_as: set[types.Type] = field(default_factory=set, compare=False)
     """The types that the kernel accesses it as."""
 
@@ -72,7 +74,7 @@ class Window:
         for home, pointer in self.members:
             low = pointer.offset - self.start
             origin, high = address_of(home.number, self.start), low + pointer.nbytes
-            region = Region(home.spot.name, home.space, self.memory, origin, low, high)
+            region = Region(home, self.memory, origin, low, high)
             if home.const:
                 region.restrict("is declared const", pointer.owned)
             elif pointer.read_only:
@@ -132,7 +134,7 @@ class Window:
             return
         first, name = int(missed.argmax()), home.spot.name
         total = pointer.nbytes if pointer.owned is None else np.count_nonzero(pointer.owned)
-        element = f" (element {first // home.size})" if home.size else ""
+        element = f" (element {first // home.unit})" if home.unit else ""
         summary = (
             f"{count} of the {total} bytes of `{name}` are left unwritten, "
             f"from byte {first}{element}, though it was passed as a pure output"

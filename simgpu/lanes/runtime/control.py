@@ -74,7 +74,7 @@ def merge(lanes: Lanes, places: Sequence[Indices | slice], values: Values) -> Va
     return merged
 
 
-def reunite(entry: Lanes, parcels: list[Parcel], changed: int, kept: Values) -> State:
+def reunite(entry: Lanes, kept: Values, parcels: list[Parcel], changed: int) -> State:
     """Join the lanes that reached the end of a construct, which `entry` went into.
 
     Each parcel brings `changed` values. `kept` has the values from the entry of the variables
@@ -137,7 +137,7 @@ class Fork:
                 pairs = zip(parcels[0][1], changed, strict=True)
                 return [entry, *[merge(entry, places, pair) for pair in pairs], *self.kept]
             parcels.append((lanes, changed))
-        return reunite(entry, parcels, len(changed), self.kept)
+        return reunite(entry, self.kept, parcels, len(changed))
 
     def close(self, lanes: Lanes | None, changed: Values) -> State:
         """End the first branch where there is no second."""

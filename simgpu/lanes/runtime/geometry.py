@@ -138,7 +138,7 @@ def cut(local_size: Triple, groups: Triple, most_groups: int) -> list[Chunk]:
         return [Chunk(_layout(local_size, groups), (0, 0, 0))]
     pieces = []
     for count in groups:
-        length = min(count, most_groups)
+        length = math.ceil(count / math.ceil(count / most_groups))  # so that no piece is tiny
         most_groups = most_groups // count if length == count else 1
         pieces.append([(start, min(length, count - start)) for start in range(0, count, length)])
     return [

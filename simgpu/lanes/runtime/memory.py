@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simgpu.clc.types import Space
 from simgpu.lanes import block
 from simgpu.lanes.block import Bytes
 from simgpu.lanes.runtime import marks
@@ -19,6 +18,7 @@ from simgpu.lanes.runtime.affine import DType, Value
 from simgpu.lanes.runtime.geometry import Indices, Lanes, Slope
 
 if TYPE_CHECKING:
+    from simgpu.lanes.runtime.arguments import Home
     from simgpu.lanes.runtime.races import History
 
 REGION_SHIFT = 48
@@ -205,11 +205,8 @@ class Region:
     """For a private or a local variable, the byte at which each lane's copy starts."""
     touched: tuple[Touched, Touched] | None = None
 
-    def __init__(
-        self, name: str, space: Space, memory: Memory, origin: int, low: int, high: int
-    ) -> None:
-        self.name = name
-        self.space = space
+    def __init__(self, home: Home, memory: Memory, origin: int, low: int, high: int) -> None:
+        self.name, self.space, self.unit = home.spot.name, home.space, home.unit
         self.memory = memory
         self.origin = origin
         """The address of the memory's first byte."""

@@ -65,11 +65,17 @@ def _named(region: Region) -> str:
     return f"{space}`{region.name}`"
 
 
-def _part(region: Region, start: int, nbytes: int, unit: int) -> str:
-    """Name the bytes at `start` of a region, as an element if they are one of size `unit`."""
-    if unit and start % unit + nbytes <= unit and (region.high - region.low) % unit == 0:
-        return f"element {start // unit} of {_named(region)}"
-    return f"bytes {start} to {start + nbytes - 1} of {_named(region)}"
+def _element(region: Region, start: int, nbytes: int) -> int | None:
+    """Return the number of the one element that holds these bytes, if there is one."""
+    unit = region.unit
+    whole = unit and (region.high - region.low) % unit == 0
+    return start // unit if whole and start % unit + nbytes <= unit else None
+
+
+def _part(region: Region, start: int, nbytes: int) -> str:
+    element = _element(region, start, nbytes)
+    part = f"bytes {start} to {start + nbytes - 1}" if element is None else f"element {element}"
+    return f"{part} of {_named(region)}"
 
 
 class Reports:
@@ -134,9 +140,9 @@ class Reports:
             return
         position, item, count = news
         start, size = int(at[position]) - region.low, region.high - region.low
-        unit = access.scale or access.nbytes
-        part = _part(region, start, access.nbytes, unit)
-        extent = f"has {size // unit} elements" if part[0] == "e" else f"has {size} bytes"
+        part, extent = _part(region, start, access.nbytes), f"has {size} bytes"
+        if _element(region, start, access.nbytes) is not None:
+            extent = f"has {size // region.unit} element{'s' * (size != region.unit)}"
         fix = "keep the index inside the array, or make the array larger"
         if 0 <= start <= size - access.nbytes:
             extent, fix = "has a gap there", "step through the view by its own strides"
@@ -239,7 +245,7 @@ class Reports:
         region = history.regions[spots[1].number]
         if region.memory.shape:
             at %= region.memory.shape[1]
-        part = _part(region, at - region.low, history.cell, history.cell)
+        part = _part(region, at - region.low, history.cell)
         roles = {spot.role for spot in spots}
         who = [
             spot.name if spot.name == ASYNC_COPY else x

@@ -67,6 +67,8 @@ class Run:
     progress: Progress
     fuel: int
     """Loop turns until the next review."""
+    alone: Lanes | None = None
+    """The lane that has cursors."""
 
     def __init__(self, code: Code, launch: Launch) -> None:
         self.code, self.launch = code, launch
@@ -122,7 +124,7 @@ class Run:
 
     def _add_constant(self, home: Home, data: bytes) -> None:
         memory = Memory(np.frombuffer(data, np.uint8), 0)
-        region = Region(home.spot.name, home.space, memory, address_of(home.number), 0, len(data))
+        region = Region(home, memory, address_of(home.number), 0, len(data))
         region.restrict("is constant")
         self.regions[home.number] = region
 
@@ -208,14 +210,19 @@ class Run:
             distance = -(-size // 8) * 8 + (64 if size % 512 == 0 and not local else 0)
             memory = Memory(np.zeros((copies.span + 1) * distance, np.uint8), FRESH)
             memory.shape, memory.frozen = (size, distance), False
-            region = Region(home.spot.name, home.space, memory, address_of(home.number), 0, size)
+            region = Region(home, memory, address_of(home.number), 0, size)
             region.instances = copies.scaled(distance) if copies.span else None
             self.regions[home.number] = region
             if local and layout.group_size > 1:
                 self._watch(memory, LOCAL_FENCE)
 
+    def drop_cursors(self) -> None:
+        """Cursors and their lane point at each other, which would keep memory alive."""
+        if self.alone is not None:
+            self.alone.cursors = self.alone = None
+
     def _end(self, last: bool) -> None:
-        self.everyone.cursors = None
+        self.drop_cursors()
         for history in self.histories[LOCAL_FENCE]:
             history.end_chunk(last=True)
             history.memory.history = None

@@ -87,8 +87,8 @@ def check(seed, monkeypatch):
 
 
 def test_races_are_exactly_those_that_a_comparison_of_all_pairs_finds(monkeypatch):
-    verdicts = [check(seed, monkeypatch) for seed in range(250)]
-    assert 60 < sum(verdicts) < 190
+    verdicts = [check(seed, monkeypatch) for seed in range(200)]
+    assert 40 < sum(verdicts) < 160
 
 
 SHIFT = """

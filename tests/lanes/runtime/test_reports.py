@@ -1,0 +1,58 @@
+"""A finding says what happened, where, to whom, and what to do."""
+
+import numpy as np
+import pytest
+
+from tests.lanes.engine import run
+
+
+def finding_of(*lines, size=(4, 2), local=(2, 2), **options):
+    head = "kernel void k(global int *p) { int x = get_global_id(0), y = get_global_id(1);"
+    source = "\n".join([head, *lines, "}"])
+    (finding,) = run(source, np.zeros(8, np.int32), size=size, local=local, **options).findings
+    return finding
+
+
+def test_an_index_past_the_end_names_the_element_and_the_first_work_item():
+    finding = finding_of("p[4 * y + x - 4] = 1;", offset=(6, 0))
+    assert (finding.kernel, finding.line, finding.work_item, finding.count) == ("k", 2, (8, 1), 2)
+    assert str(finding).splitlines()[:2] == [
+        "out-of-bounds: in kernel `k`, work-item (8, 1) writes element 8 of `p`, "
+        "which has 8 elements (2 times)",
+        "  write    k.cl:2   p[4 * y + x - 4] = 1;",
+    ]
+
+
+def test_a_race_shows_both_parties_and_the_missing_fence():
+    finding = finding_of(
+        "local int seen; if (x == 0 && y == 0) seen = 1;",
+        "barrier(CLK_GLOBAL_MEM_FENCE);",
+        "if (x == 1 && y == 1) p[0] = seen;",
+    )
+    assert "no barrier with CLK_LOCAL_MEM_FENCE" in finding.summary
+    write, read = finding.details
+    assert write.startswith("write    k.cl:2") and "work-item (0, 0) of group (0, 0)" in write
+    assert read.startswith("read     k.cl:4") and "work-item (1, 1) of group (0, 0)" in read
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind", "line", "words"),
+    [
+        (
+            ["int sum;", "sum += x;", "p[4 * y + x] = y ? 0 : sum;"],
+            "uninitialized-read",
+            4,
+            "`sum`",
+        ),
+        (["int q = 7 / x;", "if (q) x++;"], "division-by-zero", 2, "decides a branch"),
+        (["if (x + y == 0) return;", "barrier(0);"], "barrier-divergence", 3, "only 3 of 4"),
+        (["barrier(y + 1);"], "barrier-divergence", 2, "other arguments"),
+        (["int a[2][3];", "a[0][x] = 1;"], "out-of-bounds", 3, "index 3 in an array of 3"),
+        (["global int *q = 0;", "x = q[x];"], "out-of-bounds", 3, "null pointer"),
+        (["x = (*(global int4 *)(p + 1)).y;"], "misaligned-access", 2, "16-byte alignment"),
+    ],
+)
+def test_each_kind_says_what_is_wrong(lines, kind, line, words):
+    finding = finding_of(*lines)
+    assert (finding.kind, finding.line) == (kind, line)
+    assert words in finding.summary and finding.fix
