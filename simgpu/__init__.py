@@ -1,4 +1,7 @@
-"""Write GPU host code once, test it with no GPU, run it on one by changing a flag."""
+"""Write GPU host code once, test it with no GPU, run it on one by changing a flag.
+
+PYTEST_DONT_REWRITE: this package has a pytest plugin, but no asserts for pytest to explain.
+"""
 
 from __future__ import annotations
 

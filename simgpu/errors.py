@@ -6,6 +6,7 @@ import contextlib
 import linecache
 import os
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,9 +40,12 @@ def hide_from_sites(path: str) -> None:
     _is_library.clear()
 
 
-def caller_site() -> Site:
-    """Return the innermost line on the stack that belongs to the user."""
-    frame = sys._getframe(1)
+def caller_site(depth: int = 1) -> Site:
+    """Return the innermost line on the stack that belongs to the user, from `depth` calls up."""
+    try:
+        frame = sys._getframe(depth)
+    except ValueError:  # the call came from a thread with no Python code of its own
+        return NOWHERE
     while True:
         filename = frame.f_code.co_filename
         library = _is_library.get(filename)
@@ -101,6 +105,11 @@ class Finding:
     """The serial numbers of the commands involved, as a trace shows them."""
     replay: str = ""
 
+    @property
+    def _key(self) -> Hashable:
+        """Equal for repeats from one source line, which count as one finding."""
+        return self.kind, self.site, self.kernel, self.line
+
     def __str__(self) -> str:
         repeats = f" ({self.count} times)" if self.count > 1 else ""
         replay = f"replay: {self.replay}    " if self.replay else ""
@@ -145,12 +154,14 @@ class BackendError(Error):
 class HazardError(Error):
     """The program has a bug that hardware may hide; `finding` describes it."""
 
-    def __init__(self, finding: Finding) -> None:
+    def __init__(self, finding: Finding, *others: Finding) -> None:
         super().__init__(str(finding))
         self.finding = finding
+        for other in others:
+            self.add_note(f"\nalso found: {other}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.finding,)
+        return type(self), (self.finding,), vars(self)
 
 
 class HazardWarning(UserWarning):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from simgpu.backend.operands import Mode, Range
 from simgpu.core import deviceaccess
-from simgpu.core.buffer import Buffer
+from simgpu.core.buffer import Buffer, blueprint
 from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.context import Context
 from simgpu.core.findings import Findings
@@ -17,6 +18,7 @@ from simgpu.core.memory import check_mode, plain_dtype
 from simgpu.core.pool import Block
 from simgpu.core.residency import find_resident
 from simgpu.core.runtime import Runtime
+from simgpu.core.scope import Leave, Scope
 from simgpu.core.storage import OpenBlock, Resident, Storage, device_bit
 from simgpu.errors import ArgumentError, UnsupportedError, caller_site
 from simgpu.region import Box, hull
@@ -126,9 +128,9 @@ def from_pyopencl(ctx: Context, cl_array: pyopencl.array.Array) -> Buffer:
     if order is None:
         raise ArgumentError("the array has gaps; share the whole array, and slice the Buffer")
     runtime.commands.check_open()
-    _, grid, nbytes = Layout.of_storage(given.transposed(order).shape, dtype.itemsize)
     device = 0 if cl_array.queue is None else backend.cl_devices.index(cl_array.queue.device)
-    storage = _SharedStorage(runtime, grid, nbytes, device_bit(device), caller_site())
+    *_, nbytes, validity = blueprint(given.transposed(order).shape, dtype, device_bit(device))
+    storage = _SharedStorage(runtime, nbytes, validity, caller_site())
     data = cl.Buffer.from_int_ptr(cl_array.base_data.int_ptr)
     size = cl_array.offset + nbytes
     block = Block(CLMemory(data, size), device, "device", size)
@@ -138,20 +140,22 @@ def from_pyopencl(ctx: Context, cl_array: pyopencl.array.Array) -> Buffer:
     return Buffer(storage, given, dtype, False)
 
 
-@contextlib.contextmanager
-def as_pyopencl(buf: Buffer, mode: Mode = "rw") -> Iterator[pyopencl.array.Array]:
+def as_pyopencl(buf: Buffer, mode: Mode = "rw") -> AbstractContextManager[pyopencl.array.Array]:
     """Lend a view, with its own strides, as an array on `ctx.device` for a `with` block."""
     if not isinstance(buf, Buffer):
         raise ArgumentError(f"as_pyopencl takes a Buffer, not {type(buf).__name__}")
-    storage, layout, writes = buf._storage, buf._layout, check_mode(mode) != "r"
-    runtime = storage.runtime
-    _backend(runtime)
+    _backend(buf._storage.runtime)
+    return Scope(functools.partial(_lend, buf, check_mode(mode)))
+
+
+def _lend(buf: Buffer, mode: Mode) -> tuple[pyopencl.array.Array, Leave]:
     import pyopencl.array
 
+    storage, layout, writes = buf._storage, buf._layout, mode != "r"
+    runtime = storage.runtime
     commands, queue = runtime.commands, runtime.queues[0]
     if not layout.nbytes:
-        yield pyopencl.array.Array(queue.handle.queue, buf.shape, buf.dtype)
-        return
+        return pyopencl.array.Array(queue.handle.queue, buf.shape, buf.dtype), lambda _: None
     region = region_of(layout, storage.grid)[0]
     block = OpenBlock(region, writes, caller_site(), on_host=False)
 
@@ -171,16 +175,16 @@ def as_pyopencl(buf: Buffer, mode: Mode = "rw") -> Iterator[pyopencl.array.Array
         resident.pins += 1
         return resident, array
 
-    resident, array = commands.locked(enter)
-    try:
-        yield array
-    finally:
+    def leave(_: BaseException | None) -> None:
         with commands.lock:
-            storage.blocks = tuple(other for other in storage.blocks if other is not block)
+            storage.close_block(block)
             resident.pins -= 1
             if not commands.closed:
                 _record_foreign(runtime, resident, hull(region), writes, array)
                 storage.publish()
+
+    resident, array = commands.locked(enter)
+    return array, leave
 
 
 def _array_on(resident: Resident, buf: Buffer, queue: CommandQueue, ready: Event) -> Any:

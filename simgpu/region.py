@@ -45,12 +45,12 @@ def intersection(a: Region, b: Region) -> Region:
 
 def hull(boxes: Iterable[Box]) -> Box:
     """Return the smallest box around one or more boxes."""
-    first, *rest = boxes
-    if not rest:
-        return first
+    boxes = tuple(boxes)
+    if len(boxes) == 1:
+        return boxes[0]
     return tuple(
         (min(lo for lo, _ in ranges), max(hi for _, hi in ranges))
-        for ranges in zip(first, *rest, strict=True)
+        for ranges in zip(*boxes, strict=True)
     )
 
 
@@ -58,6 +58,8 @@ def flat_range(shape: Shape, start: int, stop: int) -> Region:
     """Return the boxes that hold the C-order positions from `start` up to `stop`."""
     if start >= stop:
         return ()
+    if stop - start == math.prod(shape):
+        return (whole(shape),)
     if len(shape) == 1:
         return (((start, stop),),)
     row = math.prod(shape[1:])
@@ -160,4 +162,4 @@ class RegionMap(NamedTuple):
         root = self.root
         for box in region:
             root = _updated(root, box, self.shape, change)
-        return RegionMap(self.shape, root)
+        return self if root is self.root else RegionMap(self.shape, root)

@@ -21,7 +21,7 @@ from simgpu.backend.operands import (
     Order,
     Window,
 )
-from simgpu.errors import OutOfMemoryError, Site
+from simgpu.errors import ArgumentError, OutOfMemoryError, Site
 from simgpu_opencl.devices import describe
 from simgpu_opencl.driver import Process, translated
 from simgpu_opencl.handles import CLMemory, CLQueue, is_over
@@ -195,6 +195,11 @@ class OpenCLBackend(Backend):
             after = wait_list(order) if order.after or Process.forked else None
             return self._launcher.launch(order.queue, kernel, args, sizes, after)
         except cl.Error as error:
+            if error.code == cl.status_code.INVALID_WORK_GROUP_SIZE:
+                raise ArgumentError(
+                    f"local_size {sizes.local_size} is too large for `{kernel.signature.name}`"
+                    f" on this device, which allows it {kernel.signature.max_work_group_size}"
+                ) from None
             raise translated(error, f"launch kernel `{kernel.signature.name}`") from None
 
     def map(self, order: Order, window: Window, mode: Mode) -> tuple[Bytes, cl.Event]:

@@ -140,7 +140,10 @@ class Launcher:
                 # A sub-buffer may leave its cache, so it is set anew each time.
                 arg = arg if kind is not Range else kernel  # type: ignore[assignment]
             last[index] = arg
-        return cl.enqueue_nd_range_kernel(queue.queue, native, *sizes, after)
+        global_size, local_size, offset = sizes
+        return cl.enqueue_nd_range_kernel(
+            queue.queue, native, global_size, local_size, offset, after
+        )
 
     def _native(self, arg: Argument) -> Any:
         if isinstance(arg, Range):

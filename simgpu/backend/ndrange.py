@@ -9,7 +9,7 @@ _PREFERRED_GROUP = 256
 
 
 def group_limit(signature: Signature, limits: Limits) -> int:
-    """Return how many work-items a group of this kernel may have."""
+    """Return how many work-items a group of this kernel is sure to be allowed."""
     return min(
         signature.max_work_group_size or limits.max_work_group_size, limits.max_work_group_size
     )

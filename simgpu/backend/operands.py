@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -105,6 +106,7 @@ def byte_span(offset: int, shape: Sizes, strides: Sizes) -> tuple[int, int]:
     return lo, hi + 1
 
 
+@functools.lru_cache(maxsize=1024)
 def coalesce(shape: Sizes, dst: Sizes, src: Sizes) -> tuple[Sizes, Sizes, Sizes]:
     """Drop and merge axes of a copy, as far as both sets of strides allow."""
     axes = [(shape[-1], 1, 1)]

@@ -44,7 +44,7 @@ class Signature:
     local_bytes: int = 0
     """Local memory that the kernel declares itself."""
     max_work_group_size: int | None = None
-    """The kernel's own limit, where a driver gives one below the device's."""
+    """The kernel's own limit, where a driver gives one. NVIDIA's runs larger groups too."""
 
 
 @dataclass(frozen=True)

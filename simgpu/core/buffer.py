@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,8 +18,10 @@ from simgpu.core.device import Device
 from simgpu.core.layout import Layout, integer, integers, region_of, same_elements, share_bytes
 from simgpu.core.memory import check_mode, plain_dtype
 from simgpu.core.runtime import Runtime
+from simgpu.core.scope import Scope
 from simgpu.core.storage import HOST, Storage, only_on_devices
 from simgpu.errors import ArgumentError, caller_site
+from simgpu.region import RegionMap
 
 if TYPE_CHECKING:
     from simgpu.core.queue import Queue
@@ -172,7 +176,8 @@ class Buffer:
 
         "r" is read-only; "w" promises to overwrite all of it, and fetches nothing.
         """
-        return hostaccess.opened(self._storage, self._layout, self._dtype, check_mode(mode))
+        view = (self._storage, self._layout, self._dtype)
+        return Scope(functools.partial(hostaccess.open_block, *view, check_mode(mode)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
@@ -269,13 +274,40 @@ class Buffer:
         )
 
 
-def new_buffer(
-    runtime: Runtime, shape: tuple[int, ...], dtype: np.dtype[Any], places: int = 0
-) -> Buffer:
+class Blueprint(NamedTuple):
+    """All that new storages of one shape and dtype have in common."""
+
+    layout: Layout
+    dtype: np.dtype[Any]
+    nbytes: int
+    validity: RegionMap
+
+
+def blueprint(shape: Any, dtype: DTypeLike | None, places: int) -> Blueprint:
+    """Check the user's shape and dtype. All of the storage starts as current in `places`."""
+    element = plain_dtype(np.float32 if dtype is None else dtype)
+    extents = integers(shape, "the shape") + element.shape
+    layout = Layout.dense(extents, element.base.itemsize)
+    if min(extents, default=0) < 0 or layout.nbytes > sys.maxsize:
+        raise ArgumentError(f"the shape {extents} has a negative or an impossibly large size")
+    grid = (*extents, layout.itemsize)
+    return Blueprint(layout, element.base, layout.nbytes, RegionMap(grid, places))
+
+
+_known_blueprint = functools.lru_cache(maxsize=1024, typed=True)(blueprint)
+
+
+def new_buffer(runtime: Runtime, shape: Any, dtype: Any, places: int = 0) -> Buffer:
     """Return all of a new storage, which has no memory yet."""
-    layout, grid, nbytes = Layout.of_storage(shape, dtype.itemsize)
-    storage = Storage(runtime, grid, nbytes, places, caller_site())
-    if runtime.commands.recorder is not None:
-        with runtime.commands.lock:
-            runtime.commands.recorder.changed(storage)
-    return Buffer(storage, layout, dtype, nbytes > 0)
+    try:
+        layout, element, nbytes, validity = _known_blueprint(shape, dtype, places)
+    except TypeError:  # a list cannot be a key
+        layout, element, nbytes, validity = blueprint(shape, dtype, places)
+    storage = Storage(runtime, nbytes, validity, caller_site(3))
+    commands = runtime.commands
+    if commands.closed or commands.recorder is not None:
+        with commands.lock:
+            commands.check_open()
+            if commands.recorder is not None:
+                commands.recorder.changed(storage)
+    return Buffer(storage, layout, element, nbytes > 0)

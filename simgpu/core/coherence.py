@@ -11,7 +11,7 @@ from simgpu.core.history import History
 from simgpu.core.journal import Journal
 from simgpu.core.storage import ANY_DEVICE, HOST, LOST, PATTERN, Resident, Storage, device_bit
 from simgpu.errors import BackendError, caller_site
-from simgpu.region import Box, Region, RegionMap, hull, intersection
+from simgpu.region import Box, Region, RegionMap, hull, intersection, whole
 
 MAX_FRAGMENTS = 1024
 
@@ -165,7 +165,9 @@ class Coherence:
 
         (origin, reads), (goal, writes) = side(source), side(target)
         around = hull(part)
-        after = reads.conflicts(around, False, queue) + writes.conflicts(around, True, queue)
+        # A driver may migrate all of an allocation to serve a peer, so nothing may write it then.
+        read = whole(storage.grid) if source and target else around
+        after = reads.conflicts(read, False, queue) + writes.conflicts(around, True, queue)
         for box in part:
             dst, src = (
                 storage.host_window(box) if end is None else end.window(box, storage.grid)
@@ -174,7 +176,7 @@ class Coherence:
             event = self._commands.copy(queue, after, dst, src, (origin, goal), why)
             # Chained, so that the last event stands for all the boxes.
             after = [] if queue.in_order else [event]
-        reads.record(around, False, event)
+        reads.record(read, False, event)
         writes.record(around, True, event)
         bit = HOST if goal is None else device_bit(goal)
         self.update(storage, part, lambda places: places | bit, (event,))

@@ -220,6 +220,8 @@ class Commands:
     ) -> Event:
         handle = self.backend.launch(self.order(queue, after), kernel, args, sizes)
         self.counters.launches += 1
+        if self.recorder is None:
+            return Event(self, handle, queue, self.serial)
         return self.issued(handle, queue, after, "kernel", name)
 
     def map(

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import os
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import TracebackType
@@ -22,7 +20,7 @@ from simgpu.core.buffer import Buffer, new_buffer
 from simgpu.core.device import Device
 from simgpu.core.elementwise import Elementwise
 from simgpu.core.findings import Findings
-from simgpu.core.layout import Layout, dense_order, integer, integers
+from simgpu.core.layout import Layout, dense_order, integer
 from simgpu.core.memory import Explicit, host_bytes, plain_dtype
 from simgpu.core.pool import Pool
 from simgpu.core.program import Options, Program, build_program
@@ -143,29 +141,19 @@ class Context:
 
     def empty(self, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer that was never written."""
-        return self._new(shape, dtype, 0)
+        return new_buffer(self._runtime, shape, dtype, 0)
 
     def zeros(self, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer of zeros, which is filled where it is first used."""
-        buffer = self._new(shape, dtype, PATTERN)
+        buffer = new_buffer(self._runtime, shape, dtype, PATTERN)
         buffer._storage.pattern = bytes(buffer.dtype.itemsize)
         return buffer
 
     def full(self, shape: ShapeLike, value: Any, dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer of one value, which is filled where it is first used."""
-        buffer = self._new(shape, dtype, PATTERN)
+        buffer = new_buffer(self._runtime, shape, dtype, PATTERN)
         buffer._storage.pattern = assign.pattern_of(value, buffer.dtype)
         return buffer
-
-    def _new(self, shape: ShapeLike, dtype: DTypeLike | None, places: int) -> Buffer:
-        self._commands.check_open()
-        element = plain_dtype(np.float32 if dtype is None else dtype)
-        extents = integers(shape, "the shape")
-        if element.shape:
-            extents, element = extents + element.shape, element.base
-        if extents and (min(extents) < 0 or math.prod(extents) * element.itemsize > sys.maxsize):
-            raise ArgumentError(f"the shape {extents} has a negative or an impossibly large size")
-        return new_buffer(self._runtime, extents, element, places)
 
     def array(self, data: ArrayLike | Buffer, dtype: DTypeLike | None = None) -> Buffer:
         """Return a buffer with a copy of `data`, which moves to a device when it is used there."""
@@ -174,8 +162,11 @@ class Context:
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(f"cannot make an array of this data: {error}") from None
         element = plain_dtype(values.dtype)
-        buffer = self._new(
-            values.shape, element if element.isnative else element.newbyteorder("="), HOST
+        buffer = new_buffer(
+            self._runtime,
+            values.shape,
+            element if element.isnative else element.newbyteorder("="),
+            HOST,
         )
         copy_array(buffer._storage.host_view(buffer._layout, buffer.dtype), values)
         return buffer
@@ -194,7 +185,7 @@ class Context:
             )
         dense = array.transpose(axes)
         data = host_bytes(dense, "the wrapped array", writable=True)
-        buffer = self._new(dense.shape, dense.dtype, HOST)
+        buffer = new_buffer(self._runtime, dense.shape, dense.dtype, HOST)
         buffer._storage.host = data
         audit = self._runtime.backend.audit
         if audit is not None and data.size:
@@ -307,7 +298,7 @@ class Context:
         try:
             self._commands.tidy()
             for allocation in list(self._explicit.allocations):
-                self._explicit.leak(allocation)
+                self._explicit.abandon(allocation)
             for storage in runtime.residency.storages():
                 storage.residents, storage.hot = (), None
             runtime.residency.discard(list(runtime.residency.residents))

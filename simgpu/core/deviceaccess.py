@@ -52,9 +52,12 @@ class _Placed(NamedTuple):
 
     def range(self) -> Range:
         _, layout, mode, form = self.use
+        if form == "dense" or layout.is_dense:
+            if self.packed is not None:
+                return Range(self.packed.handle, 0, layout.nbytes, mode)
+            offset = layout.offset - self.resident.start
+            return Range(self.resident.block.handle, offset, layout.nbytes, mode)
         seen = self.windows()[1]
-        if layout.is_dense or form == "dense":
-            return Range(seen.memory, seen.offset, layout.nbytes, mode)
         start, stop = layout.span
         return Range(seen.memory, seen.offset + start - layout.offset, stop - start, mode, seen)
 
@@ -243,20 +246,3 @@ def _settle(runtime: Runtime, item: _Placed, queue: CommandQueue) -> None:
         and all(access.event._queue is queue for access in resident.history)
     ):
         storage.hot, storage.exclusive = queue, places == bit
-
-
-def place_fresh(runtime: Runtime, storage: Storage, queue: CommandQueue) -> bool:
-    """Give an untouched storage memory, if the pool has a block that `queue` can use at once."""
-    if (
-        storage.residents
-        or storage.validity.root != 0
-        or storage.runtime is not runtime
-        or storage.host is not None
-        or not queue.in_order
-    ):
-        return False
-    block = runtime.allocator.reuse(queue.device, storage.nbytes, storage.site, queue, busy=False)
-    if block is None:
-        return False
-    runtime.residency.attach(storage, block, 0)
-    return True

@@ -54,7 +54,7 @@ class Findings:
             return False
         if self.reword is not None:
             finding = self.reword(finding)
-        key = (finding.kind, finding.site, finding.kernel, finding.line)
+        key = finding._key
         with self._lock:
             earlier = self._merged.get(key)
             count = finding.count + (earlier.count if earlier else 0)
@@ -96,7 +96,4 @@ class Findings:
                 warnings.warn_explicit(str(finding), HazardWarning, *finding.site)
         errors = [finding for finding in fresh if finding.kind not in WARNING_KINDS]
         if errors:
-            error = HazardError(errors[0])
-            for other in errors[1:]:
-                error.add_note(f"\nalso found: {other}")
-            raise error
+            raise HazardError(*errors)

@@ -62,7 +62,7 @@ class History(list[Access]):
         for (queue, writes), group in groups.items():
             events = latest(old.event for old in group)
             event = events[0] if len(events) == 1 else commands.marker(queue, events)
-            merged.append(Access(hull(old.box for old in group), writes, event))
+            merged.append(Access(hull([old.box for old in group]), writes, event))
         self[:] = merged + recent
 
 

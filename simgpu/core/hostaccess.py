@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,9 +13,10 @@ from simgpu.backend.operands import Mode
 from simgpu.core.commands import CommandQueue
 from simgpu.core.deviceaccess import check_blocks
 from simgpu.core.layout import Layout, region_of
-from simgpu.core.storage import HOST, OpenBlock, Storage
+from simgpu.core.scope import Leave
+from simgpu.core.storage import HOST, OpenBlock, Resident, Storage
 from simgpu.errors import caller_site
-from simgpu.region import Region, hull
+from simgpu.region import Box, Region, hull
 
 T = TypeVar("T")
 
@@ -91,14 +91,13 @@ def write(storage: Storage, layout: Layout, values: NDArray[Any]) -> None:
     _locked(storage, work)
 
 
-@contextlib.contextmanager
-def opened(
+def open_block(
     storage: Storage, layout: Layout, dtype: np.dtype[Any], mode: Mode
-) -> Iterator[NDArray[Any]]:
-    """Lend the host's memory of a view for the length of a block."""
+) -> tuple[NDArray[Any], Leave]:
+    """Lend the host's memory of a view."""
     commands, coherence = storage.runtime.commands, storage.runtime.coherence
 
-    def enter() -> tuple[OpenBlock, Any, Any]:
+    def enter() -> tuple[OpenBlock, list[tuple[Box, int]], tuple[Resident, ...]]:
         region = _acquire(storage, layout, mode)
         block = OpenBlock(region, mode != "r", caller_site(), on_host=True)
         before = storage.validity.within(region)
@@ -107,25 +106,23 @@ def opened(
         storage.blocks += (block,)
         return block, before, storage.residents
 
-    block, before, residents = _locked(storage, enter)
-    completed = False
-    try:
-        array = storage.host_view(layout, dtype)
-        if mode == "r":
-            array.flags.writeable = False
-        yield array
-        completed = True
-    finally:
+    def leave(error: BaseException | None) -> None:
         with commands.lock:
-            storage.blocks = tuple(other for other in storage.blocks if other is not block)
-            if mode == "w" and not completed and storage.residents == residents:
+            storage.close_block(block)
+            if commands.closed:
+                return
+            if mode == "w" and error is not None and storage.residents == residents:
                 # The promise to overwrite was not kept, so what was not fetched is still stale.
                 for box, places in before:
                     if not places & HOST:
-                        coherence.update(storage, (box,), lambda _, old=places: old)  # type: ignore[misc]
-            if block.writes and not commands.closed:
+                        coherence.written(storage, (box,), places)
+            if block.writes:
                 # The simulator tells written from unwritten by whole 4-byte words that changed.
                 sure = mode == "w" or layout.itemsize < 4
-                _tell_backend(storage, layout, all_written=completed and sure)
-            if not commands.closed:
-                storage.publish()
+                _tell_backend(storage, layout, all_written=sure and error is None)
+            storage.publish()
+
+    block, before, residents = _locked(storage, enter)
+    array = storage.host_view(layout, dtype)
+    array.flags.writeable = block.writes
+    return array, leave

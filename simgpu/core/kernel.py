@@ -19,11 +19,11 @@ from simgpu.core.memory import Explicit
 from simgpu.core.paramtypes import Mismatch, value_bytes
 from simgpu.core.queue import After, Queue, submit
 from simgpu.core.sizes import check_sizes
-from simgpu.core.storage import Resident, Storage, device_bit
+from simgpu.core.storage import Storage
 from simgpu.errors import ArgumentError
-from simgpu.region import RegionMap
 
 _MAX_REMEMBERED_SIZES = 256
+_NO_EVENTS: list[Event] = []
 
 
 class _Slot:
@@ -52,6 +52,7 @@ class Kernel:
         self._commands = explicit.runtime.commands
         self._handle = handle
         self._signature = signature
+        self._name = signature.name
         self._slots = [_Slot(param) for param in signature.params]
         self._checked_on: int | None = None
         """The device whose limits the slots were checked against."""
@@ -59,7 +60,7 @@ class Kernel:
 
     def __repr__(self) -> str:
         params = ", ".join(map(declaration, self._signature.params))
-        return f"<simgpu.Kernel {self._signature.name}({params})>"
+        return f"<simgpu.Kernel {self._name}({params})>"
 
     def __call__(
         self,
@@ -73,7 +74,7 @@ class Kernel:
         """Enqueue a launch. Sizes are an int or up to three ints, in OpenCL's order."""
         runtime, commands = self._runtime, self._commands
         chosen = runtime.queues[0] if queue is None else runtime.queue_from(queue)
-        events = commands.events_from(after) if after else []
+        events = commands.events_from(after) if after else _NO_EVENTS
         try:
             sizes = self._sizes[global_size, local_size, offset, chosen.device]
         except (KeyError, TypeError):
@@ -91,9 +92,7 @@ class Kernel:
 
     def _check_sizes(self, global_size: Any, local_size: Any, offset: Any, device: int) -> NDRange:
         if global_size is None:
-            raise ArgumentError(
-                f"a launch needs its size, as in {self._signature.name}(..., global_size=n)"
-            )
+            raise ArgumentError(f"a launch needs its size, as in {self._name}(..., global_size=n)")
         limits = self._runtime.limits[device]
         sizes = check_sizes(self._signature, limits, global_size, local_size, offset)
         given = (global_size, local_size, offset)
@@ -114,34 +113,25 @@ class Kernel:
         if len(args) != len(self._slots) or self._commands.closed:
             return None
         values: list[Argument] = []
-        read: list[Resident] = []
-        written: list[Resident] = []
-        fresh: tuple[Storage, ...] = ()
-        overwrites = False
+        uses: list[tuple[int, Storage, Mode]] = []
         for arg, slot in zip(args, self._slots):  # noqa: B905 - checked above; strict= is slow
             kind, mode = type(arg), slot.mode
             if kind is Promise:
-                if arg.mode == "w" and mode == "r":
+                if arg.mode == "w" and (mode == "r" or _shares_storage(arg, args)):
                     return None
                 arg, mode = arg.target, arg.mode or mode
-                kind, overwrites = type(arg), overwrites or mode == "w"
+                kind = type(arg)
             if kind is Buffer:
                 storage = arg._storage
                 if arg._dtype is not slot.dtype or not arg._whole:
                     return None
-                if storage.hot is not queue:
-                    if mode == "r" or not deviceaccess.place_fresh(self._runtime, storage, queue):
+                if storage.hot is queue:
+                    if mode != "r" and not storage.exclusive:
                         return None
-                    fresh += (storage,)
-                elif mode != "r" and not storage.exclusive:
+                elif mode == "r" or storage.residents or storage.runtime is not self._runtime:
                     return None
-                resident = storage.residents[0]
-                span = resident.ranges.get(mode)
-                if span is None:
-                    span = Range(resident.block.handle, 0, storage.nbytes, mode)
-                    resident.ranges[mode] = span
-                values.append(span)
-                (read if mode == "r" else written).append(resident)
+                uses.append((len(values), storage, mode))
+                values.append(None)
             elif slot.param.kind == "value":
                 try:
                     if slot.pack is not None and (kind is int or kind is float):
@@ -154,25 +144,28 @@ class Kernel:
                 values.append(arg)
             else:
                 return None
-        if overwrites and len({*read, *written}) < len(read) + len(written):
-            return None
-        event = self._commands.launch(
-            queue, after, self._handle, self._signature.name, values, sizes
-        )
-        serial = event._serial
-        for resident in read:
-            resident.read, resident.used = event, serial
-        for resident in written:
-            resident.read, resident.written, resident.used = None, event, serial
-        for storage in fresh:
-            storage.validity = tuple.__new__(RegionMap, (storage.grid, device_bit(queue.device)))
-            storage.hot, storage.exclusive = queue, True
+        for index, storage, mode in uses:
+            if storage.hot is None and not self._runtime.residency.place_fresh(storage, queue):
+                return None
+            block = storage.residents[0].block
+            try:
+                values[index] = block.ranges[mode]
+            except KeyError:
+                values[index] = block.ranges[mode] = Range(block.handle, 0, block.nbytes, mode)
+        event = self._commands.launch(queue, after, self._handle, self._name, values, sizes)
+        for _, storage, mode in uses:
+            resident = storage.residents[0]
+            resident.used = event._serial
+            if mode == "r":
+                resident.read = event
+            else:
+                resident.read, resident.written = None, event
         return event
 
     def _launch(
         self, args: tuple[Any, ...], sizes: NDRange | None, queue: CommandQueue, after: list[Event]
     ) -> Event:
-        runtime, commands, name = self._runtime, self._commands, self._signature.name
+        runtime, commands, name = self._runtime, self._commands, self._name
         commands.check_open()
         bound = bind(self._explicit, self._signature, runtime.limits[queue.device], args)
         if sizes is None:
@@ -202,3 +195,9 @@ class Kernel:
             plain = slot.param.kind == "global" and slot.param.width != 3
             slot.dtype = target.dtype if plain and isinstance(target, Buffer) else None
             slot.local = arg if isinstance(arg, Local) else None
+
+
+def _shares_storage(promise: Promise, args: tuple[Any, ...]) -> bool:
+    storage = getattr(promise.target, "_storage", None)
+    targets = (arg.target if type(arg) is Promise else arg for arg in args)
+    return sum(type(target) is Buffer and target._storage is storage for target in targets) > 1

@@ -50,13 +50,6 @@ class Layout(NamedTuple):
     def dense(cls, shape: Shape, itemsize: int, offset: int = 0) -> Layout:
         return cls(offset, shape, dense_strides(shape, itemsize), itemsize)
 
-    @staticmethod
-    @functools.lru_cache(maxsize=1024)
-    def of_storage(shape: Shape, itemsize: int) -> tuple[Layout, Shape, int]:
-        """Return the layout, the grid and the size in bytes of a new storage."""
-        layout = Layout.dense(shape, itemsize)
-        return layout, (*shape, itemsize), layout.nbytes
-
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.itemsize
@@ -251,14 +244,20 @@ def _digits(position: int, pitches: Shape) -> list[int]:
 
 def box_window(box: Box, grid: Shape, memory: Handle, origin: int, pinned: bool = False) -> Window:
     """Return a box of the grid in `memory`, which starts at the storage's byte `origin`."""
+    offset, shape, pitches = _box_geometry(box, grid)
+    return Window(memory, offset - origin, shape, pitches, pinned)
+
+
+@functools.lru_cache(maxsize=1024)
+def _box_geometry(box: Box, grid: Shape) -> tuple[int, Shape, Shape]:
     pitches = dense_strides(grid, 1)
-    offset = sum([lo * pitch for (lo, _), pitch in zip(box, pitches, strict=True)])
-    return Window(memory, offset - origin, tuple([hi - lo for lo, hi in box]), pitches, pinned)
+    offset = sum(lo * pitch for (lo, _), pitch in zip(box, pitches, strict=True))
+    return offset, tuple(hi - lo for lo, hi in box), pitches
 
 
 @functools.lru_cache(maxsize=4096)
 def region_span(region: Region, grid: Shape) -> tuple[int, int]:
-    spans = [byte_span(*box_window(box, grid, None, 0)[1:4]) for box in region]
+    spans = [byte_span(*_box_geometry(box, grid)) for box in region]
     return min(lo for lo, _ in spans), max(hi for _, hi in spans)
 
 

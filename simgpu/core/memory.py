@@ -163,6 +163,14 @@ class Explicit:
         allocation.users.clear()
         allocation.handle = allocation.block = allocation.array = None
 
+    def abandon(self, allocation: Allocation) -> None:
+        """Release memory as the context closes, even under a map that was never left."""
+        allocation.maps = 0
+        if allocation.freed_at is None:
+            self.leak(allocation)
+        else:
+            self._release(allocation)
+
     def leak(self, allocation: Allocation) -> None:
         """Report memory that the user can no longer free, and free it."""
         if allocation.freed_at is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import re
 from typing import Any, get_args, get_type_hints
@@ -17,7 +18,7 @@ class Mismatch(Exception):
 
 def _leaves(dtype: np.dtype[Any], offset: int = 0) -> list[tuple[int, str, int, int]]:
     """Return the offset, class, size and count of each run of scalars."""
-    base, count = dtype.base, int(np.prod(dtype.shape))
+    base, count = dtype.base, math.prod(dtype.shape)
     if base.fields is None:
         if base.kind == "c":
             return [(offset, "float", base.itemsize // 2, 2 * count)]
@@ -74,7 +75,11 @@ def _wrong_layout(given: np.dtype[Any], param: Param) -> Mismatch:
 def check_pointee(param: Param, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
     """Refuse a buffer whose elements the kernel would misread."""
     declared = param.dtype
-    if declared is None or (declared.kind in "iu" and declared.itemsize == 1):
+    if (
+        declared is None
+        or (declared == dtype and param.width != 3)
+        or (declared.kind in "iu" and declared.itemsize == 1)
+    ):
         return
     if declared.base.fields is not None:
         wanted = {leaf[1:] for leaf in _scalars(declared.base)}
@@ -95,7 +100,7 @@ def check_pointee(param: Param, dtype: np.dtype[Any], shape: tuple[int, ...]) ->
         )
     per_element = dtype.itemsize // declared.base.itemsize
     triples = per_element == 3 or (per_element == 1 and len(shape) > 1 and shape[-1] == 3)
-    if param.width == 3 and (triples or int(np.prod(shape)) * per_element % 4):
+    if param.width == 3 and (triples or math.prod(shape) * per_element % 4):
         raise Mismatch(
             f"steps by {declared.itemsize} bytes (3 values and one of padding), but the buffer"
             f" of shape {shape} holds packed triples of {3 * declared.base.itemsize} bytes;"

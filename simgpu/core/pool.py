@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from simgpu.backend.operands import Handle, MemoryKind
+from simgpu.backend.operands import Handle, MemoryKind, Mode, Range
 from simgpu.core.commands import CommandQueue, Commands, Event, Stall
 from simgpu.core.history import latest
 from simgpu.errors import NOWHERE, OutOfMemoryError, Site
@@ -26,7 +26,7 @@ def size_class(nbytes: int) -> int:
 class Block:
     """An allocation of the backend, in use or idle."""
 
-    __slots__ = ("capacity", "device", "handle", "kind", "nbytes", "pending", "site")
+    __slots__ = ("capacity", "device", "handle", "kind", "nbytes", "pending", "ranges", "site")
 
     def __init__(self, handle: Handle, device: int, kind: MemoryKind, capacity: int) -> None:
         self.handle = handle
@@ -34,6 +34,8 @@ class Block:
         self.kind = kind
         self.capacity = self.nbytes = capacity
         self.site = NOWHERE
+        self.ranges: dict[Mode, Range] = {}
+        """All of it as a kernel argument. A backend skips setting an identical one again."""
         self.pending: Sequence[Event] = ()
         """What the last owner left running. The next one has to wait for it."""
 
@@ -75,11 +77,11 @@ class Allocator:
             self.accounts.append(Account(limit, largest, total // _IDLE_SHARE))
 
     def reuse(
-        self, device: int, nbytes: int, site: Site, queue: CommandQueue | None, *, busy: bool
+        self, device: int, nbytes: int, site: Site, queue: CommandQueue | None, busy: bool = False
     ) -> Block | None:
         """Return an idle block that `queue` can use at once or, if `busy`, after its events."""
         account = self.accounts[device]
-        blocks = account.classes.get(size_class(nbytes)) or account.classes.get(nbytes)
+        blocks = account.classes.get(nbytes) or account.classes.get(size_class(nbytes))
         if not blocks:
             return None
         block = blocks[-1]
@@ -166,15 +168,20 @@ class Allocator:
         block = next(iter(account.idle), None)
         if block is not None:
             self._leave_cache(account, block)
+            if not account.classes[block.capacity]:
+                del account.classes[block.capacity]
             self._free(block)
         return block is not None
 
     def trim(self) -> None:
-        for device in range(len(self.accounts)):
+        for device, account in enumerate(self.accounts):
             while self.drop_oldest(device):
                 pass
+            account.classes.clear()
 
     def _lend(self, block: Block, nbytes: int, site: Site) -> Block:
+        if nbytes != block.nbytes or self._audit is not None:
+            block.ranges.clear()
         block.nbytes, block.site = nbytes, site
         self.live[block] = None
         self._counters.live_bytes += nbytes
@@ -182,10 +189,7 @@ class Allocator:
 
     def _leave_cache(self, account: Account, block: Block) -> None:
         del account.idle[block]
-        blocks = account.classes[block.capacity]
-        blocks.remove(block)
-        if not blocks:
-            del account.classes[block.capacity]
+        account.classes[block.capacity].remove(block)
         account.cached -= block.capacity
         self._counters.cached_bytes -= block.capacity
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from simgpu.backend.operands import Bytes, Mode, Window
 from simgpu.core.commands import CommandQueue, Event, Place
 from simgpu.core.memory import Explicit, Memory, check_mode, host_bytes, plain_dtype
+from simgpu.core.scope import Leave, Scope
 from simgpu.errors import ArgumentError
 
 After = Event | Iterable[Event]
@@ -127,49 +129,52 @@ class Queue:
 
         return self._submit(events, [mem], "fill", enqueue)
 
-    @contextlib.contextmanager
     def map(
         self, mem: Memory, mode: Mode = "rw", dtype: DTypeLike = np.uint8, after: After = ()
-    ) -> Iterator[NDArray[Any]]:
+    ) -> AbstractContextManager[NDArray[Any]]:
         """Wait until the host can use `mem`, and lend it as an array for a `with` block."""
-        commands, queue = self._runtime.commands, self._queue
-        events = commands.events_from(after)
-        window = self._own(mem, "what is mapped")._window()
-        mode, element, place = check_mode(mode), plain_dtype(dtype), mem._allocation.place
-        if mem.nbytes % element.itemsize:
+        events = self._runtime.commands.events_from(after)
+        element = plain_dtype(dtype)
+        if self._own(mem, "what is mapped").nbytes % element.itemsize:
             raise ArgumentError(f"{mem.nbytes} bytes are no whole number of {element} values")
+        return Scope(functools.partial(self._open_map, mem, check_mode(mode), element, events))
+
+    def _open_map(
+        self, mem: Memory, mode: Mode, element: np.dtype[Any], after: list[Event]
+    ) -> tuple[NDArray[Any], Leave]:
+        commands, queue = self._runtime.commands, self._queue
+        window, place = mem._window(), mem._allocation.place
         mapped: Bytes | None = None
 
         def enqueue() -> Event | None:
             nonlocal mapped
             if not mem.nbytes:
                 return None
-            mapped, event = commands.map(queue, events, window, mode, place)
+            mapped, event = commands.map(queue, after, window, mode, place)
             mem._allocation.maps += 1
             return event
 
-        def unmap() -> Event:
-            assert mapped is not None
-            event = commands.unmap(queue, [ready], window.memory, mapped, mode, place)
+        def unmap(array: Bytes) -> Event:
+            event = commands.unmap(queue, [ready], window.memory, array, mode, place)
             self._explicit.unmapped(mem._allocation, event)
             return event
 
-        ready = commands.locked(submit, self._explicit, queue, events, [mem], "map", enqueue)
-        error: BaseException | None = None
-        try:
-            ready.wait()
-            data = np.zeros(mem.nbytes, np.uint8) if mapped is None else mapped
-            array = np.ndarray(mem.nbytes // element.itemsize, element, data)
-            array.flags.writeable = mode != "r"
-            yield array
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
+        def leave(error: BaseException | None) -> None:
             if mapped is not None and not commands.closed:
                 # The user gets no event for the unmap, so nothing could be ordered after it.
                 with commands.findings.muted_by(error):
-                    commands.locked(unmap).wait()
+                    commands.locked(unmap, mapped).wait()
+
+        ready = commands.locked(submit, self._explicit, queue, after, [mem], "map", enqueue)
+        try:
+            ready.wait()
+        except BaseException as error:
+            leave(error)
+            raise
+        data = np.zeros(mem.nbytes, np.uint8) if mapped is None else mapped
+        array = np.ndarray(mem.nbytes // element.itemsize, element, data)
+        array.flags.writeable = mode != "r"
+        return array, leave
 
     def finish(self) -> None:
         """Wait for every command of this queue."""

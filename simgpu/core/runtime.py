@@ -38,6 +38,7 @@ class Runtime:
         self.allocator = Allocator(commands, memory_limit)
         self.coherence = Coherence(commands, self.queues)
         self.residency = Residency(commands, self.allocator, self.coherence)
+        self.discard = self.residency.discard
         self.shortcuts = not trace
         """Whether launches may skip the bookkeeping that changes nothing; see `Storage.hot`."""
         self.extensions: dict[object, Any] = {}

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from simgpu.backend.contract import Limits
-from simgpu.backend.ndrange import group_limit
 from simgpu.backend.operands import NDRange
 from simgpu.backend.signature import Signature, Sizes
 from simgpu.core.layout import integers
@@ -44,10 +43,10 @@ def check_sizes(
             raise ArgumentError(
                 f"local_size {group} has {size} on axis {axis}, where the device's limit is {limit}"
             )
-    if math.prod(group) > (limit := group_limit(signature, limits)):
+    if math.prod(group) > limits.max_work_group_size:
         raise ArgumentError(
-            f"local_size {group} makes groups of {math.prod(group)} work-items, but the limit for"
-            f" kernel `{signature.name}` on this device is {limit}"
+            f"local_size {group} makes groups of {math.prod(group)} work-items, but the device's"
+            f" limit is {limits.max_work_group_size}"
         )
     if any(size % step for size, step in zip(total, group, strict=True)):
         rounded = tuple(-(-size // step) * step for size, step in zip(total, group, strict=True))

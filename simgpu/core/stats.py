@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,22 @@ class Stats:
     bytes_not_compared: int = 0
 
 
-class Counters(SimpleNamespace):
+_NAMES = tuple(field.name for field in dataclasses.fields(Stats))
+
+
+class Counters:
     """The fields of `Stats`, to be changed under the context's lock."""
 
+    __slots__ = _NAMES
+
     def __init__(self) -> None:
-        super().__init__(**dataclasses.asdict(Stats()))
+        for name in _NAMES:
+            setattr(self, name, 0)
 
     def snapshot(self) -> Stats:
-        return Stats(**vars(self))
+        return Stats(*(getattr(self, name) for name in _NAMES))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> int: ...
+        def __setattr__(self, name: str, value: int) -> None: ...

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.backend.contract import Guard
-from simgpu.backend.operands import Bytes, Mode, Range, Window
+from simgpu.backend.operands import Bytes, Window
 from simgpu.core.commands import CommandQueue, Event
-from simgpu.core.history import Access, History, latest
+from simgpu.core.history import History, latest
 from simgpu.core.layout import Layout, box_window
 from simgpu.core.pool import Block
 from simgpu.errors import Site
@@ -55,7 +55,6 @@ class Resident:
         "history",
         "owner",
         "pins",
-        "ranges",
         "read",
         "start",
         "stop",
@@ -69,13 +68,9 @@ class Resident:
         self.start = start
         self.stop = start + block.nbytes
         self.history = History()
-        for event in block.pending:  # the block's last owner
-            self.history.append(Access(whole(storage.grid), True, event))
         self.pins = 0
         self.used = 0
         """The serial number of the last command on it."""
-        self.ranges: dict[Mode, Range] = {}
-        """The whole allocation as an argument. A backend skips setting an identical one again."""
         # The latest accesses to all of it that `history` has yet to hear of; see `Storage.hot`.
         self.read: Event | None = None
         self.written: Event | None = None
@@ -105,27 +100,30 @@ class Storage:
     """Whether code outside the library uses the device memory too."""
     pattern = b""
     blocks: tuple[OpenBlock, ...] = ()
-    residents: tuple[Resident, ...] = ()
-    hot: CommandQueue | None = None
-    """A queue whose kernels can use all of the storage with no copy and no wait.
 
-    It has one resident, all current, and only this in-order queue has commands on it. Such a
-    launch only notes its event on the resident; everything else calls `cool` first.
-    """
-    exclusive = False
-    """While hot: no other place is current, so that a write changes nothing either."""
-
-    def __init__(self, runtime: Runtime, grid: Shape, nbytes: int, places: int, site: Site):
+    def __init__(self, runtime: Runtime, nbytes: int, validity: RegionMap, site: Site) -> None:
         self.runtime = runtime
-        self.grid = grid
-        """The array's shape, with the bytes of an element as one more axis."""
         self.nbytes = nbytes
+        self.validity = validity
         self.site = site
-        self.validity = tuple.__new__(RegionMap, (grid, places))
+        self.residents: tuple[Resident, ...] = ()
+        self.hot: CommandQueue | None = None
+        """A queue whose kernels can use all of the storage with no copy and no wait.
+
+        It has one resident, all current, and only this in-order queue has commands on it. Such
+        a launch only notes its event on the resident; everything else calls `cool` first.
+        """
+        self.exclusive = False
+        """While hot: no other place is current, so that a write changes nothing either."""
 
     def __del__(self) -> None:
         if self.residents:
-            self.runtime.commands.chores.append((self.runtime.residency.discard, self.residents))
+            self.runtime.commands.chores.append((self.runtime.discard, self.residents))
+
+    @property
+    def grid(self) -> Shape:
+        """The array's shape, with the bytes of an element as one more axis."""
+        return self.validity.shape
 
     @property
     def everything(self) -> Region:
@@ -136,6 +134,9 @@ class Storage:
 
     def publish(self) -> None:
         """If `shared`, let the others see what was done. Runs as an operation ends."""
+
+    def close_block(self, block: OpenBlock) -> None:
+        self.blocks = tuple(other for other in self.blocks if other is not block)
 
     def cool(self) -> None:
         if self.hot is None:

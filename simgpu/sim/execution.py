@@ -126,7 +126,7 @@ class Executor:
             sys.stdout.write(outcome.printed)
         for finding in outcome.findings:
             self._reports.in_kernel(finding, command)
-        for writes in (False, True):
+        for writes in (True, False):  # a race is told as a write if it is one
             for index, footprint in outcome.footprints.items():
                 span, touched = ranges[index], footprint.written if writes else footprint.read
                 if isinstance(touched, np.ndarray):
@@ -220,7 +220,9 @@ class Executor:
                 memory.unread = [*kept[-63:], touch]
             else:
                 memory.unread = [
-                    old for old in memory.unread if not touch.extent.shared(old.extent)
+                    old
+                    for old in memory.unread
+                    if old.command is command or not touch.extent.shared(old.extent)
                 ]
         for mapping in operand.maps:
             # Maps of different parts may be open together; nothing else may join a map.

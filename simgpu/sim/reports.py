@@ -23,10 +23,12 @@ class Reports:
     def __init__(self, report: Callable[[Finding], object], several_devices: bool) -> None:
         self._report = report
         self._several = several_devices
+        self._raced: tuple[Command | None, set[Command]] = (None, set())
+        """The command that is running, and those it races with: each pair counts once."""
         self._held: dict[object, tuple[int, Finding]] = {}
 
     def hold(self, finding: Finding, command: Command) -> None:
-        key = (finding.kind, finding.site, finding.kernel, finding.line)
+        key = finding._key
         number, first = self._held.get(key, (command.number, None))
         if first is not None:
             # The earliest command speaks for all, so that the text is the same under any seed.
@@ -65,6 +67,11 @@ class Reports:
 
     def queue_race(self, touch: Touch, race: Race, allocated: Site | None, origin: int) -> None:
         first, second = sorted((race.other, touch), key=lambda t: t.command.number)
+        if self._raced[0] is not touch.command:
+            self._raced = (touch.command, set())
+        if race.other.command in self._raced[1]:
+            return
+        self._raced[1].add(race.other.command)
         parties = [("write" if t.writes else "read", t.command) for t in (first, second)]
         details = describe(parties, self._several)
         what = "host array" if allocated is None else "allocation"

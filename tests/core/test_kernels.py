@@ -210,6 +210,13 @@ def test_wrong_sizes_are_refused(ctx):
             program.fixed(words, **sizes)
 
 
+def test_a_group_may_be_as_large_as_the_device_allows(ctx):
+    size = min(ctx.device.limits.max_work_group_size, 1024)
+    words = ctx.empty(size, np.int32)
+    ctx.program(KERNELS).count(words, 0, global_size=size, local_size=size)
+    assert_array_equal(words.numpy(), ints(size))
+
+
 def test_an_offset_moves_the_global_id_and_a_size_of_zero_does_nothing(ctx):
     words, add = ctx.zeros(6, np.int32), ctx.program(KERNELS).add
     add(words, 1, global_size=[2], offset=3)

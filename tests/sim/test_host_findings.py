@@ -122,6 +122,14 @@ def test_a_command_may_not_conflict_with_an_open_map(ctx, memory):
     program.add(memory, 1, global_size=4).wait()
 
 
+def test_a_map_that_is_never_left_stays_open(ctx, memory):
+    count = ctx.program(KERNELS).count
+    count(memory, 0, global_size=4)
+    ctx.device.queue.map(memory, "r").__enter__()
+    with finds("mapped-use"):
+        count(memory, 0, global_size=4).wait()
+
+
 @pytest.mark.parametrize(
     ("profile", "device_saw", "host_saw"), [("discrete", 1, 10), ("integrated", 11, 11)]
 )
