@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -107,21 +108,46 @@ class Run:
         convert(arguments.out(target), values, queue=Queue(convert._explicit, self._queue))
 
     def _transform(self, geometry: Geometry, target: Buffer, source: Buffer) -> None:
-        runtime, queue, commands = self._runtime, self._queue, self._runtime.commands
+        runtime, queue = self._runtime, self._queue
         spoils = geometry.in_place or (geometry.real and self._inverse)
-        reads = Use(source._storage, source._layout, "rw" if spoils else "r")
-        writes = reads if geometry.in_place else Use(target._storage, target._layout, "w")
 
         def work(plan: Plan) -> Event:
-            def enqueue(ranges: list[Range], after: list[Event]) -> Event:
-                order = commands.order(queue, after)
-                handle = plan.run(order, ranges[0], ranges[1], self._inverse, self._norm)
-                commands.counters.launches += 1
-                return commands.issued(handle, queue, after, "kernel", "FFT")
-
+            if self._are_hot(target, source, spoils):
+                return self._enqueue_hot(plan, target, source, spoils)
+            reads = Use(source._storage, source._layout, "rw" if spoils else "r")
+            writes = reads if geometry.in_place else Use(target._storage, target._layout, "w")
+            enqueue = functools.partial(self._enqueue, plan)
             return deviceaccess.prepare(runtime, (writes, reads), queue, enqueue, "an FFT")()
 
         Plans.of(runtime).run(queue.device, geometry, work)
+
+    def _enqueue(self, plan: Plan, ranges: list[Range], after: list[Event]) -> Event:
+        commands, queue = self._runtime.commands, self._queue
+        order = commands.order(queue, after)
+        handle = plan.run(order, ranges[0], ranges[1], self._inverse, self._norm)
+        commands.counters.launches += 1
+        return commands.issued(handle, queue, after, "kernel", "FFT")
+
+    def _are_hot(self, target: Buffer, source: Buffer, spoils: bool) -> bool:
+        """Say whether both need no copy and no wait, as in a loop. See `Storage.hot`."""
+        runtime, queue = self._runtime, self._queue
+        read, written = source._storage, target._storage
+        if not (runtime.shortcuts and source._whole and target._whole and read.hot is queue):
+            return False
+        if spoils and not read.exclusive:
+            return False
+        if written.hot is queue:
+            return written.exclusive
+        return runtime.residency.place_fresh(written, queue)
+
+    def _enqueue_hot(self, plan: Plan, target: Buffer, source: Buffer, spoils: bool) -> Event:
+        ends = written, read = target._storage.residents[0], source._storage.residents[0]
+        event = self._enqueue(plan, [Range(r.block.handle, 0, r.block.nbytes) for r in ends], [])
+        read.read = event
+        for resident in ends if spoils else (written,):
+            resident.read, resident.written = None, event
+        read.used = written.used = event._serial
+        return event
 
 
 def _converter(explicit: Explicit, dtype: np.dtype[Any]) -> Elementwise:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,6 +110,8 @@ def _stage(shape: Shape, group: list[_Pass], double: bool, inverse: bool) -> Sta
                 f"an FFT needs at least one point along axis {axis}, not {signal[axis]};"
                 " give the length with n= or s="
             )
+    if math.prod(signal) * 16 > sys.maxsize:
+        raise ArgumentError(f"an FFT of shape {tuple(signal)} is impossibly large")
     axes = {one.axis for one in group}
     halved = group[0].axis if group[0].real else None
     spectrum = [n // 2 + 1 if axis == halved else n for axis, n in enumerate(signal)]

@@ -36,7 +36,7 @@ class Transform:
     norm: Norm
 
     def __call__(
-        self, data: Bytes, flags: Flags, report: Callable[[Finding], None] = lambda finding: None
+        self, data: Bytes, flags: Flags, report: Callable[[Finding], None]
     ) -> tuple[Bytes, Flags]:
         geometry = self.geometry
         shape, dtype = geometry.spectrum if self.inverse else geometry.signal
