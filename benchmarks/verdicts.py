@@ -52,7 +52,7 @@ def oclgrinds_verdict(case, fixed):
     if done.returncode or "FATAL ERROR" in done.stderr:
         return False, "fails to run"
     if report := REPORT.search(done.stderr):
-        return True, re.sub(r" (of size|at|address|on|-|\().*", "", report[1])
+        return True, re.sub(r" (of size|at|address 0x|-|\().*", "", report[1])
     return False, "silent"
 
 

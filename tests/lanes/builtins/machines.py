@@ -43,9 +43,12 @@ def _copy_of(arg):
     return array.copy() if isinstance(array, np.ndarray) else None
 
 
+_compile = functools.lru_cache(maxsize=1)(clc.compile_source)
+
+
 class Simulated:
     def __init__(self, source, optimize=True):
-        self.program = clc.compile_source(source)
+        self.program = _compile(source)
         self.kernel = functools.cache(
             lambda name: lanes.compile_kernel(self.program, name, optimize=optimize)
         )

@@ -209,8 +209,7 @@ def test_storing_a_half_rounds_in_the_named_direction(element):
         got, driven = (each.reshape(-1, step)[:, :width].ravel() for each in (got, driven))
         want = rounded_to_half(x[: got.size], mode).astype(np.float16)
         assert not ulps_apart(got, want).any(), form + mode
-        # PoCL rounds a double to float first, and so twice.
-        assert ulps_apart(got, driven).max() <= (element == "double"), form + mode
+        assert not ulps_apart(got, driven).any(), form + mode
 
 
 def test_async_copies_move_each_type_to_local_memory_and_back():

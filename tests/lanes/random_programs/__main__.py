@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import sys
 
-from tests.lanes.random_programs.compare import Comparison
+from tests.lanes.random_programs.compare import NO_ANSWER, Comparison
 from tests.lanes.random_programs.programs import PRELUDE, generate
 
 
@@ -22,7 +22,9 @@ def main():
         for seed in range(options.first, options.first + options.count):
             if problem := comparison.problem(seed):
                 print(f"program {seed}: {problem}", flush=True)
-                failures += 1
+                failures += problem != NO_ANSWER
+            if seed % 250 == 249:
+                print(f"up to program {seed}: {failures} disagreements", flush=True)
     print(f"{options.count} programs, {failures} disagreements")
     print(f"The driver needed a second try on {comparison.second_tries}")
     return int(failures > 0)

@@ -1,12 +1,14 @@
 """Run random programs on the simulator and on a driver.
 
-PoCL 3.1 miscompiles about one program in a hundred, and the result may crash or never end. So
+PoCL 3.1 miscompiles a few programs with barriers, and the result may crash or never end. So
 the driver runs in a process of its own, and gets a second try with other options. Its outputs
 are hashes of all that a program computes, so two wrong answers do not agree by chance.
 """
 
 import functools
 import multiprocessing
+import signal
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 import numpy as np
 
@@ -17,7 +19,9 @@ from tests.lanes.random_programs.programs import PRELUDE, generate
 PROGRAMS_PER_BUILD = 10
 # With no optimisation, PoCL builds three times as fast.
 FIRST_TRY, SECOND_TRY = "-cl-opt-disable", ""
-PATIENCE_SECONDS = 30
+# CPU time, so that a busy machine is not taken for a hang.
+PATIENCE_SECONDS = 5
+NO_ANSWER = "the driver crashed or hung"
 
 
 def run(machine, program, **options):
@@ -31,12 +35,16 @@ def _build(seeds, options):
 
 
 def _run_on_driver(seed, seeds, options):
-    return run(_build(seeds, options), generate(seed)).arrays
+    driver = _build(seeds, options)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE_SECONDS)  # its signal ends the process
+    arrays = run(driver, generate(seed)).arrays
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    return arrays
 
 
 def _difference(ours, theirs):
     if theirs is None:
-        return "the driver crashed or hung"
+        return NO_ANSWER
     for position, (got, want) in enumerate(zip(ours, theirs, strict=True)):
         if not np.array_equal(got, want):
             at = np.flatnonzero(got != want)[0]
@@ -52,16 +60,15 @@ class Comparison:
         self._start_driver()
 
     def _start_driver(self):
-        self._pool = multiprocessing.get_context("spawn").Pool(1)
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
     def close(self):
-        self._pool.terminate()
+        self._pool.shutdown()
 
     def _driven(self, seed, seeds, options):
         try:
-            pending = self._pool.apply_async(_run_on_driver, (seed, seeds, options))
-            return pending.get(PATIENCE_SECONDS)
-        except multiprocessing.TimeoutError:
+            return self._pool.submit(_run_on_driver, seed, seeds, options).result()
+        except BrokenExecutor:
             self.close()
             self._start_driver()
             return None
