@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["pytester"]
 
-BACKENDS = ["sim", "opencl"]
+BACKENDS = ["sim", "opencl", "check"]
 
 
 @pytest.fixture(params=BACKENDS)

@@ -69,7 +69,9 @@ def driver_source(source: str, options: Sequence[str]) -> Iterator[DriverSource]
     """Yield what to build. Clean copies of included files last as long as the block."""
     words, defines = [], ""
     for word in options:
-        if not _NEEDS_QUOTING.search(word):
+        if word.startswith("-U"):  # no driver has to know this option
+            defines += f"#undef {word[2:]}\n"
+        elif not _NEEDS_QUOTING.search(word):
             words.append(word)
         elif word.startswith("-D"):
             name, equals, value = word[2:].partition("=")
@@ -78,7 +80,10 @@ def driver_source(source: str, options: Sequence[str]) -> Iterator[DriverSource]
             defines += f"#define {name} {body}\n"
     # A driver takes the text as a C string, and some refuse an empty one.
     text = (defines and f"{defines}#line 1\n") + source.replace("\0", " ") + "\n"
-    includes = _Includes(text, [Path(word[2:]) for word in options if word.startswith("-I")])
+    folders = [Path(word[2:]) for word in options if word.startswith("-I")]
+    includes = _Includes(text, [*folders, Path()])
+    if includes.texts:
+        words.append("-I.")
     if includes.clean or not includes.texts:
         yield DriverSource(text, words, {})
         return

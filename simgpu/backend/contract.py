@@ -128,8 +128,11 @@ class UserEvents(Protocol):
 class Comparison(Protocol):
     """Optional: results are compared with those of a second device."""
 
-    bytes_compared: int
-    bytes_not_compared: int
+    @property
+    def bytes_compared(self) -> int: ...
+
+    @property
+    def bytes_not_compared(self) -> int: ...
 
     def tolerance(self, rtol: float | None, atol: float | None) -> AbstractContextManager[None]:
         """Change how far floats may differ, for the commands this thread enqueues in the block."""

@@ -48,6 +48,7 @@ class Coherence:
         region: Region,
         change: Callable[[int], int],
         events: Sequence[Event] = (),
+        cause: str = "",
     ) -> None:
         """Change validity on the strength of commands that are only enqueued so far."""
         validity = storage.validity.updated(region, change)
@@ -56,7 +57,7 @@ class Coherence:
                 self.journal.note(storage, region, change, events)
             storage.validity = validity
             if self._commands.recorder is not None:
-                self._commands.recorder.changed(storage, region)
+                self._commands.recorder.changed(storage, region, cause)
 
     def written(
         self, storage: Storage, region: Region, place: int, events: Sequence[Event] = ()

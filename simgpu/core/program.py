@@ -81,9 +81,9 @@ def _words(options: Options) -> list[str]:
     joined = []
     rest = iter(words)
     for word in rest:
-        word += next(rest, "") if word in ("-D", "-I") else ""
-        if word in ("-D", "-I") or not (
-            word.startswith(("-D", "-I", "-cl-")) or word in ("-w", "-Werror")
+        word += next(rest, "") if word in ("-D", "-U", "-I") else ""
+        if word in ("-D", "-U", "-I") or not (
+            word.startswith(("-D", "-U", "-I", "-cl-")) or word in ("-w", "-Werror")
         ):
             raise ArgumentError(f"options takes -D NAME[=VALUE], -I FOLDER and -cl-*, not {word!r}")
         joined.append(word)

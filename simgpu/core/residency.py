@@ -183,7 +183,7 @@ class Residency:
             if self._coherence.journal is not None:
                 # If a command fails, validity goes back to this allocation.
                 self._commands.require(storage.events(), why)
-            self._coherence.update(storage, region, lambda places: places & ~bit)
+            self._coherence.update(storage, region, lambda places: places & ~bit, cause="evict")
             storage.residents = tuple(r for r in storage.residents if r is not resident)
         self.discard([resident])
 

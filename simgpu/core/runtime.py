@@ -84,7 +84,7 @@ class Runtime:
         self.residency.lost = self.coherence.journal.repair(storages)
         if self.commands.recorder is not None:
             for storage in storages:
-                self.commands.recorder.changed(storage)
+                self.commands.recorder.changed(storage, cause="revert")
 
     def release_all(self) -> None:
         why = "release_all() writes device-only data back"
