@@ -22,7 +22,7 @@ from simgpu.lanes.codegen.builder import (
     offset,
 )
 from simgpu.lanes.codegen.steps import Expr, Lit, Op, Reg, number
-from simgpu.lanes.runtime import atomics, imaging, run
+from simgpu.lanes.runtime import atomics, copies, imaging, run
 from simgpu.lanes.runtime.affine import DType
 from simgpu.lanes.runtime.barriers import Barrier
 from simgpu.lanes.runtime.calls import Pure
@@ -89,6 +89,11 @@ def _barrier(out: Builder, use: Use) -> Exprs:
 
 
 def _wait_for_copies(out: Builder, use: Use) -> Exprs:
+    """Wait for the events, and then order the group's other accesses too, as drivers do."""
+    count, events = map(out.once, use.flat)
+    with out.counting(number(count.dtype, 0), count, 1) as index:
+        event = out.load(InMemory(offset(events, index, ADDRESS.itemsize), 8), ADDRESS, 1)
+        out.call("finish_copies", copies.finish_copies, event)
     return _barrier(out, use._replace(args=[(number(ADDRESS, ir.LOCAL_FENCE | ir.GLOBAL_FENCE),)]))
 
 
@@ -104,6 +109,7 @@ def _async_copy(out: Builder, use: Use, strided: str) -> Exprs:
     for axis in (1, 2):
         item = binary("+", item, binary("*", _along("local_id", axis), size))
         size = out.once(binary("*", size, _along("local_size", axis)))
+    event = out.call("start_copy", copies.start_copy, rest[-1:], ADDRESS)
     out.agent = ASYNC_COPY
     with out.counting(item, count, size) as index:
         far = binary("*", index, rest[0]) if strided else index
@@ -117,7 +123,7 @@ def _async_copy(out: Builder, use: Use, strided: str) -> Exprs:
         )
         out.copy(to, from_, element)
     out.agent = ""
-    return (number(ADDRESS, 1),)
+    return event
 
 
 def _atomic(out: Builder, use: Use, operation: str) -> Exprs:

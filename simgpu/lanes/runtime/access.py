@@ -63,7 +63,8 @@ class Access:
         self.size, self.number_type = dtype.itemsize, dtype.type
         self.nbytes = self.size * count
         self.number = spot.number
-        self.tag = spot.number | PROXY * (spot.name == ASYNC_COPY)
+        self.proxy = spot.name == ASYNC_COPY
+        self.tag = spot.number | PROXY * self.proxy
         self.writes = spot.role != "read"
 
     def locate(self, lanes: Lanes, pointer: Value, index: Value) -> Place | None:
@@ -74,7 +75,7 @@ class Access:
         elif kind is Affine:
             at, slope = pointer.base, pointer.slope
         else:
-            return None
+            return self._locate_addresses(lanes, pointer, index)
         region = lanes.run.regions.get(at >> REGION_SHIFT)
         if region is None:
             return None
@@ -88,10 +89,10 @@ class Access:
             at += index.base * self.scale
             scaled = index.slope.scaled(self.scale)
             slope = scaled if slope is None else slope.plus(scaled)
-        elif kind is _ARRAY and slope is None and region.low <= at <= last:
-            return self._locate_array(lanes, region, at, last, index)
         else:
-            return None
+            simple = kind is _ARRAY and slope is None and region.low <= at <= last
+            place = self._locate_indices(lanes, region, at, last, index) if simple else None
+            return place or self._locate_addresses(lanes, pointer, index)
 
         if (at - self.phase) % self.align:
             return None
@@ -121,7 +122,7 @@ class Access:
             return region, (at + slope.offsets.item(lanes.ids.item())) // self.size, None
         return region, at // self.size, slope.scaled(1, self.size) if slope.span else None
 
-    def _locate_array(
+    def _locate_indices(
         self, lanes: Lanes, region: Region, at: int, last: int, index: Indices
     ) -> Place | None:
         if (at - self.phase) % self.align or self.scale % self.align:
@@ -135,6 +136,28 @@ class Access:
         if region.instances is not None:
             spread = spread + lanes.offsets(region.instances.scaled(1, self.size))
         return region, at // self.size, spread
+
+    def _locate_addresses(self, lanes: Lanes, pointer: Value, index: Value) -> Place | None:
+        """Return the place of an address for each lane, if all are sound and in one region."""
+        if type(pointer) is Marked or type(index) is Marked:
+            return None
+        addresses = plain(offset(pointer, index, self.scale)) if self.scale else pointer
+        region = lanes.run.regions.get(plain(pointer).item(0) >> REGION_SHIFT)
+        if region is None or region.low % self.align:
+            return None
+        at = addresses - (region.origin + region.low - self.shift)
+        if region.low + at.item(at.argmax()) + self.nbytes > region.ends[self.writes]:
+            return None
+        at = at.view(np.int64)
+        if self._misaligned(at):
+            return None
+        if region.instances is not None:
+            at += lanes.offsets(region.instances)
+        at >>= self.size.bit_length() - 1
+        return region, region.low // self.size, at
+
+    def _misaligned(self, at: Indices) -> bool:
+        return bool(np.count_nonzero((at - self.phase if self.phase else at) & self.align - 1))
 
     def parts(self, lanes: Lanes, pointer: Value, index: Value) -> tuple[list[Part], Value]:
         """Check lane by lane and report what is wrong. Also return the marks for the result."""
@@ -178,7 +201,7 @@ class Access:
             inside = region.holds(at - region.low, self.nbytes)
             reports.out_of_bounds(lanes, _both(among, ~inside), self, region, at)
             among = _both(among, inside)
-        if np.bitwise_or.reduce(at - self.phase if self.phase else at) % self.align:
+        if self._misaligned(at):
             aligned = (at - self.phase) % self.align == 0
             reports.misaligned(lanes, _both(among, ~aligned), self, region, at)
             among = _both(among, aligned)
@@ -198,7 +221,7 @@ class Access:
     def _settle_in(self, lanes: Lanes, region: Region) -> None:
         """Give a single lane a cursor, once it has been alone long enough to pay for one."""
         lanes.visits += 1
-        if lanes.visits > _WARM_UP and lanes.run.code.shortcuts:
+        if lanes.visits > _WARM_UP and lanes.run.code.shortcuts and not self.proxy:
             if lanes.cursors is None:
                 lanes.run.drop_cursors()
                 lanes.run.alone, lanes.cursors = lanes, {}
@@ -311,7 +334,7 @@ class Access:
 
     def shadow_for(self, lanes: Lanes, region: Region, suspect: Value) -> Value:
         """Return the shadow for a suspect value that is being stored, or report it."""
-        highest = int(suspect.max())
+        highest = marks.highest(suspect)
         if highest >= marks.COMPUTED and region.space == "global":
             bad = suspect >= marks.COMPUTED
             use = f"is stored to `{region.name}`"

@@ -44,6 +44,7 @@ class Barrier:
                     run.fence(fence, groups)
             elif (fenced := flags & fence != 0).any():
                 run.fence(fence, lanes.offsets(run.chunk.layout.group)[fenced])
+        run.copies.outlast_barrier()
 
     def _report_absent(self, lanes: Lanes, arrivals: Indices) -> None:
         reports, chunk = lanes.run.reports, lanes.run.chunk

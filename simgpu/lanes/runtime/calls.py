@@ -100,7 +100,7 @@ class Pure:
             marks.to_shadow(marks_of(arg), dtype.itemsize).view(dtype) for arg in args[:moved]
         ]
         routed = self.call(*_grouped([*shadows, *map(plain, args[moved:])], self.widths))
-        highest = int(worst(map(marks_of, args)).max())
+        highest = marks.highest(worst(map(marks_of, args)))
         origin = (highest & marks.ORIGIN) >> marks.ORIGIN_SHIFT
         marked = []
         for each, (result, shadow) in enumerate(zip(results, components_of(routed), strict=True)):

@@ -6,7 +6,6 @@ operators carry a mark for each lane to the result, until a branch, an address o
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -76,20 +75,32 @@ def marks_of(value: Value) -> Value:
 
 
 def worst(marks: Iterable[Value]) -> Value:
-    suspect = [each for each in marks if each is not CLEAN]
-    return functools.reduce(np.maximum, suspect) if suspect else CLEAN
+    result = CLEAN
+    for each in marks:
+        if result is CLEAN:
+            result = each
+        elif each is not CLEAN:
+            result = np.maximum(result, each) if result.ndim or each.ndim else max(result, each)
+    return result
+
+
+def highest(marks: Value) -> int:
+    """Return the worst mark of any lane."""
+    return int(marks[marks.argmax()] if marks.ndim else marks)
 
 
 def mark(value: Value, marks: Value) -> Value:
     """Return `value`, made no better than `marks`."""
-    if marks is CLEAN or not np.count_nonzero(marks):
+    if marks is CLEAN or not (np.count_nonzero(marks) if marks.ndim else marks):
         return value
     return Marked(plain(value), worst((marks, marks_of(value))))
 
 
 def where(condition: Value, marks: int) -> Value:
     """Return `marks` in the lanes where `condition` holds."""
-    return condition * np.uint32(marks)
+    if type(condition) is np.ndarray:
+        return condition * np.uint32(marks)
+    return np.uint32(marks) if condition else CLEAN
 
 
 def unspecified(marks: Value) -> Value:
@@ -105,7 +116,7 @@ def derived(value: Value, marks: Value, smooth: bool = True) -> Value:
     if marks is CLEAN:
         return value
     dtype = plain(value).dtype
-    if marks.max() >= UNWRITTEN:
+    if highest(marks) >= UNWRITTEN:
         marks = marks | where(marks & UNWRITTEN != 0, COMPUTED | all_bytes(dtype))
     if not smooth or dtype.kind != "f":
         marks = marks | (marks & INEXACT) << 1
@@ -174,7 +185,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], left: Value, right: Value) 
 def _bytewise(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:
     """Apply a bit operator, through which the written bytes of a word stay usable."""
     result = _arithmetic(function, left, right)
-    if result.marks.max() < UNWRITTEN or result.value.dtype.kind == "b":
+    if highest(result.marks) < UNWRITTEN or result.value.dtype.kind == "b":
         return result
     ours, theirs = marks_of(left) & BYTES, marks_of(right) & BYTES
     size = result.value.dtype.itemsize

@@ -27,6 +27,7 @@ _FIRST_PROBE = 1024
 _MANY_LANES, _SCOUT_MANY, _SCOUT_FEW = 512, 1 << 15, 1 << 19
 # With more losers than this for each winner, retrying in lockstep is quadratic.
 _CROWD = 32
+_FEW_LANES = 4
 
 Waves = list[Iterator[State]]
 
@@ -160,11 +161,16 @@ class Progress:
         return self._scout(lanes, loop, waves)
 
     def _scout(self, lanes: Lanes, loop: LoopFacts, waves: Waves) -> Indices | None:
-        """In a long loop, send one lane ahead: if it is endless, that reaches the limit sooner."""
+        """In a long loop, send one lane ahead: if it is endless, that reaches the limit sooner.
+
+        A few lanes all go one by one, since scalars are faster than tiny arrays.
+        """
         known, since, scouts = self.ages.get(id(loop), (None, 0, 0))
         if known is not waves:
             self.ages[id(loop)] = (waves, self.turns, 0)
             return None
+        if self.shortcuts and 1 < lanes.count <= _FEW_LANES and not loop.has_barrier:
+            return np.arange(lanes.count)
         layout = lanes.run.chunk.layout
         size = layout.group_size if loop.has_barrier else 1
         patience = _SCOUT_MANY if lanes.count >= size + _MANY_LANES else _SCOUT_FEW

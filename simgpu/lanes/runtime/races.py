@@ -12,6 +12,7 @@ bulk. Only what a later access could still race with is entered in tables.
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -107,6 +108,8 @@ class History:
                 return
             self._disown(owners)
         self.entries.append((access, lanes, first, spread, values))
+        if access.proxy:
+            lanes.run.copies.note(functools.partial(self._log_again, self.entries[-1]))
         if access.writes:
             self.written = True
         elif type(spread) is Slope and lanes.full:
@@ -114,6 +117,12 @@ class History:
         self.weight += lanes.count + _ENTRY_WEIGHT
         if self.weight > _LOG_LIMIT:
             self.settle(last=False)
+
+    def _log_again(self, entry: Entry) -> None:
+        if self.owners is not None:
+            self._disown(self.owners)
+        self.entries.append(entry)
+        self.written |= entry[0].writes
 
     def follow(self, cursor: Cursor) -> None:
         """Start a cursor's trail, or cut one that has grown long, before it changes the memory."""
@@ -161,11 +170,6 @@ class History:
             self._enter(access.kind, batch, moment, keep=True)
             if access.kind is Kind.WRITE:
                 self._values()[batch.cells] = batch.written()
-
-    def end_chunk(self, last: bool) -> None:
-        self.settle(last)
-        if self.owners is not None and not last:
-            self.owners.end_chunk()
 
     def close_epoch(self) -> None:
         """Settle local memory at a barrier that every group has reached."""

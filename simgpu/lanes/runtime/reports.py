@@ -198,7 +198,7 @@ class Reports:
 
     def bad_value(self, lanes: Lanes, suspect: Value, spot: Spot, use: str) -> None:
         """Report the lanes in which a value must not be used as it is."""
-        if suspect.max() < marks.UNWRITTEN:
+        if marks.highest(suspect) < marks.UNWRITTEN:
             return
         suspect = np.broadcast_to(suspect, lanes.count)
         origins = (suspect & marks.ORIGIN) >> marks.ORIGIN_SHIFT

@@ -18,6 +18,7 @@ from simgpu.lanes.launch import Footprint, Image, Launch, Outcome, Pointer
 from simgpu.lanes.runtime.affine import DType, Value, linear
 from simgpu.lanes.runtime.arguments import Home, windows
 from simgpu.lanes.runtime.clock import ITEM_BITS, Clock
+from simgpu.lanes.runtime.copies import Copies
 from simgpu.lanes.runtime.geometry import Chunk, Indices, Lanes, Slope, cut
 from simgpu.lanes.runtime.imaging import sampler_bits
 from simgpu.lanes.runtime.marks import Marked, mark, plain
@@ -65,6 +66,7 @@ class Run:
     chunk: Chunk
     everyone: Lanes
     progress: Progress
+    copies: Copies
     fuel: int
     """Loop turns until the next review."""
     alone: Lanes | None = None
@@ -200,6 +202,7 @@ class Run:
         self.everyone = Lanes(self, layout.lane.offsets, full=True)
         self.progress = Progress(layout.count, self.launch.step_limit, self.code.shortcuts)
         self.fuel = self.progress.stride
+        self.copies = Copies()
         self._turns: Indices | None = None
         for clock in self.clocks.values():
             clock.start(chunk)
@@ -219,16 +222,17 @@ class Run:
     def drop_cursors(self) -> None:
         """Cursors and their lane point at each other, which would keep memory alive."""
         if self.alone is not None:
-            self.alone.cursors = self.alone = None
+            self.alone.cursors = None
+        self.alone = None
 
     def _end(self, last: bool) -> None:
         self.drop_cursors()
         for history in self.histories[LOCAL_FENCE]:
-            history.end_chunk(last=True)
+            history.settle(last=True)
             history.memory.history = None
         self.histories[LOCAL_FENCE] = []
         for history in self.histories[GLOBAL_FENCE]:
-            history.end_chunk(last)
+            history.settle(last)
 
     def fence(self, fence: int, groups: Indices | None) -> None:
         """Order the accesses to one space in some groups of the chunk, or in all."""

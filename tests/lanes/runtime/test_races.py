@@ -116,3 +116,25 @@ def test_a_race_between_far_chunks_names_both_work_items():
         (finding,) = run(source, out, size=80000, local=100, seed=seed).findings
         assert "work-item 3 and work-item 70000 write different values" in finding.summary
         assert (finding.line, finding.work_item) == (4, (70000,))
+
+
+@pytest.mark.parametrize(
+    ("between", "races"),
+    [
+        ("wait_group_events(2, events);", False),
+        ("wait_group_events(1, events + 1);", False),
+        ("wait_group_events(1, events);", True),
+        ("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);", True),
+    ],
+)
+def test_only_its_own_wait_ends_an_asynchronous_copy(between, races):
+    source = f"""kernel void k(global int *out, global const int *in) {{
+        local int first[8], second[8];
+        event_t events[2] = {{async_work_group_copy(first, in, 8, 0),
+                             async_work_group_copy(second, in + 8, 8, 0)}};
+        {between}
+        out[get_global_id(0)] = second[get_local_id(0)];
+        wait_group_events(2, events);
+    }}"""
+    outcome = run(source, np.zeros(16, np.int32), np.arange(16, dtype=np.int32), size=16, local=8)
+    assert found(outcome) == [("data-race", 6)] * races
