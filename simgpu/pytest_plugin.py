@@ -244,7 +244,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _findings(item: pytest.Item, run: _Run, *, failed: bool) -> HazardError | None:
-    from simgpu.testing import _as_error, _verdict
+    from simgpu.testing import _joined, _verdict
 
     error = None
     if run.context is not None:
@@ -257,8 +257,7 @@ def _findings(item: pytest.Item, run: _Run, *, failed: bool) -> HazardError | No
     if item.config.getoption("simgpu_pyopencl"):
         from simgpu.compat.pyopencl import _take_findings
 
-        if found := _take_findings():
-            error = _as_error(found, error)
+        error = _joined(error, _take_findings())
     return error
 
 

@@ -33,11 +33,11 @@ def expect_finding(ctx: Context, kind: str) -> Iterator[list[Finding]]:
         yield found
         ctx.finish()
     counts = _tally(ctx.findings) - answered - unanswered_before
-    fresh = [finding for finding in ctx.findings if _key(finding) in counts]
+    fresh = [finding for finding in ctx.findings if finding._key in counts]
     found += [finding for finding in fresh if finding.kind == kind]
     others = [finding for finding in fresh if finding.kind != kind]
     # A context that collects, as it does inside another such block, keeps the others on its list.
-    answered.update({_key(f): counts[_key(f)] for f in (found if collected_anyway else fresh)})
+    answered.update({f._key: counts[f._key] for f in (found if collected_anyway else fresh)})
     if not found:
         instead = "".join(f"\n\n{finding}" for finding in others)
         raise AssertionError(
@@ -45,7 +45,7 @@ def expect_finding(ctx: Context, kind: str) -> Iterator[list[Finding]]:
             f" {'others:' if others else 'nothing'}{instead}"
         )
     if others and not collected_anyway:
-        raise _as_error(others)
+        raise HazardError(*others)
 
 
 def assert_transfers(
@@ -88,13 +88,9 @@ def _collecting(ctx: Context) -> Iterator[bool]:
         findings.collect = before
 
 
-def _key(finding: Finding) -> object:
-    return finding.kind, finding.site, finding.kernel, finding.line
-
-
 def _tally(findings: Sequence[Finding]) -> Counter[object]:
     """Repeats are merged into one finding, so only its count tells that it happened again."""
-    return Counter({_key(finding): finding.count for finding in findings})
+    return Counter({finding._key: finding.count for finding in findings})
 
 
 def _answered(ctx: Context) -> Counter[object]:
@@ -103,11 +99,12 @@ def _answered(ctx: Context) -> Counter[object]:
     return tally
 
 
-def _as_error(findings: Sequence[Finding], error: HazardError | None = None) -> HazardError:
+def _joined(error: HazardError | None, findings: Sequence[Finding]) -> HazardError | None:
+    """Return one error that tells of `error` and of `findings`, if there is anything to tell."""
     if error is None:
-        error, findings = HazardError(findings[0]), findings[1:]
-    for other in findings:
-        error.add_note(f"\nalso found: {other}")
+        return HazardError(*findings) if findings else None
+    for note in getattr(HazardError(error.finding, *findings), "__notes__", ()):
+        error.add_note(note)
     return error
 
 
@@ -127,6 +124,6 @@ def _verdict(ctx: Context, *, close: bool) -> HazardError | None:
             error = raised
     counts = _tally(ctx.findings) - _answered(ctx)
     collected = ctx._commands.findings.collect
-    left = [f for f in ctx.findings if _key(f) in counts and (collected or f.kind in WARNING_KINDS)]
+    left = [f for f in ctx.findings if f._key in counts and (collected or f.kind in WARNING_KINDS)]
     _answered(ctx).update(counts)
-    return _as_error(left, error) if left else error
+    return _joined(error, left)

@@ -13,19 +13,20 @@ from pathlib import Path
 from simgpu.backend.operands import Handle
 from simgpu.core.commands import CommandQueue, Commands, Event
 from simgpu.core.explain import place_names
-from simgpu.core.storage import ANY_DEVICE, HOST, PATTERN, Storage
+from simgpu.core.storage import HOST, PATTERN, Storage
 from simgpu.errors import ArgumentError, BackendError, Site, caller_site
 from simgpu.region import Region, RegionMap
 from simgpu.report.names import assigned_names
+from simgpu.report.page import to_html, to_notebook
 from simgpu.report.perfetto import to_json
 from simgpu.report.records import BufferRecord, Change, QueueRecord, Recording, Step
 
-_FORMATS = {".json": to_json}
+_FORMATS = {".json": to_json, ".html": to_html}
 _HOST_STEPS = {
     "host write": "",
     "host fill": "first use of a buffer from zeros() or full() on the host",
     "evict": "device memory is given back",
-    "revert": "a command failed, or a device was lost",
+    "revert": "a command or a write failed, or a device was lost",
 }
 
 
@@ -78,15 +79,15 @@ class Recorder:
         known.untimed.append((index, event._handle))
 
     def waited(self, events: Sequence[Event], why: str) -> None:
-        self._host_waited("wait", self._indices(events), why)
+        self._host_waited("wait", "wait", self._indices(events), why)
 
     def finished(self, queue: CommandQueue) -> None:
         if known := self._queues.get(queue):
             after, known.loose_ends = tuple(known.loose_ends), {}
-            self._host_waited("finish", after, "")
+            self._host_waited("finish", f"finish {queue.name}", after, "")
 
-    def changed(self, storage: Storage, region: Region | None = None) -> None:
-        """`storage` is new, or its validity is; within `region`, if that is given."""
+    def changed(self, storage: Storage, region: Region | None = None, cause: str = "") -> None:
+        """`storage` is new, or its validity is: within `region`, and by `cause`, if given."""
         watched = self._watched.get(storage)
         if watched is None:
             self._created(storage)
@@ -101,7 +102,7 @@ class Recorder:
         if not differences:
             return
         site, last = caller_site(), self._steps[-1]
-        kind = _host_step(*differences[0][1:])
+        kind = cause or _host_step(*differences[0][1:])
         if kind is None and (last.queue is None or last.site != site):
             kind = "revert"
         if kind is not None:
@@ -130,8 +131,8 @@ class Recorder:
         serials = {event._serial for event in events}
         return tuple(sorted(self._step_of[n] for n in serials if n in self._step_of))
 
-    def _host_waited(self, kind: str, after: tuple[int, ...], why: str) -> None:
-        self._steps.append(Step(kind, kind, caller_site(), after=after, why=why))
+    def _host_waited(self, kind: str, label: str, after: tuple[int, ...], why: str) -> None:
+        self._steps.append(Step(kind, label, caller_site(), after=after, why=why))
         queues = {self._steps[index].queue for index in after}
         for known in self._queues.values():
             if known.index in queues:
@@ -178,12 +179,9 @@ class Recorder:
 
 def _host_step(old: int, new: int) -> str | None:
     """Name what the host did to change validity so, or return None if a command did it."""
-    gained, lost = new & ~old, old & ~new
-    if new == HOST and gained:
+    if new == HOST:
         return "host write"
-    if gained == HOST and old & PATTERN:
-        return "host fill"
-    return "evict" if not gained and not lost & ~ANY_DEVICE else None
+    return "host fill" if new & ~old == HOST and old & PATTERN else None
 
 
 class Trace:
@@ -211,6 +209,9 @@ class Trace:
     def digest(self) -> str:
         """Return a string that is equal for equal runs, in any process and at any speed."""
         return self._recorder.recording().digest()
+
+    def _repr_html_(self) -> str:
+        return to_notebook(self._recorder.recording())
 
     def __repr__(self) -> str:
         recording = self._recorder.recording()

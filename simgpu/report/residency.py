@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
@@ -144,7 +145,7 @@ def _figure(memory: str, picture: Picture) -> str:
     return f"<figure><figcaption>{memory}</figcaption>{planes}</figure>"
 
 
-def legend_html(states: list[State]) -> str:
+def legend_html(states: Sequence[State]) -> str:
     keys = "".join(f'<span><i class="{state.code}"></i>{state.name}</span>' for state in states)
     return f'<div class="legend">{keys}</div>'
 
