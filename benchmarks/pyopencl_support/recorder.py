@@ -7,6 +7,7 @@ import json
 import re
 import signal
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,7 @@ def pytest_configure(config):
 
         pyopencl.install()
         take_findings = pyopencl._take_findings
+        take_findings()  # from now on, a test goes on past its findings
     config.pluginmanager.register(Recorder(config.getoption("record"), take_findings))
 
 
@@ -70,11 +72,15 @@ class Recorder:
         self.findings = []
         started = time.process_time()
         try:
-            try:
-                return (yield)
-            finally:
-                # Work that the test never waited for is part of its time, and has findings too.
-                self.findings = self.take_findings()
+            with warnings.catch_warnings(record=True) as warned:
+                warnings.simplefilter("always")
+                try:
+                    return (yield)
+                finally:
+                    # What the test never waited for is part of its time, and has findings too.
+                    found = self.take_findings()
+                    found += [w.message for w in warned if w.category.__name__ == "HazardWarning"]
+                    self.findings = list(map(str, found))
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
             self.cpu = time.process_time() - started
@@ -84,9 +90,7 @@ class Recorder:
         report = yield
         if call.when == "call":
             cause = call.excinfo.exconly()[:600] if call.excinfo else ""
-            findings = [
-                {"kind": finding.kind, "kernel": finding.kernel, "text": str(finding)}
-                for finding in self.findings
-            ]
-            self.write(item, outcome=report.outcome, cause=cause, cpu=self.cpu, findings=findings)
+            self.write(
+                item, outcome=report.outcome, cause=cause, cpu=self.cpu, findings=self.findings
+            )
         return report

@@ -27,7 +27,7 @@ def _find_module(name: str) -> importlib.machinery.ModuleSpec:
         if missing and not f"{name}.".startswith(f"{missing}."):
             raise  # a package on the way was found, and failed to import something else
         spec = None
-    if spec is None or spec.loader is None:
+    if spec is None:
         raise _NotFound(f"there is no module {name!r} to run")
     is_package = spec.submodule_search_locations is not None
     return _find_module(f"{name}.__main__") if is_package else spec

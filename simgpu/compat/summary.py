@@ -28,7 +28,7 @@ def as_text(result: Result, *, real_pyopencl: bool) -> str:
     verdict = f"{count or 'no'} finding{'s' * (count != 1)} in {result.target}"
     if kinds:
         verdict += f" ({', '.join(f'{n} {kind}' for kind, n in kinds.items())})"
-    elif not result.contexts and real_pyopencl:
+    elif real_pyopencl and not result.contexts:
         verdict += "; PyOpenCL ran on a real driver, so nothing was checked"
     elif not result.contexts:
         verdict += "; it made no context, so nothing was checked"

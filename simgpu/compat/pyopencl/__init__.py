@@ -36,6 +36,7 @@ def install() -> None:
 
 def _take_findings() -> list[Finding]:
     """Run all pending work, and return the new findings. From now on, none is raised."""
-    from simgpu.compat.pyopencl.session import take_findings
+    from simgpu.compat.pyopencl import delivery, session
 
-    return take_findings()
+    session.finish_all()
+    return delivery.take()

@@ -40,9 +40,7 @@ def packed(typechar: bytes, number: Any) -> bytes:
             return struct.pack("<i", number)[:1]
         return struct.pack(code, number)
     except (struct.error, TypeError) as error:
-        if code in "lL" or not hasattr(number, "dtype") or number.dtype.kind != "b":
-            raise RuntimeError(f"{number!r} does not fit the argument's type: {error}") from None
-        return packed(typechar, int(number))
+        raise RuntimeError(f"{number!r} does not fit the argument's type: {error}") from None
 
 
 def _mismatch(code: str, param: Param, got: str) -> Refusal:

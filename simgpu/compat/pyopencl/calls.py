@@ -14,8 +14,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from simgpu.compat.pyopencl import delivery
 from simgpu.compat.pyopencl.errors import Refusal
-from simgpu.errors import Error
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,8 +29,6 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _last_call = 0.0
-unraised: deque[Error] = deque()
-"""What was raised where nobody could catch it. The next entry point raises it."""
 
 
 def entry(routine: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -50,8 +48,8 @@ def entry(routine: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
                 if not nested:
                     _last_call = time.monotonic()
                     _leave()
-            if unraised and not nested:
-                raise unraised.popleft()
+            if not nested:
+                delivery.deliver()
             return result
 
         return call
@@ -62,10 +60,7 @@ def entry(routine: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 def run_chores() -> None:
     """Do what destructors have put off. The simulator's own lock must not be held."""
     while _thread.chores:
-        try:
-            _thread.chores.popleft()()
-        except Error as error:
-            unraised.append(error)
+        _thread.chores.popleft()()
 
 
 def _leave() -> None:

@@ -24,15 +24,15 @@ def _platform_of(properties: list[Any]) -> Platform | None:
     return platform
 
 
-def _bypass_binary_cache() -> None:
+def _bypass_binary_cache(context: Any) -> None:
     """Our binaries are source, so a cache on disk would only add a way to go stale."""
-    import pyopencl.characterize
+    from pyopencl import characterize
 
-    def has_src_build_cache(dev: object) -> bool:
-        return True
-
-    if pyopencl.characterize.has_src_build_cache.__module__.startswith("pyopencl"):
-        pyopencl.characterize.has_src_build_cache = has_src_build_cache
+    asked = getattr(characterize, "has_src_build_cache", None)
+    if asked is None:  # the oldest releases
+        context.cache_dir = False
+    elif asked.__module__ == characterize.__name__:
+        vars(characterize)["has_src_build_cache"] = lambda dev: True
 
 
 class Context(Addressed):
@@ -58,7 +58,7 @@ class Context(Addressed):
         platform = platform or self._devices[0]._platform
         if any(device._platform is not platform for device in self._devices):
             raise Refusal("INVALID_DEVICE", "the devices of a context must be of one platform")
-        _bypass_binary_cache()
+        _bypass_binary_cache(self)
         capacity = sum(device._limits.global_memory for device in self._devices)
         self._session = Session(self, platform._profile, capacity)
 

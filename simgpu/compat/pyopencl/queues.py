@@ -103,9 +103,7 @@ def submit(
             return enqueue(queue._inner, after)
         return layer.nothing(queue._inner, after)
 
-    inner = layer.locked(work)
-    layer.findings.deliver()
-    return kind(context, queue, inner, command)
+    return kind(context, queue, layer.locked(work), command)
 
 
 def checked(queue: object) -> CommandQueue:

@@ -5,36 +5,40 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
-import sys
+import functools
 import threading
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from simgpu.backend.operands import Handle
-from simgpu.compat.pyopencl import calls
+from simgpu.compat.pyopencl import calls, delivery
 from simgpu.compat.pyopencl.errors import Refusal
 from simgpu.compat.pyopencl.wording import reword
 from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.context import Context
-from simgpu.errors import BackendError, Error, Finding, Site, caller_site
+from simgpu.core.context import _seed as chosen_seed
+from simgpu.errors import BackendError, Finding, Site, caller_site
 
 if TYPE_CHECKING:
     from simgpu.compat.pyopencl.memory import Storage
 
 _lock = threading.RLock()
 _sessions: list[Session] = []
-_untaken: list[Finding] | None = None
-"""The findings of closed sessions, once `take_findings` is in use."""
+
+
+def _pass_on(reissued: set[Site], seed: int, finding: Finding) -> Finding:
+    finding = reword(finding, tuple(reissued))
+    delivery.hold(dataclasses.replace(finding, replay=f"SIMGPU_SEED={seed}"))
+    return finding
 
 
 class Session:
     """A simulated machine. It outlives `owner` until its pending commands have run."""
 
     def __init__(self, owner: object, profile: str, capacity: int) -> None:
-        self.context = Context(
-            "sim", profile=profile, on_finding="raise" if _untaken is None else "collect"
-        )
+        seed = chosen_seed(None)
+        self.context = Context("sim", profile=profile, seed=seed, on_finding="collect")
         self.commands = self.context._runtime.commands
         self.backend = backend = self.commands.backend
         assert backend.audit and backend.faults and backend.user_events
@@ -48,13 +52,11 @@ class Session:
         """Live `USE_HOST_PTR` memory."""
         self.reissued: set[Site] = set()
         self.callbacks: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        reissued = self.reissued
-        self.commands.findings.reword = lambda finding: reword(finding, tuple(reissued))
+        self.commands.findings.reword = functools.partial(_pass_on, self.reissued, seed)
         self._host = CommandQueue(None, 0, True, "host")
         self._unset: dict[Event, None] = {}
-        self._taken: dict[object, int] = {}
         with _lock:
-            _close_abandoned()
+            _close(only_abandoned=True)
             _sessions.append(self)
 
     def failed(self, event: Event) -> bool:
@@ -104,45 +106,26 @@ class Session:
                 storage.free(caller_site())
             self.context.close()
 
-    def new_findings(self) -> list[Finding]:
-        fresh = []
-        for finding in self.context.findings:
-            key = (finding.kind, finding.site, finding.kernel, finding.line)
-            if count := finding.count - self._taken.get(key, 0):
-                fresh.append(dataclasses.replace(finding, count=count))
-            self._taken[key] = finding.count
-        return fresh
 
-
-def _retire(session: Session) -> None:
-    _sessions.remove(session)
-    try:
-        session.close()
-    except Error as error:
-        calls.unraised.append(error)
-    if _untaken is not None:
-        _untaken.extend(session.new_findings())
-
-
-def _close_abandoned() -> None:
-    for session in [session for session in _sessions if session.owner() is None]:
-        _retire(session)
-
-
-@calls.entry("clFinish")
-def take_findings() -> list[Finding]:
-    """Run what is pending and return the new findings. From now on, none is raised."""
-    global _untaken
+def _close(*, only_abandoned: bool) -> None:
     with _lock:
-        _untaken = _untaken or []
-        for session in _sessions:
-            session.commands.findings.collect = True
-        _close_abandoned()
-        for session in _sessions:
+        for session in list(_sessions):
+            if not only_abandoned or session.owner() is None:
+                _sessions.remove(session)
+                session.close()
+
+
+def finish_all() -> None:
+    def finish() -> None:
+        _close(only_abandoned=True)
+        for session in list(_sessions):
             session.finish()
-            _untaken += session.new_findings()
-        taken, _untaken = _untaken, []
-    return taken
+
+    calls.when_safe(finish)
+
+
+def close_all() -> None:
+    calls.when_safe(functools.partial(_close, only_abandoned=False))
 
 
 def abandon_all() -> None:
@@ -153,15 +136,6 @@ def abandon_all() -> None:
 
 
 @atexit.register
-def close_all() -> None:
-    """End every session. What would have been raised is printed."""
-
-    def close() -> None:
-        with _lock:
-            for session in list(_sessions):
-                _retire(session)
-
-    calls.when_safe(close)
-    while calls.unraised:
-        error = calls.unraised.popleft()
-        print(error, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+def _at_exit() -> None:
+    close_all()
+    delivery.print_the_rest()

@@ -40,10 +40,21 @@ def _translated(text: str) -> str:
     return text
 
 
+def is_pyopencls_own(finding: Finding) -> bool:
+    """Say whether it is the race inside PyOpenCL's scan, on which sorts and `cumsum` are built."""
+    marks = ("`psc_partial_scan_buffer`", "no barrier with CLK_GLOBAL_MEM_FENCE")
+    return finding.kind == "data-race" and all(mark in finding.summary for mark in marks)
+
+
 def reword(finding: Finding, reissued: Iterable[Site]) -> Finding:
     """`reissued` are the lines that took a pool's block which has had several owners."""
     fix = _FIXES.get(finding.kind) or _translated(finding.fix)
     if finding.kind == "queue-race":
         origins = tuple(f"allocated at {site} " for site in reissued)
         fix = _POOLED if finding.details[-1].startswith(origins) else fix
+    if is_pyopencls_own(finding):
+        fix = (
+            "nothing in your program: PyOpenCL's scan orders global memory with a local barrier;"
+            f" silence it with simgpu run --allow data-race:{finding.kernel}"
+        )
     return dataclasses.replace(finding, summary=_translated(finding.summary), fix=fix)

@@ -1,0 +1,110 @@
+"""The stand-in as a whole: the checks in inside/, its constants, and how it is installed."""
+
+import importlib.metadata
+import inspect
+import textwrap
+from pathlib import Path
+
+import pyopencl._cl
+import pytest
+
+from simgpu.compat.pyopencl import constants, exports
+from tests.compat.processes import python
+
+CHECKS = sorted(Path(__file__).with_name("inside").glob("check_*.py"))
+INSTALL = "import simgpu; simgpu.compat.pyopencl.install()\n"
+PRELUDE = f"""{INSTALL}
+import numpy as np, pyopencl as cl, pyopencl.array
+ctx = cl.create_some_context()
+queue = cl.CommandQueue(ctx)
+"""
+
+
+@pytest.mark.parametrize("side", [["--simulate"], []], ids=["stand-in", "driver"])
+def test_the_checks_pass(side):
+    options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-p", "tests.compat.inside.plugin"]
+    result = python("-m", "pytest", *options, *side, *CHECKS)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_constants_are_those_of_the_extension_module():
+    groups = {n: g for n, g in vars(constants).items() if isinstance(g, constants.Group)}
+    assert len(groups) > 50
+    for name, group in groups.items():
+        real = vars(getattr(pyopencl._cl, name, group))
+        ours = {key: value for key, value in vars(group).items() if key[0].isupper()}
+        assert ours == {key: real.get(key, value) for key, value in ours.items()}
+
+
+def test_every_name_of_the_extension_module_is_there():
+    real = {n for n, v in vars(pyopencl._cl).items() if callable(v) or inspect.isclass(v)}
+    missing = {name for name in real - exports.EXPORTS.keys() if "gl" not in name.lower()}
+    assert missing <= {"NameVersion"}  # only queries of OpenCL 3 return one
+
+
+def test_it_needs_no_driver(tmp_path):
+    code = INSTALL * 2 + "import pyopencl as cl; print([p.name for p in cl.get_platforms()])"
+    assert python("-c", code, OCL_ICD_VENDORS=str(tmp_path)).stdout == "['simgpu']\n"
+
+
+def test_installing_too_late_says_so():
+    result = python("-c", "import pyopencl\n" + INSTALL)
+    assert "ArgumentError: pyopencl is already imported" in result.stderr
+
+
+def test_a_missing_pyopencl_says_how_to_get_it():
+    result = python("-c", "import sys; sys.modules['pyopencl'] = None\n" + INSTALL)
+    assert "pip install pyopencl" in result.stderr
+
+
+@pytest.mark.parametrize(("release", "status"), [("2022.3", 1), ("2099.1", 0)])
+def test_an_untested_release_is_named(tmp_path, release, status):
+    info = tmp_path / f"pyopencl-{release}.dist-info"
+    info.mkdir()
+    metadata = importlib.metadata.distribution("pyopencl").read_text("METADATA")
+    (info / "METADATA").write_text(
+        metadata.replace(f"Version: {pyopencl.VERSION_TEXT}", f"Version: {release}")
+    )
+    result = python("-c", INSTALL, cwd=tmp_path)
+    assert result.returncode == status
+    assert f"and this is {release}" in result.stderr
+    assert "pip install" in result.stderr
+
+
+def test_what_nothing_waited_for_is_printed_at_exit():
+    code = PRELUDE + "unset = cl.UserEvent(ctx); x = cl.array.empty(queue, 4, 'f'); x += 1"
+    assert "uninitialized-read" in python("-c", code).stderr
+
+
+def test_the_race_in_pyopencls_own_scan_only_warns():
+    result = python(
+        "-c", PRELUDE + "print(cl.array.cumsum(cl.array.arange(queue, 99, dtype='i')).get()[-1])"
+    )
+    assert (result.returncode, result.stdout) == (0, f"{sum(range(99))}\n")
+    assert "HazardWarning: data-race" in result.stderr
+    assert "--allow data-race:scan_lev1" in result.stderr
+
+
+def test_findings_are_taken_once_and_then_never_raised():
+    code = PRELUDE + textwrap.dedent("""
+        take = simgpu.compat.pyopencl._take_findings
+        assert take() == []
+        for _ in range(2):
+            (cl.array.empty(queue, 4, "f") + 1).get()
+            cl.array.empty(cl.CommandQueue(cl.create_some_context()), 4, "f") + 1
+            print([finding.kind for finding in take()], take())
+    """)
+    result = python("-c", code)
+    assert result.stdout == f"{['uninitialized-read'] * 2} []\n" * 2, result.stderr
+
+
+def test_native_code_that_gets_an_int_ptr_is_stopped_with_a_message():
+    code = PRELUDE + textwrap.dedent("""
+        import ctypes
+        table = ctypes.c_void_p.from_address(queue.int_ptr).value
+        routine = ctypes.c_void_p.from_address(table + 8 * 47).value  # as a loader finds clFinish
+        ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(routine)(queue.int_ptr)
+    """)
+    result = python("-c", code)
+    assert result.returncode == 2
+    assert "to native code" in result.stderr
