@@ -56,7 +56,7 @@ class CheckBackend(SimBackend):
         profile = _profile_of(real)
         super().__init__(profile, settings)
         self.track_unspecified = True
-        self.comparison = self  # type: ignore[assignment]
+        self.comparison = self
         self.audit = _Audit(self._scheduler, self._host.arrays, self._reports)
         self._device = device = RealDevice(real)
         self._lockstep = Lockstep(profile, self._scheduler, self._host, self._reports, device)
