@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -38,7 +37,7 @@ def _box_text(box: Box, grid: Shape) -> str:
     ]
     lo, hi = box[-1]
     part = "" if hi - lo == grid[-1] else f" (bytes {lo}-{hi - 1} of each)"
-    return f"[{', '.join(axes) or '...'}]{part}"
+    return f"[{'...' if set(axes) <= {':'} else ', '.join(axes)}]{part}"
 
 
 def _places_text(places: Places) -> str:
@@ -114,7 +113,7 @@ def _text_map(pictures: dict[str, Picture]) -> list[str]:
         rows = _chunks(picture.codes.translate(_SYMBOLS), picture.columns)
         blocks.append([memory, *(" ".join(rows[n :: picture.rows]) for n in range(picture.rows))])
     width = max(len(line) for block in blocks for line in block) + 3
-    abreast = math.ceil(len(blocks) / math.ceil(len(blocks) * width / _TEXT_WIDTH))
+    abreast = max(_TEXT_WIDTH // width, 1)
     return [
         ("  " + "".join(part.ljust(width) for part in parts)).rstrip()
         for first in range(0, len(blocks), abreast)
