@@ -21,8 +21,8 @@ from simgpu.lanes.codegen.builder import (
     offset,
 )
 from simgpu.lanes.codegen.steps import BOOL, Expr, Lit, Op, Reg, Undef, number
-from simgpu.lanes.runtime import operators, run
-from simgpu.lanes.runtime.access import Subscript
+from simgpu.lanes.runtime import operators, queries
+from simgpu.lanes.runtime.addressing import Subscript
 from simgpu.lanes.runtime.operators import ADDRESS
 
 Place = tuple[Reg, ...] | InMemory
@@ -221,7 +221,7 @@ class Expressions(Builder):
         assert isinstance(expr.type, types.Pointer)
         if isinstance(value, Lit) or expr.type.space in ("private", "local"):
             return value
-        return Op(ADDRESS, "comparable", (value,), run.comparable, takes_lanes=True)
+        return Op(ADDRESS, "comparable", (value,), queries.comparable, takes_lanes=True)
 
     def _compare(self, expr: ir.Compare) -> Exprs:
         if isinstance(expr.left.type, types.Pointer):

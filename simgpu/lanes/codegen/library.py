@@ -22,7 +22,7 @@ from simgpu.lanes.codegen.builder import (
     offset,
 )
 from simgpu.lanes.codegen.steps import Expr, Lit, Op, Reg, number
-from simgpu.lanes.runtime import atomics, copies, imaging, run
+from simgpu.lanes.runtime import atomics, copies, imaging, queries
 from simgpu.lanes.runtime.affine import DType
 from simgpu.lanes.runtime.barriers import Barrier
 from simgpu.lanes.runtime.calls import Pure
@@ -31,7 +31,7 @@ from simgpu.lanes.runtime.operators import ADDRESS
 from simgpu.lanes.runtime.races import Kind
 from simgpu.lanes.runtime.reports import ASYNC_COPY
 
-_IDS = {"global_id": run.global_id, "local_id": run.local_id, "group_id": run.group_id}
+_IDS = {"global_id": queries.global_id, "local_id": queries.local_id, "group_id": queries.group_id}
 _HALF_BITS = WORDS[2]
 _CALL_COST = 5
 
@@ -60,7 +60,7 @@ def _along(name: str, axis: int) -> Expr:
         return number(ADDRESS, name.endswith(("size", "groups")))
     if name in _IDS:
         return Op(ADDRESS, name, (), _IDS[name], (axis,), takes_lanes=True)
-    return Op(ADDRESS, "launch_size", (), run.launch_size, (name, axis), takes_lanes=True)
+    return Op(ADDRESS, "launch_size", (), queries.launch_size, (name, axis), takes_lanes=True)
 
 
 def _work_item(out: Builder, use: Use, name: str) -> Exprs:
@@ -75,7 +75,7 @@ def _work_item(out: Builder, use: Use, name: str) -> Exprs:
 
 
 def _work_dim(out: Builder, use: Use) -> Exprs:
-    return (Op(dtype_of(use.returns), "work_dim", (), run.work_dim, takes_lanes=True),)
+    return (Op(dtype_of(use.returns), "work_dim", (), queries.work_dim, takes_lanes=True),)
 
 
 def _nothing(out: Builder, use: Use) -> Exprs:

@@ -13,7 +13,7 @@ from simgpu.lanes.codegen.liveness import Liveness
 from simgpu.lanes.codegen.loops import facts_about
 from simgpu.lanes.codegen.names import Names, name_registers
 from simgpu.lanes.codegen.steps import Block, Body, Exit, Expr, If, Lit, Loop, Op, Reg, Step, Touch
-from simgpu.lanes.runtime import control, marks, operators, progress, run
+from simgpu.lanes.runtime import control, marks, memory, operators, progress
 from simgpu.lanes.runtime.access import Access
 from simgpu.lanes.runtime.atomics import Atomic
 from simgpu.lanes.runtime.races import Kind
@@ -170,7 +170,7 @@ class Printer:
         if isinstance(step, steps.Choose):
             return f"{self.function(control.choose)}(lanes, {self.spot(step.spot)}, {args})", True
         if isinstance(step, steps.Forget):
-            return f"{self.function(run.forget)}(lanes, {args})", False
+            return f"{self.function(memory.forget)}(lanes, {args})", False
         if isinstance(step, steps.Call):
             args = args if step.pure else f"lanes, {args}".removesuffix(", ")
             return f"{self.function(step.function, step.name)}({args})", step.unpack

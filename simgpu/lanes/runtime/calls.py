@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from simgpu.lanes.builtins import Accuracy, Builtin
-from simgpu.lanes.builtins.entry import as_value, components_of
+from simgpu.lanes.builtins.entry import components_of
 from simgpu.lanes.builtins.printf import Printer
 from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.affine import Affine, Value
@@ -16,6 +16,7 @@ from simgpu.lanes.runtime.control import Values, blend
 from simgpu.lanes.runtime.geometry import Lanes
 from simgpu.lanes.runtime.marks import CLEAN, Marked, derived, mark, marks_of, plain, where, worst
 from simgpu.lanes.runtime.reports import Spot
+from simgpu.lanes.runtime.scalars import ON_SCALARS
 
 _WRAPPED = frozenset({Affine, Marked})
 # The last bit of an argument may make these jump.
@@ -25,22 +26,18 @@ _STEPPED = frozenset(
 )
 
 
-# A ufunc takes a microsecond for one number. These give None where they cannot tell.
-_ON_SCALARS: dict[str, Callable[..., Value]] = {
-    "min": lambda a, b: a if a < b else b if b < a else None,
-    "max": lambda a, b: a if a > b else b if b > a else None,
-    "clamp": lambda x, low, high: x if low < x < high else None,
-}
-_ON_SCALARS |= {"fmin": _ON_SCALARS["min"], "fmax": _ON_SCALARS["max"]}
-
-
 def _unboxed(result: Value) -> Value:
     return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
-def _grouped(values: Values, widths: Sequence[int]) -> list[Value]:
-    rest = iter(values)
-    return [as_value(tuple(itertools.islice(rest, width))) for width in widths]
+def _pickers(widths: Sequence[int]) -> list[int | slice]:
+    """Return what takes each scalar or vector out of a tuple of all their components."""
+    ends = itertools.accumulate(widths)
+    return [end - 1 if n == 1 else slice(end - n, end) for n, end in zip(widths, ends, strict=True)]
+
+
+def _grouped(components: tuple[Value, ...], pickers: list[int | slice]) -> list[Value]:
+    return [components[picker] for picker in pickers]
 
 
 class Pure:
@@ -48,8 +45,8 @@ class Pure:
 
     def __init__(self, spot: Spot, builtin: Builtin, widths: Sequence[int], track: bool) -> None:
         self.spot, self.builtin, self.widths, self.track = spot, builtin, widths, track
-        self.call = builtin.call
-        self.on_scalars = _ON_SCALARS.get(spot.name)
+        self.call, self.pickers = builtin.call, _pickers(widths)
+        self.on_scalars = ON_SCALARS.get(spot.name)
 
     def unary(self, x: Value) -> Value:
         """`one`, for the most common number of arguments."""
@@ -67,9 +64,10 @@ class Pure:
 
     def many(self, *args: Value) -> Values:
         builtin = self.builtin
-        values = _grouped([plain(arg) for arg in args], self.widths)
-        results = [_unboxed(result) for result in components_of(self.call(*values))]
-        if Marked in map(type, args):
+        wrapped = not _WRAPPED.isdisjoint(map(type, args))
+        values = _grouped(tuple(map(plain, args)) if wrapped else args, self.pickers)
+        results = list(map(_unboxed, components_of(self.call(*values))))
+        if wrapped and Marked in map(type, args):
             results = self._carry_marks(args, results)
         if self.track:
             doubt = where(builtin.accuracy is Accuracy.UNBOUNDED, marks.UNSPECIFIED)
@@ -83,6 +81,10 @@ class Pure:
         if builtin.chooses is not None:
             chosen = blend(_unboxed(builtin.chooses(plain(args[2]))), args[1], args[0])
             return [derived(chosen, marks_of(args[2]), smooth=False)]
+        if name == "bitselect":
+            bits = plain(args[2]).view(marks.WORDS[results[0].dtype.itemsize])
+            first, second, mask = map(marks_of, args)
+            return [derived(results[0], worst((first * (~bits != 0), second * (bits != 0), mask)))]
         if name.startswith("as_") or builtin.moves:
             return self._route(args, results)
         if name == "cross":  # which ignores the fourth components
@@ -99,7 +101,7 @@ class Pure:
         shadows = [
             marks.to_shadow(marks_of(arg), dtype.itemsize).view(dtype) for arg in args[:moved]
         ]
-        routed = self.call(*_grouped([*shadows, *map(plain, args[moved:])], self.widths))
+        routed = self.call(*_grouped((*shadows, *map(plain, args[moved:])), self.pickers))
         highest = marks.highest(worst(map(marks_of, args)))
         origin = (highest & marks.ORIGIN) >> marks.ORIGIN_SHIFT
         marked = []
@@ -115,11 +117,11 @@ class Print:
     """One call of printf."""
 
     def __init__(self, spot: Spot, printer: Printer, widths: Sequence[int]) -> None:
-        self.spot, self.printer, self.widths = spot, printer, widths
+        self.spot, self.printer, self.pickers = spot, printer, _pickers(widths)
 
     def show(self, lanes: Lanes, *args: Value) -> None:
         run = lanes.run
         run.reports.bad_value(lanes, worst(map(marks_of, args)), self.spot, "is printed")
-        texts = self.printer(_grouped([plain(arg) for arg in args], self.widths), lanes.count)
+        texts = self.printer(_grouped(tuple(map(plain, args)), self.pickers), lanes.count)
         order = run.group_turns(lanes).argsort(kind="stable")
         run.printed += [texts[position] for position in order.tolist()]

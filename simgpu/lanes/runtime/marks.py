@@ -178,14 +178,20 @@ def from_shadow(value: Value, shadow: Value, origin: int, division: int) -> Valu
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:
+    result = function(plain(left), plain(right))
     marks = worst((marks_of(left), marks_of(right)))
-    return derived(function(plain(left), plain(right)), marks)
+    masks = function is operator.and_ or (function is operator.mul and result.dtype.kind != "f")
+    if masks and highest(marks) >= UNWRITTEN:
+        # A sound zero gives zero, whatever it meets.
+        for operand in (left, right):
+            marks = marks * ((plain(operand) != 0) | (marks_of(operand) != 0))
+    return derived(result, marks)
 
 
 def _bytewise(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:
     """Apply a bit operator, through which the written bytes of a word stay usable."""
     result = _arithmetic(function, left, right)
-    if highest(result.marks) < UNWRITTEN or result.value.dtype.kind == "b":
+    if highest(marks_of(result)) < UNWRITTEN or result.value.dtype.kind == "b":
         return result
     ours, theirs = marks_of(left) & BYTES, marks_of(right) & BYTES
     size = result.value.dtype.itemsize

@@ -215,25 +215,30 @@ class Region:
         """Why it must not be written, if it must not."""
         self.ends = (high, high)
         """Up to where a load and a store need no check but that of their range."""
-        self._gaps: Indices | None = None
 
     def restrict(self, read_only: str | None, owned: NDArray[np.bool_] | None = None) -> None:
         self.read_only, self.owned = read_only, owned
         end = self.high if owned is None else -1
         self.ends = (end, -1 if read_only else end)
 
-    def holds(self, start: Indices, nbytes: int) -> NDArray[np.bool_]:
-        """Say for each byte offset from `low` whether `nbytes` from there belong to the region."""
-        inside = (start >= 0) & (start <= self.high - self.low - nbytes)
-        if self.owned is None:
-            return inside
-        if self._gaps is None:
-            self._gaps = np.concatenate([[0], np.cumsum(~self.owned)])
-        before, after = (self._gaps.take(at, mode="clip") for at in (start, start + nbytes))
-        return inside & (before == after)  # type: ignore[no-any-return]
+    def holds(self, start: Indices, size: int, count: int) -> NDArray[np.bool_]:
+        """Say for each byte offset from `low` whether `count` elements there belong to it."""
+        inside = (start >= 0) & (start <= self.high - self.low - size * count)
+        if self.owned is not None and inside.any():
+            # The word at every byte, aligned or not.
+            shape, owned = len(self.owned) - size + 1, np.ascontiguousarray(self.owned)
+            words = np.ndarray(shape, marks.WORDS[size], owned, strides=(1,))
+            for each in range(count):
+                inside &= words[(start + each * size) * inside] == marks.ONES[size]
+        return inside
 
     def distrust(self) -> None:
         """Note that another device may store to other places of it than this run does."""
         if not self.memory.doubt and not self.read_only:
             self.memory.doubt = block.UNSPECIFIED
             self.memory.add_flags(self.memory.low, self.memory.data.size, block.UNSPECIFIED)
+
+
+def forget(lanes: Lanes, address: Value) -> None:
+    """Make a private variable never-written, as its declaration does."""
+    lanes.run.regions[int(address) >> REGION_SHIFT].memory.forget(lanes)

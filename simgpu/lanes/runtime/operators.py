@@ -106,7 +106,7 @@ class Division:
     def __init__(self, remainder: bool, dtype: DType, origin: int, track: bool) -> None:
         self.remainder = remainder
         self.signed = dtype.kind == "i"
-        self.lowest = np.iinfo(dtype).min
+        self.zero, self.lowest = dtype.type(0), np.iinfo(dtype).min
         self.by_zero = marks.ZERO_DIVISOR | origin << marks.ORIGIN_SHIFT
         self.track = track
 
@@ -115,6 +115,9 @@ class Division:
             if type(left) in INTEGER_TYPES:
                 if int(left) >= 0:
                     return left % right if self.remainder else left // right
+                # Floor division of the magnitude; an int holds that even for the lowest value.
+                quotient, remainder = divmod(-int(left), int(right))
+                return self.zero + -(remainder if self.remainder else quotient)
             elif type(left) is not Marked and self._natural(left):
                 # NumPy divides by a scalar with a multiplication, but has no such `%`.
                 left = plain(left)

@@ -19,7 +19,7 @@ from simgpu.lanes.runtime.geometry import Chunk, Indices, Lanes
 from simgpu.lanes.runtime.memory import REGION_SHIFT, Region
 
 if TYPE_CHECKING:
-    from simgpu.lanes.runtime.access import Access
+    from simgpu.lanes.runtime.addressing import Addressing
     from simgpu.lanes.runtime.races import History
 
 ASYNC_COPY = "an asynchronous copy"
@@ -134,7 +134,7 @@ class Reports:
         return position, self.item(lanes.run.chunk, int(lanes.ids[position])), count
 
     def out_of_bounds(
-        self, lanes: Lanes, among: Value, access: Access, region: Region, at: Indices
+        self, lanes: Lanes, among: Value, access: Addressing, region: Region, at: Indices
     ) -> None:
         if not (news := self.first("out-of-bounds", access.spot, lanes, among)):
             return
@@ -163,7 +163,9 @@ class Reports:
             fix = "keep the index inside its own row or member, though more memory follows"
             self.add("out-of-bounds", spot, item, count, summary, fix=fix)
 
-    def wild_pointer(self, lanes: Lanes, among: Value, access: Access, addresses: Indices) -> None:
+    def wild_pointer(
+        self, lanes: Lanes, among: Value, access: Addressing, addresses: Indices
+    ) -> None:
         if news := self.first("out-of-bounds", access.spot, lanes, among):
             position, item, count = news
             what, fix = "a null pointer", "pass memory for the argument, or test the pointer first"
@@ -174,7 +176,7 @@ class Reports:
             self.add("out-of-bounds", access.spot, item, count, summary, fix=fix)
 
     def misaligned(
-        self, lanes: Lanes, among: Value, access: Access, region: Region, at: Indices
+        self, lanes: Lanes, among: Value, access: Addressing, region: Region, at: Indices
     ) -> None:
         if news := self.first("misaligned-access", access.spot, lanes, among):
             position, item, count = news
@@ -189,7 +191,7 @@ class Reports:
                 fix = "align the address to its type, or copy the bytes one by one"
             self.add("misaligned-access", access.spot, item, count, summary, fix=fix)
 
-    def const_write(self, lanes: Lanes, among: Value, access: Access, region: Region) -> None:
+    def const_write(self, lanes: Lanes, among: Value, access: Addressing, region: Region) -> None:
         if news := self.first("const-write", access.spot, lanes, among):
             _, item, count = news
             summary = f"{item} writes to `{region.name}`, which {region.read_only}"

@@ -1,4 +1,4 @@
-"""One launch of a compiled kernel: its memory, its chunks, and the ids of its work-items."""
+"""One launch of a compiled kernel: its memory, its chunks, and its seeded orders."""
 
 from __future__ import annotations
 
@@ -15,13 +15,12 @@ from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
 from simgpu.errors import UnsupportedError
 from simgpu.lanes.builtins import texels
 from simgpu.lanes.launch import Footprint, Image, Launch, Outcome, Pointer
-from simgpu.lanes.runtime.affine import DType, Value, linear
+from simgpu.lanes.runtime.affine import DType, Value
 from simgpu.lanes.runtime.arguments import Home, windows
 from simgpu.lanes.runtime.clock import ITEM_BITS, Clock
 from simgpu.lanes.runtime.copies import Copies
-from simgpu.lanes.runtime.geometry import Chunk, Indices, Lanes, Slope, cut
+from simgpu.lanes.runtime.geometry import Chunk, Indices, Lanes, cut
 from simgpu.lanes.runtime.imaging import sampler_bits
-from simgpu.lanes.runtime.marks import Marked, mark, plain
 from simgpu.lanes.runtime.memory import (
     FRESH,
     REGION_SHIFT,
@@ -31,7 +30,6 @@ from simgpu.lanes.runtime.memory import (
     Views,
     address_of,
 )
-from simgpu.lanes.runtime.operators import ADDRESS
 from simgpu.lanes.runtime.progress import Progress, Stopped
 from simgpu.lanes.runtime.races import History
 from simgpu.lanes.runtime.reports import Reports, Spot
@@ -265,52 +263,3 @@ class Run:
     def group_turns(self, lanes: Lanes) -> Indices:
         """Return for each lane the place of its group in a seeded order."""
         return self.turns(self.everyone)[lanes.offsets(self.chunk.layout.group)]
-
-    def id(self, lanes: Lanes, base: int, slope: Slope) -> Value:
-        value = linear(base, slope, ADDRESS, lanes)
-        if value is None:  # a huge global offset
-            return lanes.offsets(slope).astype(ADDRESS) + np.uint64(base)
-        if not slope.span:
-            return value
-        return value.within(lanes) if self.code.shortcuts else plain(value.within(lanes))
-
-
-def local_id(lanes: Lanes, axis: int) -> Value:
-    return lanes.run.id(lanes, 0, lanes.run.chunk.layout.axes[axis])
-
-
-def group_id(lanes: Lanes, axis: int) -> Value:
-    chunk = lanes.run.chunk
-    return lanes.run.id(lanes, chunk.corner[axis], chunk.layout.axes[3 + axis])
-
-
-def global_id(lanes: Lanes, axis: int) -> Value:
-    run = lanes.run
-    layout, corner = run.chunk
-    size = layout.extents[axis]
-    slope = layout.axes[axis].plus(layout.axes[3 + axis].scaled(size))
-    return run.id(lanes, run.sizes["global_offset"][axis] + corner[axis] * size, slope)
-
-
-def launch_size(lanes: Lanes, name: str, axis: int) -> Value:
-    return np.uint64(lanes.run.sizes[name][axis])
-
-
-def work_dim(lanes: Lanes) -> Value:
-    return np.uint32(len(lanes.run.launch.global_size))
-
-
-def forget(lanes: Lanes, address: Value) -> None:
-    """Make a private variable never-written, as its declaration does."""
-    lanes.run.regions[int(address) >> REGION_SHIFT].memory.forget(lanes)
-
-
-def comparable(lanes: Lanes, pointer: Value) -> Value:
-    """Return an address that is the same through every argument which reaches that byte."""
-    aliases = lanes.run.aliases
-    if aliases is None:
-        return pointer
-    address = plain(pointer)
-    numbers = (address >> REGION_SHIFT).astype(np.int64)
-    address = address - aliases.take(numbers, mode="clip").astype(ADDRESS)
-    return mark(address, pointer.marks) if type(pointer) is Marked else address

@@ -56,3 +56,19 @@ def test_each_kind_says_what_is_wrong(lines, kind, line, words):
     finding = finding_of(*lines)
     assert (finding.kind, finding.line) == (kind, line)
     assert words in finding.summary and finding.fix
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        "(x != 0) & (8 / x > 1)",
+        "8 / x * (x != 0)",
+        "bitselect(0, 8 / x, -(x != 0))",
+        "select(0, 8 / x, x)",
+    ],
+)
+def test_a_quotient_that_is_masked_out_is_not_used(masked):
+    source = f"kernel void k(global int *p) {{ int x = get_global_id(0); p[x] = {masked}; }}"
+    assert not run(source, np.zeros(4, np.int32), size=4).findings
+    unmasked = source.replace("x != 0", "x != 1").replace(", x)", ", 1)")
+    assert run(unmasked, np.zeros(4, np.int32), size=4).findings[0].kind == "division-by-zero"
