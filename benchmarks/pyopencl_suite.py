@@ -29,8 +29,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SUPPORT = "benchmarks.pyopencl_support"
 TEST_FILES = [f"test_{name}.py" for name in ("wrapper", "clmath", "clrandom", "array", "algorithm")]
 # Installed without their dependencies, so that NumPy and pyopencl stay those under test.
-PACKAGES = """gputools==0.3.1 silx==3.1.3 reikna==0.8.0 scipy pillow imageio cgen h5py fabio
-    hdf5plugin scikit-tensor-py3 configparser funcsigs filelock six""".split()  # noqa: SIM905
+PACKAGES = """gputools==0.3.1 silx==3.1.3 reikna==0.9.0 scipy pillow imageio cgen h5py fabio
+    hdf5plugin funcsigs filelock six""".split()  # noqa: SIM905
 NEED_DISPLAY_OR_SVM = ("gl_", "svm", "demo_array_svm")
 # These two take their problem size as an option, and by default one that keeps a GPU busy.
 EXAMPLE_ARGS = {
@@ -152,7 +152,7 @@ def compare(work, name, module, args):
         for path in sorted(real.glob("*.npy"))
         if (simulated / path.name).exists()
     }
-    differing = [f"{stem} ({share:.2%})" for stem, share in shares.items() if share]
+    differing = [f"{stem} ({100 * share:.3g}%)" for stem, share in shares.items() if share]
     statuses = {0: "ok", 130: "over two minutes"}
     return (
         f"`{name}`",

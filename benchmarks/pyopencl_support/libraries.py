@@ -18,13 +18,14 @@ SIGNAL = (IMAGE[:32] + 1j * IMAGE[16:]).astype(np.complex64)
 
 def gputools_calls():
     import gputools as g
+    from gputools.convolve import median_filter
 
     return {
         "convolve": lambda: g.convolve(IMAGE, KERNEL),
         "convolve_sep3": lambda: g.convolve_sep3(VOLUME, *KERNEL[:3]),
         "gaussian_filter": lambda: g.gaussian_filter(IMAGE, 2),
         "max_filter": lambda: g.max_filter(VOLUME, 3),
-        "median_filter": lambda: g.median_filter(IMAGE, 3),
+        "median_filter": lambda: median_filter(IMAGE, 3),
         "bilateral2": lambda: g.denoise.bilateral2(IMAGE, 3, 0.5),
         "nlm2": lambda: g.denoise.nlm2(IMAGE, 0.3, 1, 2),
         "scale": lambda: g.scale(VOLUME, 1.5),

@@ -90,6 +90,8 @@ class Recorder:
         report = yield
         if call.when == "call":
             cause = call.excinfo.exconly()[:600] if call.excinfo else ""
+            if call.excinfo and call.excinfo.errisinstance(TooSlow):
+                self.findings = []  # the kernel that was stopped leaves its outputs unwritten
             self.write(
                 item, outcome=report.outcome, cause=cause, cpu=self.cpu, findings=self.findings
             )

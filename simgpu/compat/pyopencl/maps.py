@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -74,6 +73,10 @@ class _Mapping:
         self.storage.release(caller_site())
         return event
 
+    def drop(self) -> None:
+        if not self.queue._commands.closed:
+            self.queue._commands.locked(self.unmap, self.queue._inner, [])
+
 
 class MemoryMap(Finalized):
     """The `base` of a mapped array. Dropping it unmaps."""
@@ -94,11 +97,7 @@ class MemoryMap(Finalized):
         return event
 
     def _dropped(self) -> Callable[[], object] | None:
-        mapping = self._mapping
-        layer = mapping.queue._commands
-        if not mapping.open or layer.closed:
-            return None
-        return functools.partial(layer.locked, mapping.unmap, mapping.queue._inner, [])
+        return self._mapping.drop if self._mapping.open else None
 
 
 def _map(

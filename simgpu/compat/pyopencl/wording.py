@@ -32,6 +32,19 @@ _POOLED = (
     " one in-order queue: give each queue its own pool, or wait before dropping the old buffer."
     " If both commands use one buffer, pass the second wait_for=[event]"
 )
+# Real faults of the scan under `cumsum`, `copy_if` and the sorts, known by words of the summary.
+_IN_PYOPENCL = (
+    (
+        "data-race",
+        ("`psc_partial_scan_buffer`", "no barrier with CLK_GLOBAL_MEM_FENCE"),
+        "PyOpenCL's scan orders global memory with a local barrier",
+    ),
+    (
+        "uninitialized-read",
+        ("local `psc_l_segment_start_flags`", "decides a branch"),
+        "PyOpenCL's segmented scan tests flags past the end of its input",
+    ),
+)
 
 
 def _translated(text: str) -> str:
@@ -40,10 +53,15 @@ def _translated(text: str) -> str:
     return text
 
 
+def _cause_in_pyopencl(finding: Finding) -> str | None:
+    for kind, marks, cause in _IN_PYOPENCL:
+        if finding.kind == kind and all(mark in finding.summary for mark in marks):
+            return cause
+    return None
+
+
 def is_pyopencls_own(finding: Finding) -> bool:
-    """Say whether it is the race inside PyOpenCL's scan, on which sorts and `cumsum` are built."""
-    marks = ("`psc_partial_scan_buffer`", "no barrier with CLK_GLOBAL_MEM_FENCE")
-    return finding.kind == "data-race" and all(mark in finding.summary for mark in marks)
+    return _cause_in_pyopencl(finding) is not None
 
 
 def reword(finding: Finding, reissued: Iterable[Site]) -> Finding:
@@ -52,9 +70,7 @@ def reword(finding: Finding, reissued: Iterable[Site]) -> Finding:
     if finding.kind == "queue-race":
         origins = tuple(f"allocated at {site} " for site in reissued)
         fix = _POOLED if finding.details[-1].startswith(origins) else fix
-    if is_pyopencls_own(finding):
-        fix = (
-            "nothing in your program: PyOpenCL's scan orders global memory with a local barrier;"
-            f" silence it with simgpu run --allow data-race:{finding.kernel}"
-        )
+    if cause := _cause_in_pyopencl(finding):
+        option = f"--allow {finding.kind}:{finding.kernel}"
+        fix = f"none in your program: {cause}; silence it with simgpu run {option}"
     return dataclasses.replace(finding, summary=_translated(finding.summary), fix=fix)
