@@ -8,6 +8,7 @@ import functools
 import itertools
 import json
 import math
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -123,10 +124,14 @@ def _read(path: Path) -> dict[str, Any]:
         text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
+    lines = re.split(r"\r\n?|\n", text)
     try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads("\n".join(lines))
     except (ValueError, RecursionError) as error:
-        _refuse(path, f"is not valid TOML: {error}")
+        # In ASCII, so that a no-break space or a curly quote shows for what it is.
+        at = re.search(r"line (\d+)", str(error))
+        shown = f": {lines[int(at[1]) - 1][:100]!a}" if at else ""
+        _refuse(path, f"is not valid TOML: {error}{shown}")
 
 
 @functools.cache

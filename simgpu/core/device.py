@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,7 @@ from simgpu.core.layout import integer
 from simgpu.core.memory import Allocation, Explicit, Memory, host_bytes
 from simgpu.core.queue import Queue
 from simgpu.errors import ArgumentError, UnsupportedError, caller_site
-
-_NAMED_QUEUE = re.compile(r"([\w.]+)\s*=\s*[\w.\[\]]+\.new_queue\([^()]*\)\s*(#.*)?")
+from simgpu.report.names import assigned_names
 
 
 class Device:
@@ -47,8 +45,9 @@ class Device:
 
     def new_queue(self, out_of_order: bool = False) -> Queue:
         """Return another queue. Messages call it by the variable it is assigned to."""
-        named = _NAMED_QUEUE.fullmatch(caller_site().text)
-        name = named[1] if named else f"queue {next(self._numbers)}"
+        line = caller_site().text
+        names = assigned_names(line) if line.count("new_queue(") == 1 else ()
+        name = names[0] if len(names) == 1 else f"queue {next(self._numbers)}"
         commands = self._runtime.commands
         queue = commands.locked(commands.new_queue, self._index, bool(out_of_order), name)
         return Queue(self._explicit, queue)

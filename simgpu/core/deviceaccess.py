@@ -11,13 +11,15 @@ from simgpu.core.layout import Layout, region_of, region_span
 from simgpu.core.pool import Block
 from simgpu.core.residency import find_resident
 from simgpu.core.runtime import Runtime
-from simgpu.core.storage import Resident, Storage, device_bit
+from simgpu.core.storage import KnownView, Resident, Storage, device_bit
 from simgpu.errors import ArgumentError, OutOfMemoryError, caller_site
 from simgpu.region import Box, Region, hull, intersection
 
 Form = Literal["dense", "strided", "in place"]
 Enqueue = Callable[[list[Range], list[Event]], Event]
 """Enqueues the command, given a range for each use and the events to wait for."""
+
+_MAX_KNOWN_VIEWS = 1024
 
 
 class Use(NamedTuple):
@@ -129,7 +131,10 @@ def _run(
         ordered = sorted(placed.values(), key=lambda item: item.use.mode != "r")
         ends = [_note(runtime, item, queue, event, purpose) for item in ordered]
         for item in ordered:
-            _settle(runtime, item, queue)
+            _remember(item)
+        for item in ordered:
+            item.use.storage.publish()
+            runtime.coherence.defragment(item.use.storage, item.resident, queue)
         unpacks = [end for end in ends if end is not event]
         if not unpacks:
             return event
@@ -229,20 +234,11 @@ def _note(
     return event
 
 
-def _settle(runtime: Runtime, item: _Placed, queue: CommandQueue) -> None:
-    """Leave the storage ready for the next access: in few fragments, and hot if it can be."""
-    storage, resident = item.use.storage, item.resident
-    storage.publish()
-    places, bit = storage.validity.root, device_bit(queue.device)
-    if not isinstance(places, int):
-        runtime.coherence.defragment(storage, resident, queue)
-    elif (
-        places & bit
-        and queue.in_order
-        and len(storage.residents) == 1
-        and storage.guard is None
-        and not storage.shared
-        and not storage.blocks
-        and all(access.event._queue is queue for access in resident.history)
-    ):
-        storage.hot, storage.exclusive = queue, places == bit
+def _remember(item: _Placed) -> None:
+    """Let the next use of the same view skip this module; see `hot.place_views`."""
+    storage, layout, mode, form = item.use
+    if form == "dense" and item.packed is None and storage.guard is None and not storage.shared:
+        views = item.resident.views
+        if len(views) >= _MAX_KNOWN_VIEWS:
+            views.clear()
+        views[layout, mode] = KnownView(item.range(), item.box, storage.validity)

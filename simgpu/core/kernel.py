@@ -10,7 +10,7 @@ import numpy as np
 
 from simgpu.backend.operands import Argument, Handle, Mode, NDRange, Range
 from simgpu.backend.signature import Local, Param, Signature, Sizes
-from simgpu.core import deviceaccess
+from simgpu.core import deviceaccess, hot
 from simgpu.core.arguments import Promise
 from simgpu.core.binding import bind, declaration
 from simgpu.core.buffer import Buffer
@@ -19,7 +19,6 @@ from simgpu.core.memory import Explicit
 from simgpu.core.paramtypes import Mismatch, value_bytes
 from simgpu.core.queue import After, Queue, submit
 from simgpu.core.sizes import check_sizes
-from simgpu.core.storage import Storage
 from simgpu.errors import ArgumentError
 
 _MAX_REMEMBERED_SIZES = 256
@@ -105,32 +104,32 @@ class Kernel:
     def _launch_hot(
         self, args: tuple[Any, ...], sizes: NDRange, queue: CommandQueue, after: list[Event]
     ) -> Event | None:
-        """Launch if every argument is like one that was checked, and every buffer is hot.
+        """Launch if every argument is like one that was checked, and no buffer needs a wait.
 
-        This is the path of a loop in its steady state. It refuses nothing: whatever it does not
-        know is left to `_launch`. Needs the lock.
+        Whatever this does not know is left to `_launch`. Needs the lock.
         """
         if len(args) != len(self._slots) or self._commands.closed:
             return None
         values: list[Argument] = []
-        uses: list[tuple[int, Storage, Mode]] = []
+        uses: list[hot.WholeUse] = []
+        views: tuple[hot.ViewUse, ...] = ()
+        promised = False
         for arg, slot in zip(args, self._slots):  # noqa: B905 - checked above; strict= is slow
             kind, mode = type(arg), slot.mode
             if kind is Promise:
-                if arg.mode == "w" and (mode == "r" or _shares_storage(arg, args)):
+                if arg.mode == "w" and mode == "r":
                     return None
-                arg, mode = arg.target, arg.mode or mode
+                arg, mode, promised = arg.target, arg.mode or mode, True
                 kind = type(arg)
             if kind is Buffer:
-                storage = arg._storage
-                if arg._dtype is not slot.dtype or not arg._whole:
+                if arg._dtype is not slot.dtype:
                     return None
-                if storage.hot is queue:
-                    if mode != "r" and not storage.exclusive:
-                        return None
-                elif mode == "r" or storage.residents or storage.runtime is not self._runtime:
+                if arg._whole:
+                    uses.append((len(values), arg._storage, mode))
+                elif arg._storage.runtime is self._runtime:
+                    views += ((len(values), arg._storage, mode, arg._layout),)
+                else:
                     return None
-                uses.append((len(values), storage, mode))
                 values.append(None)
             elif slot.param.kind == "value":
                 try:
@@ -144,22 +143,18 @@ class Kernel:
                 values.append(arg)
             else:
                 return None
-        for index, storage, mode in uses:
-            if storage.hot is None and not self._runtime.residency.place_fresh(storage, queue):
-                return None
-            block = storage.residents[0].block
-            try:
-                values[index] = block.ranges[mode]
-            except KeyError:
-                values[index] = block.ranges[mode] = Range(block.handle, 0, block.nbytes, mode)
+        if (views or promised) and len({use[1] for use in (*uses, *views)}) < len(uses) + len(
+            views
+        ):
+            return None  # two arguments are of one storage, and may overlap
+        accesses = hot.place_views(views, queue, values) if views else ()
+        if accesses is None or not hot.place(self._runtime, uses, queue, values):
+            return None
         event = self._commands.launch(queue, after, self._handle, self._name, values, sizes)
-        for _, storage, mode in uses:
-            resident = storage.residents[0]
+        hot.note(uses, event)
+        for resident, box, writes in accesses:
+            resident.history.record(box, writes, event)
             resident.used = event._serial
-            if mode == "r":
-                resident.read = event
-            else:
-                resident.read, resident.written = None, event
         return event
 
     def _launch(
@@ -195,9 +190,3 @@ class Kernel:
             plain = slot.param.kind == "global" and slot.param.width != 3
             slot.dtype = target.dtype if plain and isinstance(target, Buffer) else None
             slot.local = arg if isinstance(arg, Local) else None
-
-
-def _shares_storage(promise: Promise, args: tuple[Any, ...]) -> bool:
-    storage = getattr(promise.target, "_storage", None)
-    targets = (arg.target if type(arg) is Promise else arg for arg in args)
-    return sum(type(target) is Buffer and target._storage is storage for target in targets) > 1

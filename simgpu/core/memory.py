@@ -132,8 +132,8 @@ class Explicit:
         commands, site = self.runtime.commands, caller_site()
         if (first := allocation.freed_at) is not None:
             details = (
-                f"freed again at {site}   {site.text}",
-                f"first freed at {first}   {first.text}",
+                _freed("freed again", site),
+                _freed("first freed", first),
                 allocation.origin(),
             )
             summary = f"{allocation.nbytes} bytes are freed a second time"
@@ -180,11 +180,16 @@ class Explicit:
             self.free(allocation)
 
 
+def _freed(what: str, site: Site) -> str:
+    where = "at the end of the block at" if site.text.startswith("with ") else "at"
+    return f"{what} {where} {site}   {site.text}"
+
+
 def _use_after_free(allocation: Allocation, freed: Site, command: str) -> Finding:
     site = caller_site()
     details = (
         f"{command} at {site}   {site.text}",
-        f"freed at {freed}   {freed.text}",
+        _freed("freed", freed),
         allocation.origin(),
     )
     summary = "a command is enqueued on memory that was freed"

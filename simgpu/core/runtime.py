@@ -74,6 +74,8 @@ class Runtime:
             )
         if self.coherence.journal is None and what != "alloc":
             self.shortcuts = False
+            for storage in self.residency.storages():
+                storage.cool()
             self.coherence.journal = Journal(self.commands, faults)
             self.commands.on_failure = self._repair
         faults.inject(what, nth, times)

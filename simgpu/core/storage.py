@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.backend.contract import Guard
-from simgpu.backend.operands import Bytes, Window
+from simgpu.backend.operands import Bytes, Mode, Range, Window
 from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.history import History, latest
 from simgpu.core.layout import Layout, box_window
@@ -47,6 +47,15 @@ class OpenBlock(NamedTuple):
     on_host: bool
 
 
+class KnownView(NamedTuple):
+    """A dense, aligned view that a command has used, and left in the state that it needs."""
+
+    range: Range
+    box: Box
+    validity: RegionMap
+    """It holds for as long as the storage's validity is this very object."""
+
+
 class Resident:
     """A device allocation that covers the bytes of a storage from `start` up to `stop`."""
 
@@ -59,6 +68,7 @@ class Resident:
         "start",
         "stop",
         "used",
+        "views",
         "written",
     )
 
@@ -68,6 +78,7 @@ class Resident:
         self.start = start
         self.stop = start + block.nbytes
         self.history = History()
+        self.views: dict[tuple[Layout, Mode], KnownView] = {}
         self.pins = 0
         self.used = 0
         """The serial number of the last command on it."""
@@ -110,11 +121,11 @@ class Storage:
         self.hot: CommandQueue | None = None
         """A queue whose kernels can use all of the storage with no copy and no wait.
 
-        It has one resident, all current, and only this in-order queue has commands on it. Such
-        a launch only notes its event on the resident; everything else calls `cool` first.
+        It has one resident, with nothing stale, and only this in-order queue has commands on
+        it. Such a launch only notes its event on the resident; all else calls `cool` first.
         """
         self.exclusive = False
-        """While hot: no other place is current, so that a write changes nothing either."""
+        """Hot, and last written there, so that another write changes nothing either."""
 
     def __del__(self) -> None:
         if self.residents:
@@ -146,6 +157,7 @@ class Storage:
             if event is not None:
                 resident.history.record(whole(self.grid), writes, event)
         self.hot = resident.written = resident.read = None
+        self.exclusive = False
 
     def host_side(self) -> tuple[Bytes, History]:
         """Return the host's memory and its history, which are made at first use."""

@@ -23,8 +23,8 @@ class Reports:
     def __init__(self, report: Callable[[Finding], object], several_devices: bool) -> None:
         self._report = report
         self._several = several_devices
-        self._raced: tuple[Command | None, set[Command]] = (None, set())
-        """The command that is running, and those it races with: each pair counts once."""
+        self._pairs: tuple[Command | None, set[Command]] = (None, set())
+        """The command that is running, and those it conflicts with: each pair counts once."""
         self._held: dict[object, tuple[int, Finding]] = {}
 
     def hold(self, finding: Finding, command: Command) -> None:
@@ -65,23 +65,27 @@ class Reports:
         )
         self.hold(located, command)
 
+    def _is_new_pair(self, running: Command, other: Command) -> bool:
+        if self._pairs[0] is not running:
+            self._pairs = (running, set())
+        new = other not in self._pairs[1]
+        self._pairs[1].add(other)
+        return new
+
     def queue_race(self, touch: Touch, race: Race, allocated: Site | None, origin: int) -> None:
         first, second = sorted((race.other, touch), key=lambda t: t.command.number)
-        if self._raced[0] is not touch.command:
-            self._raced = (touch.command, set())
-        if race.other.command in self._raced[1]:
+        if not self._is_new_pair(touch.command, race.other.command):
             return
-        self._raced[1].add(race.other.command)
         parties = [("write" if t.writes else "read", t.command) for t in (first, second)]
         details = describe(parties, self._several)
         what = "host array" if allocated is None else "allocation"
-        call = _kernel(second.command) or second.command.label
         finding = Finding(
             "queue-race",
             f"two commands touch bytes {race.first_byte - origin}-{race.last_byte - origin}"
             f" of one {what}, and nothing orders them",
             details if allocated is None else (*details, _at("allocated", allocated)),
-            f"pass the event of the {first.command.label}, as in {call}(..., after=[event])",
+            f"keep the event of the {first.command.label} at {first.command.site},"
+            f" and pass it at {second.command.site} with after=[event]",
             second.command.site,
             _kernel(second.command, first.command),
             other_site=first.command.site,
@@ -100,6 +104,8 @@ class Reports:
         self.hold(dataclasses.replace(finding, other_site=noticed), command)
 
     def mapped_use(self, command: Command, writes: bool, mapping: Command, mode: str) -> None:
+        if not self._is_new_pair(command, mapping):
+            return
         purpose = "reading" if mode == "r" else "writing"
         summary = f"a command {'writes' if writes else 'uses'} memory that is mapped for {purpose}"
         details = (

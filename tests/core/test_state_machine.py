@@ -78,6 +78,20 @@ class Machine(RuleBasedStateMachine):
             array += 7
 
     @rule(rng=seeds)
+    def steady_loop(self, rng):
+        """Whole buffers and aligned parts on one queue, which is where launches take shortcuts."""
+        for _ in range(4):
+            first, second = rng.sample(range(3), 2)
+            key = rng.choice([np.s_[:], np.s_[:], np.s_[:2]])
+            target, source = self.buffers[first][key], self.buffers[second][key]
+            written, read = self.arrays[first][key], self.arrays[second][key]
+            size = min(written.size, read.size)
+            target = simgpu.out(target) if size == written.size and rng.random() < 0.5 else target
+            for _ in range(2):
+                self.program.twice(target, source, global_size=size, local_size=1)
+            written.flat[:size] = 2 * read.flatten()[:size]
+
+    @rule(rng=seeds)
     def kernel_between_views(self, rng):
         (target, written), (source, read) = self.view(rng), self.view(rng)
         if not np.shares_memory(written, read):

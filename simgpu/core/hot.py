@@ -1,0 +1,113 @@
+"""The short way to run a command on managed buffers, for a loop in its steady state.
+
+It refuses nothing: what it cannot do with no wait and no new allocation is left to
+`deviceaccess`. Every function needs the lock.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from simgpu.backend.operands import Mode, Range
+from simgpu.core.commands import CommandQueue, Event
+from simgpu.core.layout import Layout
+from simgpu.core.runtime import Runtime
+from simgpu.core.storage import LOST, Resident, Storage, device_bit
+from simgpu.region import Box, RegionMap
+
+WholeUse = tuple[int, Storage, Mode]
+"""The position of an argument, the storage of which it is all, and how it is used."""
+ViewUse = tuple[int, Storage, Mode, Layout]
+
+_uniform = functools.lru_cache(maxsize=1024)(RegionMap)
+
+
+def place(runtime: Runtime, uses: Sequence[WholeUse], queue: CommandQueue, args: list[Any]) -> bool:
+    """Put each use's range in `args`. If that succeeds, the command need wait for nothing."""
+    for index, storage, mode in uses:
+        if storage.hot is not queue and not _warm(runtime, storage, queue, mode):
+            return False
+        block = storage.residents[0].block
+        try:
+            args[index] = block.ranges[mode]
+        except KeyError:
+            args[index] = block.ranges[mode] = Range(block.handle, 0, block.nbytes, mode)
+    return True
+
+
+def note(uses: Sequence[WholeUse], event: Event) -> None:
+    """Record the command that was enqueued after `place`."""
+    for _, storage, mode in uses:
+        resident = storage.residents[0]
+        resident.used = event._serial
+        if mode == "r":
+            resident.read = event
+            continue
+        resident.read, resident.written = None, event
+        if not storage.exclusive:
+            queue = storage.hot = event._queue
+            storage.validity = _uniform(storage.validity.shape, device_bit(queue.device))
+            storage.exclusive = True
+
+
+def place_views(
+    uses: Sequence[ViewUse], queue: CommandQueue, args: list[Any]
+) -> list[tuple[Resident, Box, bool]] | None:
+    """Do as `place` for parts of storages that were used alike before, with no change since.
+
+    Returns the accesses to record once the command is enqueued.
+    """
+    accesses = []
+    for index, storage, mode, layout in uses:
+        for resident in storage.residents:
+            known = resident.views.get((layout, mode))
+            if known is not None and resident.block.device == queue.device:
+                break
+        else:
+            return None
+        storage.cool()
+        if known.validity is not storage.validity or storage.blocks:
+            return None
+        if resident.history.conflicts(known.box, mode != "r", queue):
+            return None
+        args[index] = known.range
+        accesses.append((resident, known.box, mode != "r"))
+    return accesses
+
+
+def _warm(runtime: Runtime, storage: Storage, queue: CommandQueue, mode: Mode) -> bool:
+    places, device = storage.validity.root, queue.device
+    if (
+        type(places) is not int
+        or places & LOST
+        or storage.runtime is not runtime
+        or not (runtime.shortcuts and queue.in_order)
+        or storage.blocks
+        or storage.shared
+        or storage.guard is not None
+    ):
+        return False
+    if storage.residents:
+        storage.cool()
+        resident, *others = storage.residents
+        if others or resident.block.device != device or resident.block.nbytes != storage.nbytes:
+            return False
+        if any(access.event._queue is not queue for access in resident.history):
+            return False
+    elif (block := runtime.allocator.reuse(device, storage.nbytes, storage.site, queue)) is None:
+        return False
+    elif places:
+        resident = runtime.residency.attach(storage, block, 0)
+    else:  # as `attach`, but what the last owner left is noted as a hot access is
+        resident = Resident(storage, block, 0)
+        resident.written = block.pending[0] if block.pending else None
+        storage.residents = (resident,)
+        runtime.residency.residents[resident] = None
+    if places and not places & device_bit(device):
+        if mode == "w":  # not hot until it is written: the command may yet be refused
+            return True
+        runtime.coherence.to_device(storage, storage.everything, resident, queue, "")
+    storage.hot = queue
+    return True
