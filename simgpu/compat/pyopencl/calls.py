@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import NoReturn, ParamSpec, TypeVar
 
 from simgpu.compat.pyopencl import delivery
 from simgpu.compat.pyopencl.errors import Refusal
@@ -78,7 +78,14 @@ def when_safe(chore: Callable[[], object]) -> None:
         _leave()
 
 
-class Finalized:
+class Unique:
+    """An object that stands for something in a driver, and so cannot be copied or pickled."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"cannot pickle 'pyopencl._cl.{type(self).__name__}' object")
+
+
+class Finalized(Unique):
     """An object with work to do when it is dropped, short of the interpreter's own end."""
 
     def _dropped(self) -> Callable[[], object] | None:

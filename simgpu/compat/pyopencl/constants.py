@@ -21,7 +21,7 @@ def _group(name: str, members: str, step: int = 1) -> Group:
     for member in members.split():
         key, _, given = member.partition("=")
         value = values[key] = int(given, 0) if given else value + step
-    return Group(name, (), {"__module__": "pyopencl._cl", **values})
+    return Group(name, (), values)
 
 
 @functools.cache

@@ -31,19 +31,19 @@ class ErrorRecord:
 
 
 class Error(Exception):
-    __module__ = "pyopencl._cl"
+    pass
 
 
 class MemoryError(Error):
-    __module__ = "pyopencl._cl"
+    pass
 
 
 class LogicError(Error):
-    __module__ = "pyopencl._cl"
+    pass
 
 
 class RuntimeError(Error):
-    __module__ = "pyopencl._cl"
+    pass
 
 
 class UnsupportedError(LogicError, simgpu.errors.UnsupportedError):

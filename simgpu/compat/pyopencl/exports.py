@@ -66,7 +66,7 @@ class DeviceTopologyAmd:
         self.type = constants.device_topology_type_amd.PCIE
 
 
-_CLASSES = (
+_CLASSES: tuple[type, ...] = (
     arguments.LocalMemory,
     context.Context,
     devices.Device,
@@ -97,6 +97,18 @@ _CLASSES = (
     constants.program_kind,
     *(group for group in vars(constants).values() if isinstance(group, constants.Group)),
 )
+
+_LATER_METHODS: dict[type, tuple[str, ...]] = {
+    context.Context: ("set_default_device_command_queue",),
+    devices.Device: ("device_and_host_timer", "host_timer"),
+    kernels.Kernel: ("clone", "get_sub_group_info"),
+    programs.Program: ("set_specialization_constant",),
+}
+for _kind, _methods in _LATER_METHODS.items():
+    for _method in _methods:
+        setattr(_kind, _method, refused(_method, ("OpenCL 2", "keep to OpenCL 1.2")))
+for _kind in _CLASSES:
+    _kind.__module__ = "pyopencl._cl"
 
 EXPORTS: dict[str, object] = {
     **{kind.__name__: kind for kind in _CLASSES},

@@ -46,7 +46,7 @@ def check_creation(flags: int, hostbuf: object) -> None:
 
 
 def writes_host_array(flags: int) -> bool:
-    return bool(flags & mem_flags.USE_HOST_PTR and not flags & mem_flags.READ_ONLY)
+    return bool(flags & mem_flags.USE_HOST_PTR and flags & _KERNEL_ACCESS & ~mem_flags.READ_ONLY)
 
 
 def inherit(parent: int, asked: int) -> int:

@@ -52,7 +52,8 @@ def size_of(image_type: int, shape: tuple[int, ...], array_size: int) -> tuple[i
         raise Refusal("INVALID_IMAGE_DESCRIPTOR", "image_type is no mem_object_type of an image")
     size = []
     for (axis, limit), extent in zip(KINDS[image_type].axes.items(), shape, strict=False):
-        size.append(array_size if axis == "ARRAY_SIZE" and array_size else extent)
+        # PyOpenCL takes the third extent as the number of layers, even of a 1-D array.
+        size.append((array_size or shape[2]) if axis == "ARRAY_SIZE" else extent)
         if not 0 < size[-1] <= unsigned(COMMON[limit], limit):
             why = f"the {axis.lower()} is {size[-1]}; it must be from 1 to {COMMON[limit]}"
             raise Refusal("INVALID_IMAGE_SIZE", why)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simgpu.backend.operands import Bytes
-from simgpu.compat.pyopencl.errors import unsigned_tuple
+from simgpu.backend.operands import Bytes, byte_span
+from simgpu.compat.pyopencl.errors import Refusal, unsigned_tuple
 
 
 def host_bytes(source: Any, *, writable: bool = False) -> Bytes:
@@ -47,10 +47,12 @@ def array_over(
     element, extents = np.dtype(dtype), shape_of(shape)
     if element.hasobject:
         raise TypeError(f"device memory cannot hold {element}")
-    # NumPy checks here that the array stays inside the bytes.
-    view = np.ndarray(
-        extents, element, data, 0, strides_of(extents, element.itemsize, order, strides)
-    )
+    steps = strides_of(extents, element.itemsize, order, strides)
+    needed = byte_span(0, (*extents, element.itemsize), (*steps, 1))[1]
+    if needed > data.size:
+        why = f"with this shape and these strides the array spans {needed} bytes, of {data.size}"
+        raise Refusal("INVALID_VALUE", f"{why} that the host may use")
+    view = np.ndarray(extents, element, data, 0, steps)
     owner.__array_interface__ = view.__array_interface__ | {"descr": view.dtype}
     try:
         return np.asarray(owner)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 import gc
-import math
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.backend.operands import Bytes, Handle, Window
@@ -17,7 +15,7 @@ from simgpu.compat.pyopencl import flags as rules
 from simgpu.compat.pyopencl.calls import Finalized, entry, run_chores
 from simgpu.compat.pyopencl.context import Context
 from simgpu.compat.pyopencl.errors import Refusal, expect, unsigned, unsupported
-from simgpu.compat.pyopencl.hostarrays import array_over, host_bytes, shape_of
+from simgpu.compat.pyopencl.hostarrays import array_over, host_bytes
 from simgpu.compat.pyopencl.objects import Addressed, answer
 from simgpu.errors import Finding, Site, caller_site
 
@@ -193,8 +191,6 @@ class MemoryObjectHolder(Finalized):
         host = self._storage.host
         if host is None:
             raise Refusal("INVALID_VALUE", "only a live USE_HOST_PTR buffer has a host array")
-        if math.prod(shape_of(shape)) * np.dtype(dtype).itemsize > host.size:
-            raise Refusal("INVALID_VALUE", "the array would be larger than the buffer")
         return array_over(self, host, shape, dtype, order, None)
 
 

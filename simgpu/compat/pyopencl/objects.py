@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from simgpu.compat.pyopencl.calls import Unique
 from simgpu.compat.pyopencl.constants import Group, names
 from simgpu.compat.pyopencl.errors import Refusal, unsigned, unsupported
 from simgpu.errors import caller_site
@@ -36,7 +37,7 @@ def _dispatch_table() -> ctypes.Array[Any]:
     return (routine * _DISPATCH_ENTRIES)(*[routine(_stop_native_call)] * _DISPATCH_ENTRIES)
 
 
-class Addressed:
+class Addressed(Unique):
     """An object with an `int_ptr`.
 
     An OpenCL loader calls through a table that the first word of each object points to. Ours

@@ -38,7 +38,7 @@ class CommandQueue(Addressed):
     def __init__(self, context: Context, device: Device | None = None, properties: Any = 0) -> None:
         self._context = expect(context, Context, "context")
         self._device = context._devices[0] if device is None else context._own_device(device)
-        if isinstance(properties, list | tuple):
+        if isinstance(properties, list | tuple) and properties:
             raise Refusal("INVALID_VALUE", "a list of properties needs OpenCL 2; pass flags")
         self._properties = unsigned(properties or 0, "properties")
         if self._properties & ~QUEUE_PROPERTIES:

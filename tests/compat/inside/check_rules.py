@@ -104,6 +104,7 @@ STRICTER = {
     IV: [
         "copy(buf, ints(0))",
         "copy(ints(0), buf)",
+        "cl.enqueue_map_buffer(queue, buf, READ, 0, (2,), np.int32, strides=(16,))",
         "rect(region=(8, 100))",
         "copy(buf, buf, src_origin=(0, 0), dst_origin=(0, 9), region=(8, 2), dst_pitches=(16,))",
         "map(READ | cl.map_flags.WRITE_INVALIDATE_REGION, 0, 8)",
@@ -199,6 +200,7 @@ def test_misuse_has_its_code(scene, code, statement):
         (TypeError, "cl.Buffer(queue, 0, 4)"),
         (TypeError, "cl.enqueue_nd_range_kernel(ctx, prg.twice, (1,), None)"),
         (TypeError, "prg.twice(queue, 4, None, buf)"),
+        (TypeError, "__import__('copy').copy(buf)"),
         (AttributeError, "prg.twise"),
         (
             RuntimeError,
@@ -226,6 +228,7 @@ def test_misuse_has_its_class(scene, error, statement):
         ("OpenGL", "cl.Context(ctx.devices, [(0x2008, 1)])"),
         ("native pointers", "cl.Context.from_int_ptr(4096)"),
         ("native pointers", "cl.Buffer.from_int_ptr(ctx.int_ptr)"),
+        ("OpenCL 2", "prg.twice.clone()"),
         ("pipes", "cl.Pipe(ctx, 0, 4, 4)"),
         ("SPIR-V", r"cl.Program(ctx, b'\x03\x02\x23\x07')"),
     ],
