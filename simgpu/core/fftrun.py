@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from simgpu.backend.fft import Form, Geometry, Norm, Plan
-from simgpu.backend.operands import Range
-from simgpu.core import arguments, assign, deviceaccess
+from simgpu.backend.operands import Mode, Range
+from simgpu.core import arguments, assign, deviceaccess, hot
 from simgpu.core.buffer import Buffer, new_buffer
 from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.deviceaccess import Use
@@ -110,14 +110,20 @@ class Run:
     def _transform(self, geometry: Geometry, target: Buffer, source: Buffer) -> None:
         runtime, queue = self._runtime, self._queue
         spoils = geometry.in_place or (geometry.real and self._inverse)
+        reads: Mode = "rw" if spoils else "r"
+        writes: Mode = "rw" if geometry.in_place else "w"
 
         def work(plan: Plan) -> Event:
-            if self._are_hot(target, source, spoils):
-                return self._enqueue_hot(plan, target, source, spoils)
-            reads = Use(source._storage, source._layout, "rw" if spoils else "r")
-            writes = reads if geometry.in_place else Use(target._storage, target._layout, "w")
+            whole = [(0, target._storage, writes), (1, source._storage, reads)]
+            ranges: list[Any] = [None, None]
+            if source._whole and target._whole and hot.place(runtime, whole, queue, ranges):
+                event = self._enqueue(plan, ranges, [])
+                hot.note(whole, event)
+                return event
+            origin = Use(source._storage, source._layout, reads)
+            to = origin if geometry.in_place else Use(target._storage, target._layout, writes)
             enqueue = functools.partial(self._enqueue, plan)
-            return deviceaccess.prepare(runtime, (writes, reads), queue, enqueue, "an FFT")()
+            return deviceaccess.prepare(runtime, (to, origin), queue, enqueue, "an FFT")()
 
         Plans.of(runtime).run(queue.device, geometry, work)
 
@@ -127,27 +133,6 @@ class Run:
         handle = plan.run(order, ranges[0], ranges[1], self._inverse, self._norm)
         commands.counters.launches += 1
         return commands.issued(handle, queue, after, "kernel", "FFT")
-
-    def _are_hot(self, target: Buffer, source: Buffer, spoils: bool) -> bool:
-        """Say whether both need no copy and no wait, as in a loop. See `Storage.hot`."""
-        runtime, queue = self._runtime, self._queue
-        read, written = source._storage, target._storage
-        if not (runtime.shortcuts and source._whole and target._whole and read.hot is queue):
-            return False
-        if spoils and not read.exclusive:
-            return False
-        if written.hot is queue:
-            return written.exclusive
-        return runtime.residency.place_fresh(written, queue)
-
-    def _enqueue_hot(self, plan: Plan, target: Buffer, source: Buffer, spoils: bool) -> Event:
-        ends = written, read = target._storage.residents[0], source._storage.residents[0]
-        event = self._enqueue(plan, [Range(r.block.handle, 0, r.block.nbytes) for r in ends], [])
-        read.read = event
-        for resident in ends if spoils else (written,):
-            resident.read, resident.written = None, event
-        read.used = written.used = event._serial
-        return event
 
 
 def _converter(explicit: Explicit, dtype: np.dtype[Any]) -> Elementwise:
