@@ -102,7 +102,14 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "simgpu(backend, profile, seed, memory_limit): pin these for a test"
     )
     given = {axis: values for axis in _DEFAULTS if (values := _values(config, axis))}
-    _check_options(given)
+    if config.getoption("simgpu_pyopencl") and given.get("backend", ["sim"]) != ["sim"]:
+        raise pytest.UsageError(
+            "--simgpu-pyopencl puts the simulator in the driver's place, so it goes only with"
+            " the sim backend; leave it out to test on a real device"
+        )
+    # The devices may be on other machines that pytest-xdist sends the tests to.
+    if all("popen" in worker for worker in config.getoption("tx", None) or ()):
+        _check_options(given)
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)
     _export(environment, {axis: values[0] for axis, values in given.items()})
@@ -155,8 +162,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture
-def _simgpu_sweep() -> None:
+def _simgpu_sweep(request: pytest.FixtureRequest) -> None:
     """Marks the tests that run once for each backend, profile and seed."""
+    request.node.stash[_RUN].replay = _replay(request.node)
 
 
 class _SweepEveryTest:
@@ -195,8 +203,6 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     params = getattr(getattr(item, "callspec", None), "params", {})
     run = item.stash[_RUN] = _Run(params.get("_simgpu_sweep", {}) | _pins(item))
     _export(run.environment, run.settings)
-    if "_simgpu_sweep" in getattr(item, "fixturenames", ()):
-        run.replay = _replay(item)
 
 
 @pytest.fixture
@@ -228,7 +234,7 @@ def pytest_fixture_setup(
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     run = item.stash.get(_RUN, None)
-    if run is None or not (run.replay or run.context):
+    if run is None:  # another plugin runs tests without setting them up
         return (yield)
     with _hazards_of_threads() as in_threads:
         try:
@@ -244,6 +250,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _findings(item: pytest.Item, run: _Run, *, failed: bool) -> HazardError | None:
+    pyopencl = item.config.getoption("simgpu_pyopencl")
+    if run.context is None and not pyopencl:
+        return None
     from simgpu.testing import _joined, _verdict
 
     error = None
@@ -254,7 +263,7 @@ def _findings(item: pytest.Item, run: _Run, *, failed: bool) -> HazardError | No
         elif run.shared and run.context.live():
             gc.collect()  # memory that the test dropped in a cycle is the test's own leak
         error = _verdict(run.context, close=not (failed or run.shared))
-    if item.config.getoption("simgpu_pyopencl"):
+    if pyopencl:
         from simgpu.compat.pyopencl import _take_findings
 
         error = _joined(error, _take_findings())

@@ -1,8 +1,6 @@
 import os
 import re
 import shlex
-import subprocess
-import sys
 import textwrap
 
 import pytest
@@ -21,13 +19,16 @@ def race(gpu, memory):
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def imported_already():
+    """pytester forgets the modules that a test imports, and extensions cannot be loaded twice."""
+    for backend in ("sim", "opencl"):
+        with simgpu.Context(backend) as ctx:
+            simgpu.testing.assert_transfers(ctx, to_host=0)
+
+
 @pytest.fixture
 def run(pytester):
-    # pytester forgets the modules that a run imports, and NumPy cannot be imported twice.
-    for backend in ("sim", "opencl"):
-        simgpu.Context(backend).close()
-    simgpu.testing  # noqa: B018
-
     def run(source, *options, isolated=False):
         pytester.makepyfile(test_user=PRELUDE + textwrap.dedent(source))
         runner = pytester.runpytest_subprocess if isolated else pytester.runpytest_inprocess
@@ -44,10 +45,18 @@ def outcomes(result):
     return found
 
 
-def test_loading_the_plugin_imports_nothing_heavy():
-    code = "import sys, simgpu.pytest_plugin; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "rich", "pyopencl", "simgpu.core"} & set(loaded)
+def test_a_run_that_does_not_use_the_plugin_imports_nothing_heavy(pytester):
+    pytester.makepyfile("""
+        import sys
+
+        def test_first():
+            pass
+
+        def test_then():
+            assert "simgpu.pytest_plugin" in sys.modules
+            assert not {"numpy", "rich", "pyopencl", "simgpu.core"} & set(sys.modules)
+    """)
+    pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=2)
 
 
 def test_a_finding_fails_the_test_itself_and_no_other(run):
@@ -81,12 +90,15 @@ def test_a_finding_fails_the_test_itself_and_no_other(run):
             thread.start()
             thread.join()
 
+        def test_asks_late(request):
+            request.getfixturevalue("gpu").device.alloc(16)
+
         def test_clean(gpu):
             assert gpu.findings == [] and gpu.stats.allocations == 0
     """)
     seen = outcomes(result)
     assert seen.pop("test_clean") == "PASSED"
-    assert list(seen.values()) == ["FAILED"] * 6
+    assert list(seen.values()) == ["FAILED"] * 7
 
 
 def test_a_finding_that_the_test_answers_for_passes(run):
@@ -263,6 +275,34 @@ def test_a_bad_option_stops_the_run_at_once(run, option, message):
     result = run("def test_it(gpu): pass", option)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert message in result.stderr.str()
+
+
+def test_the_stand_in_never_passes_for_a_real_device(run):
+    options = ("--simgpu-pyopencl", "--simgpu-backend=opencl")
+    result = run("def test_it(gpu): pass", *options, isolated=True)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "only with the sim backend" in result.stderr.str()
+
+
+def test_unittest_cases_and_doctests_can_take_the_fixture(run):
+    source = """
+        import unittest
+
+        def documented():
+            ">>> _ = getfixture('gpu').device.alloc(1)"
+
+        class TestOld(unittest.TestCase):
+            @pytest.fixture(autouse=True)
+            def take(self, gpu):
+                self.gpu = gpu
+
+            def test_leaks(self):
+                self.gpu.device.alloc(1)
+
+            def test_clean(self):
+                self.gpu.zeros(1).numpy()
+    """
+    run(source, "--doctest-modules").assert_outcomes(passed=1, failed=2)
 
 
 def test_a_sweep_spreads_over_two_workers(run):

@@ -98,11 +98,14 @@ class Recording:
     def digest(self) -> str:
         """Hash what the program did, without anything that the speed of a device decides."""
         digest = hashlib.sha256()
+        named: dict[int | None, int] = {}
         for step in self.steps:
-            if step.kind != "marker" and not (step.kind == "wait" and step.why):
-                queue = None if step.queue is None else (step.queue, self.queues[step.queue])
-                facts = (step.kind, step.label, str(step.site), queue, step.nbytes, step.why)
-                digest.update(ascii((facts, step.status == "failed", step.changes)).encode())
+            if step.kind in ("marker", "finish") or (step.kind == "wait" and step.why):
+                continue
+            # An automatic copy goes to whichever queue is still busy with its data.
+            queue = None if step.why else named.setdefault(step.queue, len(named))
+            facts = (step.kind, step.label, str(step.site), queue, step.nbytes, step.why)
+            digest.update(ascii((facts, step.status == "failed", step.changes)).encode())
         found = sorted(ascii((f.kind, str(f.site), f.kernel, f.line)) for f in self.findings)
         digest.update(ascii(found).encode())
         return digest.hexdigest()

@@ -160,6 +160,19 @@ def test_the_digest_is_equal_in_another_process(backend):
     assert other.strip() == traced(backend).trace.digest()
 
 
+def test_the_digest_does_not_depend_on_how_far_the_device_has_come(backend):
+    def digest(pause):
+        with simgpu.Context(backend, trace=True) as ctx:
+            rows, queues = ctx.empty((100, 4)), [ctx.device.new_queue() for _ in range(3)]
+            for index, row in enumerate(rows):
+                row.fill(1, queue=queues[index % 3])
+                pause(ctx)
+            rows[1].numpy()
+        return ctx.trace.digest()
+
+    assert digest(lambda ctx: None) == digest(simgpu.Context.finish)
+
+
 def test_the_digest_tells_runs_apart():
     def digest(key):
         with simgpu.Context("sim", trace=True) as ctx:
