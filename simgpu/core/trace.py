@@ -127,7 +127,9 @@ class Recorder:
         weakref.finalize(storage, lambda: dropped.setdefault(index, len(steps)))
 
     def _indices(self, events: Sequence[Event]) -> tuple[int, ...]:
-        return tuple(sorted({self._step_of[event._serial] for event in events}))
+        """An event of other OpenCL code was no command of ours, and so has no step."""
+        serials = {event._serial for event in events}
+        return tuple(sorted(self._step_of[n] for n in serials if n in self._step_of))
 
     def _host_waited(self, kind: str, label: str, after: tuple[int, ...], why: str) -> None:
         self._steps.append(Step(kind, label, caller_site(), after=after, why=why))

@@ -137,6 +137,17 @@ def test_a_failed_command_is_marked_and_its_validity_taken_back(stored):
     assert revert["changes"][0]["places"] == ["host"]
 
 
+def test_events_of_other_opencl_code_have_no_step(stored):
+    with simgpu.Context("opencl", trace=True) as ctx:
+        buffer = ctx.zeros(4)
+        with simgpu.interop.as_pyopencl(buffer, "rw") as array:
+            array.fill(3)
+        assert buffer.numpy().tolist() == [3] * 4
+    steps = stored(ctx)["steps"]
+    assert all(earlier < index for index, step in enumerate(steps) for earlier in step["after"])
+    assert [step["bytes"] for step in steps if step["label"] == "download"] == [16]
+
+
 def test_threads_record_every_command(tracing, stored):
     def work():
         buffer = tracing.empty(4)
