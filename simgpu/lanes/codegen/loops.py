@@ -23,7 +23,8 @@ from simgpu.lanes.runtime.progress import LoopFacts
 from simgpu.lanes.runtime.races import Kind
 
 # What a turn takes in one work-item, in tenths of the weight of the lightest loop.
-_TURN_COST, _ACCESS_COST, _BARRIER_COST = 10, 25, 1200
+_TURN_COST, _BARRIER_COST = 10, 1200
+_ACCESS_COSTS: dict[Kind | None, int] = {**dict.fromkeys(Kind, 25), Kind.ATOMIC: 150}
 # However heavy a loop is, the default budget leaves it 524,288 turns, or 65,536 with a barrier.
 _MAX_WEIGHT, _MAX_BARRIER_WEIGHT = 32, 256
 
@@ -61,7 +62,7 @@ def _own_steps(loop: Loop) -> list[Step]:
 
 def _cost(step: Step) -> int:
     cost = sum(map(steps.cost_of, step.args)) + 1
-    return cost + _ACCESS_COST * (kind_of(step) is not None) + _BARRIER_COST * _gathers([step])
+    return cost + _ACCESS_COSTS.get(kind_of(step), 0) + _BARRIER_COST * _gathers([step])
 
 
 def facts_about(loop: Loop) -> LoopFacts:

@@ -96,6 +96,11 @@ class Layout:
         self.group = self.slope(self._counting((3, 4, 5)))
         self.axes = [self.slope(self._counting((axis,))) for axis in range(6)]
 
+    @functools.cached_property
+    def first_group(self) -> Indices:
+        """The lanes of the first group, by their local id."""
+        return np.flatnonzero(self.group.offsets == 0)
+
     def _counting(self, axes: Sequence[int]) -> Steps:
         """Return the steps that number the lanes along `axes`, the fastest first."""
         steps, step = [0] * 6, 1

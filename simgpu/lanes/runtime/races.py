@@ -25,6 +25,7 @@ from simgpu.lanes.runtime.geometry import Indices, Lanes, Slope
 from simgpu.lanes.runtime.marks import WORDS
 from simgpu.lanes.runtime.memory import Memory, Region, Spread, gather
 from simgpu.lanes.runtime.owners import Owners
+from simgpu.lanes.runtime.symmetry import surely_private
 
 if TYPE_CHECKING:
     from simgpu.lanes.runtime.access import Access
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 _LOG_LIMIT = 1 << 17
 _ENTRY_WEIGHT = 32
 _SHORT_TRAIL = 8
+# With fewer lanes than this, a look at one group costs as much as a look at all.
+_SAMPLED = 1024
 
 
 class Kind(enum.IntEnum):
@@ -88,6 +91,8 @@ class History:
         self.cursors: list[Cursor] = []
         """Those with a trail that belongs at the end of `entries`. They are of one lane."""
         self.weight = 0
+        # Local memory is cheapest to settle once, at its barrier.
+        self.limit = _LOG_LIMIT * (16 if clock.local else 1)
         self.written = False
 
     def log(
@@ -115,7 +120,7 @@ class History:
         elif type(spread) is Slope and lanes.full:
             self.weight -= lanes.count  # this holds no array of its own
         self.weight += lanes.count + _ENTRY_WEIGHT
-        if self.weight > _LOG_LIMIT:
+        if self.weight > self.limit:
             self.settle(last=False)
 
     def _log_again(self, entry: Entry) -> None:
@@ -128,7 +133,7 @@ class History:
         """Start a cursor's trail, or cut one that has grown long, before it changes the memory."""
         if cursor.trail or (self.cursors and self.cursors[0].lanes is not cursor.lanes):
             self._collect_trails()
-        if self.weight > _LOG_LIMIT:
+        if self.weight > self.limit:
             self.settle(last=False)
         if self.owners is not None:
             self._disown(self.owners)
@@ -187,6 +192,8 @@ class History:
         self.entries, self.weight, self.written = [], 0, False
         if last and not written and not (self._live(Kind.WRITE) or self._live(Kind.ATOMIC)):
             return
+        if last and self._groups_are_alike_and_sound(entries):
+            return
         accesses = {entry[0] for entry in entries}
         kinds = sorted({access.kind for access in accesses})
         self._refine(min(access.size for access in accesses))
@@ -208,6 +215,12 @@ class History:
                     self._write(batch, keep, last)
                 elif keep:
                     self._enter(kind, batch, now, keep)
+
+    def _groups_are_alike_and_sound(self, entries: list[Entry]) -> bool:
+        layout, shape = self.clock.now.chunk.layout, self.memory.shape
+        if not self.shortcuts or shape is None or layout.count < _SAMPLED or layout.group_count < 4:
+            return False
+        return not any(map(self._live, Kind)) and surely_private(entries, layout, shape[1])
 
     def foreign_update(self, lanes: Lanes, access: Access, first: int, spread: Spread) -> Indices:
         """Return for each lane the stamp of another group's atomic on its element, or 0."""

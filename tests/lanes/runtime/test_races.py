@@ -16,7 +16,8 @@ from tests.lanes.engine import found, run
 
 GROUPS, SIZE = 4, 4
 # Each is C and Python alike: `i` is the global id, `l` the local id and `g` the group.
-INDICES = ["i", "i", "i", "l", "g", "i + 1", "i + 16", "15 - i", "2 * i", "i ^ 1", "3", "i % 3"]
+INDICES = ["i", "i", "i", "g", "i + 1", "i + 16", "15 - i", "2 * i", "i ^ 1", "3", "i % 3"]
+INDICES += ["l", "l", "l + 1", "l + 4", "3 - l", "l ^ 1", "l >> 1"]
 GUARDS = ["1", "1", "l == 0", "l == 1", "i == 5", "i == 9", "g == 1", "g == 2", "(i & 1) == 0"]
 TYPES = {"uint": 4, "uchar": 1, "ulong": 8, "uint2": 8}
 
@@ -76,7 +77,8 @@ def random_program(seed):
 
 def check(seed, monkeypatch):
     source, racy = random_program(seed)
-    for optimize, lanes, log in [(True, 16, 1 << 19), (False, 8, 1 << 19), (True, 4, 40)]:
+    monkeypatch.setattr(races, "_SAMPLED", 0)
+    for optimize, lanes, log in [(True, 16, 1 << 19), (False, 8, 1 << 19), (True, 4, 4)]:
         monkeypatch.setattr(run_module, "CHUNK_LANES", lanes)
         monkeypatch.setattr(races, "_LOG_LIMIT", log)
         memory = 256 if "(local" in source else np.zeros(64, np.uint32)
