@@ -45,7 +45,8 @@ def measure(ctx, queue, shape, ndim):
         verdict = "met" if mine <= TARGET * theirs else "MISSED"
         name = " x ".join(map(str, shape)) + f", {ndim}-D"
         yield name, how, duration(mine), duration(theirs), f"{mine / theirs:.3f}", verdict
-    np.testing.assert_array_equal(spectrum[0].numpy(), target[0].get())
+    expected = target[0].get()
+    np.testing.assert_allclose(spectrum[0].numpy(), expected, atol=1e-5 * abs(expected).max())
 
 
 def main():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +13,7 @@ from simgpu.backend.signature import Sizes
 from simgpu.errors import BackendError, Error, OutOfMemoryError, UnsupportedError
 from simgpu_opencl.backend import OpenCLBackend, wait_list
 from simgpu_opencl.driver import Process, translated
-from simgpu_opencl.fftpasses import Passes
+from simgpu_opencl.program import compile_quietly
 
 _INSTALL = (
     "install it with: VKFFT_BACKEND=opencl pip install pyvkfft (that needs a C++ compiler and"
@@ -25,9 +23,15 @@ _ERRORS = {"FAILED_TO_ALLOCATE": OutOfMemoryError, "UNSUPPORTED": UnsupportedErr
 # VkFFT scales as "backward" does. Another norm multiplies by this power of the number of points
 # on the way back, and divides by it on the way there.
 _POWERS = {"backward": 0.0, "ortho": 0.5, "forward": 1.0}
-_RADICES = (2, 3, 5, 7, 11, 13)
-_MAX_ELEMENTS = 2**31 - 1
-"""In one transform of a batch; pyvkfft counts them in an int."""
+_SCALE = """
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+__kernel void scale(__global real *values, real factor, ulong count) {
+    if (get_global_id(0) < count) values[get_global_id(0)] *= factor;
+}
+"""
+_GROUP = 256
 
 
 def _failure(error: RuntimeError, doing: str) -> Error:
@@ -35,68 +39,39 @@ def _failure(error: RuntimeError, doing: str) -> Error:
     return kind(f"pyvkfft failed to {doing}: {error}")
 
 
-def _crashes_the_planner(geometry: Geometry, device: cl.Device) -> bool:
-    """Say whether VkFFT might cut a long last axis into three parts, of which one has length 1.
-
-    That ends the process. It takes Bluestein's algorithm, and as much local memory as a CPU has.
-    """
-    length = geometry.shape[-1]
-    transformed = geometry.axes[-1] == len(geometry.shape) - 1
-    smooth = math.prod(_RADICES) ** length.bit_length() % length == 0
-    return transformed and length > 1 << 16 and not smooth and device.local_mem_size > 1 << 18
-
-
 class VkFFT:
     def __init__(self, backend: OpenCLBackend) -> None:
         try:
-            from pyvkfft.opencl import VkFFTApp
+            from simgpu_opencl.vkapp import make_app
         except (ImportError, OSError) as error:
             raise BackendError(f"FFTs on OpenCL need pyvkfft ({error}); {_INSTALL}") from None
-        self._app_type = VkFFTApp
+        self._make_app = make_app
         self._context = backend.context
         self._devices = backend.cl_devices
-        self._passes = [Passes(backend.context, double) for double in (False, True)]
+        self._scalers: dict[int, cl.Kernel] = {}
 
     def plan(self, device: int, geometry: Geometry) -> VkPlan:
         Process.check()
-        if math.prod(geometry.shape[geometry.axes[0] :]) > _MAX_ELEMENTS:
-            raise UnsupportedError(
-                f"pyvkfft cannot transform more than {_MAX_ELEMENTS} elements at once;"
-                " transform one axis at a time, in slices"
-            )
-        inner, full = geometry, None
         try:
             queue = cl.CommandQueue(self._context, self._devices[device])
-            if _crashes_the_planner(geometry, queue.device):
-                # Any other axis is cut evenly. But only the last can be real, so a real signal
-                # takes the way through a complex array of its full length.
-                in_place = geometry.in_place or geometry.real
-                inner = geometry._replace(shape=(*geometry.shape, 1), real=False, in_place=in_place)
-                if geometry.real:
-                    nbytes = math.prod(inner.shape) * inner.signal[1].itemsize
-                    full = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-            app = self._app(queue, inner)
+            return VkPlan(self, geometry, self._make_app(queue, geometry), queue)
         except cl.Error as error:
             raise translated(error, "plan an FFT") from None
         except RuntimeError as error:
             raise _failure(error, "plan an FFT") from None
-        return VkPlan(geometry, app, queue, self._passes[geometry.double], full)
 
-    def _app(self, queue: cl.CommandQueue, geometry: Geometry) -> Any:
-        # pyvkfft builds for the first device of the queue's context, whichever the queue's is.
-        context = SimpleNamespace(int_ptr=self._context.int_ptr, devices=[queue.device])
-        app = self._app_type(
-            *geometry.signal,
-            SimpleNamespace(int_ptr=queue.int_ptr, device=queue.device, context=context),
-            inplace=geometry.in_place,
-            r2c=geometry.real,
-            axes=geometry.axes,
-            # Else two real rows share one complex transform, so that a NaN or a large value in
-            # one spoils the other.
-            forceCallbackVersionRealTransforms=1 if geometry.real else -1,
-        )
-        queue.finish()
-        return app
+    def scale(self, queue: cl.CommandQueue, array: _Array, factor: float) -> cl.Event:
+        real = array.dtype.type(factor).real
+        if real.itemsize not in self._scalers:
+            options = [f"-Dreal={'double' if real.itemsize == 8 else 'float'}"]
+            program = compile_quietly(self._context, _SCALE, options)
+            self._scalers[real.itemsize] = cl.Kernel(program, "scale")
+        kernel = self._scalers[real.itemsize]
+        count = array.size * array.dtype.itemsize // real.itemsize
+        for index, value in enumerate((array.data, real, np.uint64(count))):
+            kernel.set_arg(index, value)
+        group = min(_GROUP, queue.device.max_work_group_size)
+        return cl.enqueue_nd_range_kernel(queue, kernel, (-(-count // group) * group,), (group,))
 
 
 class _Array(NamedTuple):
@@ -114,22 +89,13 @@ def _array(span: Range, form: Form) -> _Array:
 
 
 class VkPlan:
-    def __init__(
-        self,
-        geometry: Geometry,
-        app: Any,
-        queue: cl.CommandQueue,
-        passes: Passes,
-        full: cl.Buffer | None,
-    ) -> None:
-        """With `full`, `app` is a complex transform in place on that, and the plan is real."""
+    def __init__(self, owner: VkFFT, geometry: Geometry, app: Any, queue: cl.CommandQueue) -> None:
+        self._owner = owner
         self._geometry = geometry
         self._forms = (geometry.signal, geometry.spectrum)
         self._app = app
         self._own_queue = queue
-        self._passes = passes
-        self._full = full
-        self._scratch = int(app.tmp_buffer_nbytes) + (0 if full is None else full.size)
+        self._scratch = int(app.tmp_buffer_nbytes)
         self._last: cl.Event | None = None
         """The last run, if runs share scratch memory and so have to take turns."""
         self.nbytes = self._scratch + geometry.table_bytes
@@ -163,19 +129,10 @@ class VkPlan:
     def _enqueue(
         self, queue: cl.CommandQueue, target: _Array, source: _Array, inverse: bool, norm: Norm
     ) -> cl.Event:
-        app, geometry, run = self._app, self._geometry, self._passes.run
+        app = self._app
         app.queue = queue  # it warns of any other
-        transform = app.ifft if inverse else app.fft
-        if self._full is None:
-            transform(source, target, queue)
-        else:
-            first, last = ("mirror", "narrow") if inverse else ("widen", "halve")
-            length, size = np.uint64(geometry.shape[-1]), math.prod(geometry.shape)
-            run(queue, first, self._full, source.data, length, size)
-            transform(_Array(self._full, geometry.shape, geometry.spectrum[1], size), None, queue)
-            run(queue, last, target.data, self._full, length, target.size)
+        (app.ifft if inverse else app.fft)(source, target, queue)
         if not (power := _POWERS[norm]):
             return cl.enqueue_marker(queue)
-        factor = target.dtype.type(geometry.points ** (power if inverse else -power)).real
-        count = target.size * target.dtype.itemsize // factor.itemsize
-        return run(queue, "scale", target.data, target.data, factor, count)
+        factor = self._geometry.points ** (power if inverse else -power)
+        return self._owner.scale(queue, target, factor)

@@ -1,8 +1,9 @@
 """Seeded random calls of every FFT function, judged by NumPy in double precision.
 
-`python -m tests.fft.cases BACKEND COUNT [FIRST_SEED]` runs many more than the suite does.
+`python -m tests.fft.cases BACKEND COUNT [FIRST_SEED] [--long]` runs many more than the suite does.
 """
 
+import argparse
 import math
 import random
 import sys
@@ -80,14 +81,23 @@ def random_options(rng, name, shape):
     return options | {"axes": axes, "s": lengths if resize else None}
 
 
-def check_random_call(ctx, seed):
+def check_random_call(ctx, seed, long=False):
+    """A `long` call has a transformed axis that does not fit a device's local memory."""
     rng = random.Random(seed)
     name = FUNCTIONS[seed % len(FUNCTIONS)]
     shape = [MAX_ELEMENTS + 1]
-    while math.prod(shape) > MAX_ELEMENTS:
+    while math.prod(shape) > (40 if long else MAX_ELEMENTS):
         shape = rng.choices(LENGTHS, k=rng.randint(1 + name.endswith("2"), 5))
     dtype = np.dtype(rng.choice("fd" if name.startswith("r") else "FDFDfd"))
     options = random_options(rng, name, shape)
+    if long:
+        length = int(2 ** rng.uniform(11, 17))
+        axis = rng.choice(options.get("axes") or [options["axis"]])
+        shape[axis] = rng.choice([length, length // 420 * 420])
+        if "n" in options:
+            options["n"] = shape[axis]
+        else:
+            options["s"] = [shape[each] for each in options["axes"]]
     view = View.random(rng, shape)
     data = values(view.parent, dtype, seed)
     expected = reference(name, view.of(data), **options)
@@ -111,18 +121,23 @@ def check_random_call(ctx, seed):
     np.testing.assert_array_equal(parent.copy(queue=queue or ctx.device.queue).numpy(), data)
 
 
-def main(backend, count, first=0):
-    failures = 0
-    with simgpu.Context(backend) as ctx:
-        for seed in range(int(first), int(first) + int(count)):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend")
+    parser.add_argument("count", type=int)
+    parser.add_argument("first", type=int, nargs="?", default=0)
+    parser.add_argument("--long", action="store_true", help="lengths from 2,000 to 130,000")
+    args, failures = parser.parse_args(), 0
+    with simgpu.Context(args.backend) as ctx:
+        for seed in range(args.first, args.first + args.count):
             try:
-                check_random_call(ctx, seed)
+                check_random_call(ctx, seed, args.long)
             except (AssertionError, simgpu.Error) as error:
                 failures += 1
                 print(f"seed {seed}: {error}", flush=True)
-    print(f"{failures} of {count} calls failed on {backend}")
+    print(f"{failures} of {args.count} calls failed on {args.backend}")
     return int(failures > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

@@ -177,3 +177,7 @@ def test_a_loop_in_its_steady_state_stays_ordered_with_other_queues_and_the_host
         assert_close(kept.copy(queue=other).numpy(), expected)
         assert_close(kept.numpy(), expected)
     assert not ctx.findings
+
+
+def test_a_row_that_would_overflow_the_stack_of_a_cpu_work_group(ctx):
+    agree(ctx, "fft", values(128_700, np.complex64))

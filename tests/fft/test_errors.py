@@ -66,6 +66,7 @@ def test_double_precision_needs_a_device_that_has_it(tmp_path):
 
 def test_without_pyvkfft_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyvkfft.opencl", None)
+    monkeypatch.delitem(sys.modules, "simgpu_opencl.vkapp", raising=False)
     with simgpu.Context("opencl") as ctx, pytest.raises(simgpu.BackendError) as raised:
         simgpu.fft.rfft(ctx.zeros(4))
     assert "pip install pyvkfft" in str(raised.value)

@@ -88,7 +88,9 @@ def test_release_all_drops_the_plans(sim, planned):
 
 @pytest.mark.parametrize("backend", ["sim", "opencl"])
 def test_threads_and_queues_share_a_plan_and_its_scratch_memory(backend, planned):
-    length = 3 << 18  # too long for one pass over local memory, so VkFFT needs scratch
+    length = (
+        300_007  # VkFFT needs scratch for it; and given all of a CPU's local memory, it crashes
+    )
     inputs = [values(length, np.complex64, seed) for seed in range(3)]
     results = {}
     with simgpu.Context(backend) as ctx:
