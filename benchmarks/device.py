@@ -18,6 +18,7 @@ __kernel void add(__global float *out, __global const float *a, __global const f
 __kernel void touch(__global float *p) { p[get_global_id(0)] += 1; }
 """
 LAUNCHES = 2000
+REPEATS = 20
 BIG = 1 << 26  # floats in 256 MiB
 
 
@@ -138,17 +139,17 @@ class Bench:
 
         def ours(start):
             views = [buffer[start : start + BIG] for buffer in buffers]
-            for _ in range(10):
+            for _ in range(REPEATS):
                 self.program.add(simgpu.out(views[0]), *views[1:], global_size=BIG)
             self.ctx.finish()
 
         def raw():
-            for _ in range(10):
+            for _ in range(REPEATS):
                 self.add(self.queue, (BIG,), None, *(array.data for array in arrays))
             self.queue.finish()
 
         times = race(lambda: ours(1024), lambda: ours(1), raw, rounds=5)
-        aligned, unaligned, peer = (seconds / 10 for seconds in times)
+        aligned, unaligned, peer = (seconds / REPEATS for seconds in times)
         yield "add, three aligned 256 MiB views", aligned, "raw kernel", peer, "at most 1.05"
         yield "add, three unaligned 256 MiB views", unaligned, "raw kernel", peer, ""
 

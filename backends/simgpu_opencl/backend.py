@@ -36,7 +36,16 @@ _MAP_FLAGS = {
     "rw": cl.map_flags.READ | cl.map_flags.WRITE,
 }
 _QUEUE = cl.command_queue_properties
+_PADDING = 4
+"""Keeps sub-buffers off the end of their parent; see `CLMemory`."""
 _ALLOCATED_AT_ONCE = 1 << 20
+
+
+def _prepared(order: Order) -> After:
+    """Get the queue ready for a command that the user may time, and return the wait list."""
+    Process.check()
+    order.queue.prepare(order.timed)
+    return wait_list(order)
 
 
 def wait_list(order: Order) -> After:
@@ -82,6 +91,7 @@ class OpenCLBackend(Backend):
         target = self.cl_devices[device]
         wanted = _QUEUE.PROFILING_ENABLE | _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE * out_of_order
         native, self._first_queue = self._first_queue, None
+        ours = native is None
         try:
             # Running in order is one legal way to run an out-of-order queue.
             native = native or cl.CommandQueue(
@@ -89,7 +99,7 @@ class OpenCLBackend(Backend):
             )
         except cl.Error as error:
             raise translated(error, "make a queue") from None
-        queue = CLQueue(native, self.devices[device].limits.alignment)
+        queue = CLQueue(native, self.devices[device].limits.alignment, ours=ours)
         with self._lock:
             self._queues.add(queue)
         return queue
@@ -103,7 +113,7 @@ class OpenCLBackend(Backend):
             )
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR * (kind == "host")
         try:
-            buffer = cl.Buffer(self.context, flags, nbytes)
+            buffer = cl.Buffer(self.context, flags, min(nbytes + _PADDING, limits.max_allocation))
             if kind == "device" and nbytes >= _ALLOCATED_AT_ONCE and not limits.unified_memory:
                 self._place(buffer, device)
         except cl.Error as error:
@@ -142,7 +152,7 @@ class OpenCLBackend(Backend):
     def copy(self, order: Order, dst: Window, src: Window) -> cl.Event:
         queue = order.queue
         try:
-            after = wait_list(order)
+            after = _prepared(order)
             if not dst.on_host and not src.on_host:
                 return self._transfers.on_device(queue, dst, src, after)
             with self._lock:
@@ -184,7 +194,7 @@ class OpenCLBackend(Backend):
 
     def fill(self, order: Order, dst: Window, pattern: bytes) -> cl.Event:
         try:
-            return self._transfers.fill(order.queue, dst, pattern, wait_list(order))
+            return self._transfers.fill(order.queue, dst, pattern, _prepared(order))
         except cl.Error as error:
             raise translated(error, f"enqueue a fill of {dst.nbytes} bytes") from None
 
@@ -192,8 +202,9 @@ class OpenCLBackend(Backend):
         self, order: Order, kernel: CLKernel, args: Sequence[Argument], sizes: NDRange
     ) -> cl.Event:
         try:
-            after = wait_list(order) if order.after or Process.forked else None
-            return self._launcher.launch(order.queue, kernel, args, sizes, after)
+            queue, after, _, _, timed = order
+            after = _prepared(order) if after or timed or queue.timing or Process.forked else None
+            return self._launcher.launch(queue, kernel, args, sizes, after)
         except cl.Error as error:
             if error.code == cl.status_code.INVALID_WORK_GROUP_SIZE:
                 raise ArgumentError(
@@ -228,7 +239,8 @@ class OpenCLBackend(Backend):
     def marker(self, order: Order, kind: MarkerKind) -> cl.Event:
         enqueue = cl.enqueue_barrier if kind == "barrier" else cl.enqueue_marker
         try:
-            return enqueue(order.queue.queue, wait_list(order))
+            after = _prepared(order)
+            return enqueue(order.queue.queue, after)
         except cl.Error as error:
             raise translated(error, f"enqueue a {kind}") from None
 

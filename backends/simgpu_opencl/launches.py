@@ -12,7 +12,7 @@ from simgpu.backend.operands import Argument, Image, NDRange, Range, Window
 from simgpu.backend.signature import Local, Sampler
 from simgpu.errors import UnsupportedError
 from simgpu_opencl.handles import CLQueue
-from simgpu_opencl.program import CLKernel
+from simgpu_opencl.program import UNSET, CLKernel
 from simgpu_opencl.transfers import After, Transfers, scratch
 
 _Step = Callable[[After], cl.Event]
@@ -122,6 +122,7 @@ class Launcher:
         after: After,
     ) -> cl.Event:
         native, last = kernel.kernel, kernel.last
+        held: tuple[Any, ...] = ()
         for index, arg in enumerate(args):
             if arg is last[index]:
                 continue
@@ -129,16 +130,18 @@ class Launcher:
             if kind is bytes:
                 if arg != last[index]:
                     native._set_arg_buf(index, arg)
-            elif kind is Range and not arg.offset:  # type: ignore[union-attr]
-                native.set_arg(index, arg.memory.buffer)  # type: ignore[union-attr]
+            elif type(arg) is Range and not arg.offset:
+                native.set_arg(index, arg.memory.buffer)
             elif isinstance(arg, Image) or (
                 isinstance(arg, Range) and arg.offset % queue.alignment
             ):
                 return self._launch_with_detours(queue, kernel, args, sizes, after)
             else:
-                native.set_arg(index, self._native(arg))
-                # A sub-buffer may leave its cache, so it is set anew each time.
-                arg = arg if kind is not Range else kernel  # type: ignore[assignment]
+                held += (self._native(arg),)
+                native.set_arg(index, held[-1])
+                if kind is Range:  # its sub-buffer may not outlive this launch
+                    last[index] = UNSET
+                    continue
             last[index] = arg
         global_size, local_size, offset = sizes
         return cl.enqueue_nd_range_kernel(

@@ -47,7 +47,7 @@ _ERROR_LINES = (
 )
 _OWN_NAMES = re.compile(r"\S*/tempfile_\w+\.cl|<kernel>")
 """What PoCL and NVIDIA call the main source in a log."""
-_UNSET = object()
+UNSET = object()
 
 
 def compile_quietly(context: cl.Context, source: str, options: Sequence[str]) -> Any:
@@ -97,7 +97,7 @@ class CLKernel:
         self.forget_arguments()
 
     def forget_arguments(self) -> None:
-        self.last: list[object] = [_UNSET] * len(self.signature.params)
+        self.last: list[object] = [UNSET] * len(self.signature.params)
 
 
 class CLProgram:

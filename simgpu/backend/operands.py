@@ -28,6 +28,8 @@ class Order(NamedTuple):
     after: Sequence[Handle]
     site: Site
     serial: int
+    timed: bool = True
+    """If not, nobody will ask for the command's `times`."""
 
 
 class Window(NamedTuple):

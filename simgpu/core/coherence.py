@@ -79,6 +79,9 @@ class Coherence:
         self, storage: Storage, region: Region, why: str, queue: CommandQueue | None = None
     ) -> None:
         """Start to make `region` current on the host, on `queue` where its device has the data."""
+        root = storage.validity.root
+        if isinstance(root, int) and root & HOST:
+            return
         first = () if queue is None else (device_bit(queue.device),)
         plan = self._plan(storage, region, HOST, (PATTERN, *first, *self._device_of))
         audit = self._commands.backend.audit

@@ -144,11 +144,12 @@ class Commands:
         if events and (pending := self.unfinished(events)):
             raise Stall(pending, why)
 
-    def order(self, queue: CommandQueue, after: Sequence[Event]) -> Order:
+    def order(self, queue: CommandQueue, after: Sequence[Event], timed: bool = True) -> Order:
         self.serial = self._busy[queue] = self.serial + 1
         site = caller_site() if self._audited or self.recorder else NOWHERE
         handles = [event._handle for event in after] if after else ()
-        return tuple.__new__(Order, (queue.handle, handles, site, self.serial))
+        timed = timed or self.recorder is not None
+        return tuple.__new__(Order, (queue.handle, handles, site, self.serial, timed))
 
     def issued(
         self,
@@ -192,7 +193,7 @@ class Commands:
             shape, dst_strides, src_strides = coalesce(dst.shape, dst.strides, src.strides)
             dst = Window(dst.memory, dst.offset, shape, dst_strides, dst.pinned)
             src = Window(src.memory, src.offset, shape, src_strides, src.pinned)
-        handle = self.backend.copy(self.order(queue, after), dst, src)
+        handle = self.backend.copy(self.order(queue, after, not why), dst, src)
         label = self._count(*route, dst.nbytes)
         return self.issued(handle, queue, after, "copy", label, dst.nbytes, why)
 
@@ -206,7 +207,7 @@ class Commands:
     ) -> Event:
         shape, strides, _ = coalesce(dst.shape, dst.strides, dst.strides)
         dst = Window(dst.memory, dst.offset, shape, strides)
-        handle = self.backend.fill(self.order(queue, after), dst, pattern)
+        handle = self.backend.fill(self.order(queue, after, not why), dst, pattern)
         return self.issued(handle, queue, after, "fill", "fill", dst.nbytes, why)
 
     def launch(
@@ -217,8 +218,9 @@ class Commands:
         name: str,
         args: Sequence[Argument],
         sizes: NDRange,
+        timed: bool = True,
     ) -> Event:
-        handle = self.backend.launch(self.order(queue, after), kernel, args, sizes)
+        handle = self.backend.launch(self.order(queue, after, timed), kernel, args, sizes)
         self.counters.launches += 1
         if self.recorder is None:
             return Event(self, handle, queue, self.serial)

@@ -37,11 +37,13 @@ def _acquire(storage: Storage, layout: Layout, mode: Mode) -> Region:
         return region
     storage.cool()
     check_blocks(storage, region, mode != "r", on_host=True)
-    storage.runtime.coherence.defragment(storage)
+    coherence = storage.runtime.coherence
+    coherence.defragment(storage)
     if mode != "w":
-        prefetch(storage, layout, "the host reads data that is current only on a device")
+        coherence.to_host(storage, region, "the host reads data that is current only on a device")
     elif not exact:
-        prefetch(storage, layout, "the host writes a view with gaps, which have to be current too")
+        why = "the host writes a view with gaps, which have to be current too"
+        coherence.to_host(storage, region, why)
     pending = storage.host_side()[1].conflicts(hull(region), mode != "r", None)
     why = "the host needs the result of a copy" if mode == "r" else "a copy still uses these bytes"
     storage.runtime.commands.require(pending, why)

@@ -13,7 +13,6 @@ from simgpu.backend.operands import Bytes
 from simgpu.core.pool import size_class
 from simgpu.errors import OutOfMemoryError
 
-_SMALLEST = 1 << 18
 _MAX_HELD = 4 << 30
 _MAX_IDLE = 1 << 30
 
@@ -21,7 +20,8 @@ _MAX_IDLE = 1 << 30
 class HostPool:
     """Lends arrays, and takes each back when the last view of it is gone."""
 
-    def __init__(self, allocate: Callable[[int], Bytes]) -> None:
+    def __init__(self, allocate: Callable[[int], Bytes], smallest: int) -> None:
+        self._smallest = smallest
         self._allocate = allocate
         self._lock = threading.Lock()
         self._idle: list[Bytes] = []
@@ -30,7 +30,7 @@ class HostPool:
 
     def take(self, nbytes: int) -> Bytes | None:
         """Return `nbytes` of any content, or None where the pool would not pay or is full."""
-        if nbytes < _SMALLEST:
+        if nbytes < self._smallest:
             return None
         capacity = size_class(nbytes)
         with self._lock:

@@ -108,6 +108,7 @@ def _warm(runtime: Runtime, storage: Storage, queue: CommandQueue, mode: Mode) -
     if places and not places & device_bit(device):
         if mode == "w":  # not hot until it is written: the command may yet be refused
             return True
-        runtime.coherence.to_device(storage, storage.everything, resident, queue, "")
+        why = "a command needs data that is stale on this device"
+        runtime.coherence.to_device(storage, storage.everything, resident, queue, why)
     storage.hot = queue
     return True

@@ -19,6 +19,7 @@ from simgpu.core.memory import Explicit
 from simgpu.core.paramtypes import Mismatch, value_bytes
 from simgpu.core.queue import After, Queue, submit
 from simgpu.core.sizes import check_sizes
+from simgpu.core.unused import result_is_unused
 from simgpu.errors import ArgumentError
 
 _MAX_REMEMBERED_SIZES = 256
@@ -74,20 +75,21 @@ class Kernel:
         runtime, commands = self._runtime, self._commands
         chosen = runtime.queues[0] if queue is None else runtime.queue_from(queue)
         events = commands.events_from(after) if after else _NO_EVENTS
+        timed = not result_is_unused()
         try:
             sizes = self._sizes[global_size, local_size, offset, chosen.device]
         except (KeyError, TypeError):
             sizes = self._check_sizes(global_size, local_size, offset, chosen.device)
             if 0 in sizes.global_size:
-                return self._launch(args, None, chosen, events)
+                return self._launch(args, None, chosen, events, timed)
         if chosen.device == self._checked_on and runtime.shortcuts:
             with commands.lock:
                 if commands.chores:
                     commands.tidy()
-                event = self._launch_hot(args, sizes, chosen, events)
+                event = self._launch_hot(args, sizes, chosen, events, timed)
             if event is not None:
                 return event
-        return self._launch(args, sizes, chosen, events)
+        return self._launch(args, sizes, chosen, events, timed)
 
     def _check_sizes(self, global_size: Any, local_size: Any, offset: Any, device: int) -> NDRange:
         if global_size is None:
@@ -102,7 +104,12 @@ class Kernel:
         return sizes
 
     def _launch_hot(
-        self, args: tuple[Any, ...], sizes: NDRange, queue: CommandQueue, after: list[Event]
+        self,
+        args: tuple[Any, ...],
+        sizes: NDRange,
+        queue: CommandQueue,
+        after: list[Event],
+        timed: bool,
     ) -> Event | None:
         """Launch if every argument is like one that was checked, and no buffer needs a wait.
 
@@ -150,7 +157,7 @@ class Kernel:
         accesses = hot.place_views(views, queue, values) if views else ()
         if accesses is None or not hot.place(self._runtime, uses, queue, values):
             return None
-        event = self._commands.launch(queue, after, self._handle, self._name, values, sizes)
+        event = self._commands.launch(queue, after, self._handle, self._name, values, sizes, timed)
         hot.note(uses, event)
         for resident, box, writes in accesses:
             resident.history.record(box, writes, event)
@@ -158,7 +165,12 @@ class Kernel:
         return event
 
     def _launch(
-        self, args: tuple[Any, ...], sizes: NDRange | None, queue: CommandQueue, after: list[Event]
+        self,
+        args: tuple[Any, ...],
+        sizes: NDRange | None,
+        queue: CommandQueue,
+        after: list[Event],
+        timed: bool,
     ) -> Event:
         runtime, commands, name = self._runtime, self._commands, self._name
         commands.check_open()
@@ -169,7 +181,7 @@ class Kernel:
         def enqueue(ranges: list[Range], waits: list[Event]) -> Event:
             self._remember(args, queue.device)
             values = bound.complete(ranges)
-            return commands.launch(queue, after + waits, self._handle, name, values, sizes)
+            return commands.launch(queue, after + waits, self._handle, name, values, sizes, timed)
 
         attempt = deviceaccess.prepare(
             runtime, list(bound.uses.values()), queue, enqueue, f"kernel `{name}`"

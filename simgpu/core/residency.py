@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
@@ -13,12 +12,10 @@ from simgpu.core.history import Access
 from simgpu.core.pool import Allocator, Block
 from simgpu.core.storage import Resident, Storage, device_bit
 from simgpu.errors import ArgumentError, BackendError, OutOfMemoryError, Site
-from simgpu.region import RegionMap, whole
+from simgpu.region import whole
 
 _WHOLE_SHARE = 4
 """A storage is allocated whole if a device could hold this many of it."""
-
-_uniform = functools.lru_cache(maxsize=1024)(RegionMap)
 
 
 class Residency:
@@ -49,26 +46,6 @@ class Residency:
         storage.residents += (resident,)
         self.residents[resident] = None
         return resident
-
-    def place_fresh(self, storage: Storage, queue: CommandQueue) -> bool:
-        """Make an untouched storage hot for a kernel that writes it, if a block is ready.
-
-        With no data to bring, all of it counts as current on the device from now on.
-        """
-        if storage.residents or storage.validity.root != 0 or storage.host is not None:
-            return False
-        device = queue.device
-        block = queue.in_order and self._allocator.reuse(
-            device, storage.nbytes, storage.site, queue
-        )
-        if not block:
-            return False
-        resident = Resident(storage, block, 0)
-        self.residents[resident] = None
-        resident.written = block.pending[0] if block.pending else None
-        storage.residents, storage.hot, storage.exclusive = (resident,), queue, True
-        storage.validity = _uniform(storage.validity.shape, device_bit(device))
-        return True
 
     def discard(self, residents: Iterable[Resident]) -> None:
         """Release allocations whose data nobody needs."""

@@ -43,8 +43,8 @@ class Runtime:
         """Whether launches may skip the bookkeeping that changes nothing; see `Storage.hot`."""
         self.extensions: dict[object, Any] = {}
         """What the layers above keep for each context, such as FFT plans."""
-        self.pinned = HostPool(backend.pin) if backend.pin is not None else None
-        self.pageable = HostPool(_pageable) if backend.pin is not None else None
+        self.pinned = HostPool(backend.pin, 16 << 10) if backend.pin is not None else None
+        self.pageable = HostPool(_pageable, 1 << 20) if backend.pin is not None else None
 
     def host_memory(self, nbytes: int) -> tuple[Bytes, bool]:
         """Return the host side for a storage, and whether it counts as pinned."""

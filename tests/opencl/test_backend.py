@@ -50,6 +50,35 @@ def test_nothing_waits_while_the_queue_is_held_up(ctx):
     assert_array_equal(buffer.numpy(), ints(4, 4) + 1)
 
 
+def test_a_run_of_unused_events_is_not_timed_but_stays_in_order(ctx):
+    add, buffer = ctx.program(KERNELS).add, ctx.zeros(4, np.int32)
+    double, native = ctx.elementwise("int *a", "a[i] *= 2"), ctx.device.queue._queue.handle
+    expected = 0
+    for _ in range(2):
+        for _ in range(20):
+            add(buffer, 1, global_size=4)
+        assert not native.timing
+        assert double(buffer).duration > 0
+        expected = 2 * (expected + 20)
+    for _ in range(20):
+        double(buffer[:1])
+    assert not native.timing
+    events = [add(buffer, 1, global_size=4) for _ in range(20)]
+    assert all(event.duration > 0 for event in events)
+    assert buffer.numpy().tolist() == [expected * 2**20 + 20] + [expected + 20] * 3
+
+
+def test_many_overlapping_views_of_one_buffer_are_passed_and_released(ctx):
+    step = ctx.device.limits.alignment // 4
+    add, buffer = ctx.program(KERNELS).add, ctx.zeros(300 * step, np.int32)
+    ctx.pool.enabled = False
+    for row in range(300):
+        add(buffer[row * step :], 1, global_size=step)
+    assert (buffer.numpy() == 1).all()
+    del buffer
+    assert ctx.stats.frees == 1
+
+
 def test_source_that_only_the_driver_understands_runs(ctx):
     program = ctx.program("""
         typedef int word;

@@ -1,0 +1,29 @@
+"""Tells whether the caller throws a call's result away.
+
+Timing a command makes a launch on a real GPU half as dear again, and whether to time it must be
+settled as it is enqueued. An event that nobody receives can never be asked for its duration.
+"""
+
+from __future__ import annotations
+
+import sys
+from dis import opmap
+
+_CACHE, _POP_TOP, _RETURN_VALUE = (opmap.get(name) for name in ("CACHE", "POP_TOP", "RETURN_VALUE"))
+
+
+def result_is_unused() -> bool:
+    """Say whether the call to the function that asks is a statement of its own.
+
+    Where the bytecode has any other form, the answer is False, which is always safe.
+    """
+    frame = sys._getframe(1).f_back
+    while frame is not None:
+        code, position = frame.f_code.co_code, frame.f_lasti + 2
+        while code[position] == _CACHE:
+            position += 2
+        # The core's own wrappers pass the result on to their caller.
+        if code[position] != _RETURN_VALUE or frame.f_globals.get("__package__") != __package__:
+            return code[position] == _POP_TOP
+        frame = frame.f_back
+    return False
