@@ -12,6 +12,7 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -153,13 +154,13 @@ def compare(work, name, module, args):
         if (simulated / path.name).exists()
     }
     differing = [f"{stem} ({100 * share:.3g}%)" for stem, share in shares.items() if share]
-    statuses = {0: "ok", 130: "over two minutes"}
+    statuses = {0: "ok", **dict.fromkeys((130, -signal.SIGINT), "over two minutes")}
     return (
         f"`{name}`",
         *(statuses.get(each["program_status"], "fails") for each in (on_pocl, ending)),
         round(ending["cpu"]),
         f"{len(shares) - len(differing)} of {len(list(real.glob('*.npy')))}",
-        ", ".join(differing),
+        ", ".join(differing[:4] + ["..."] * (len(differing) > 4)),
         ", ".join(sorted({f"{f['kind']} in `{f['kernel']}`" for f in ending["findings"]})),
     )
 

@@ -60,6 +60,10 @@ def _flat(storage: Storage, offset: Any, nbytes: int) -> Side:
     return storage, storage.window(unsigned(offset, "the offset"), nbytes)
 
 
+def _both_flat(mem: object, offset: int, data: Bytes) -> tuple[Side, Window]:
+    return _flat(buffer_storage(mem), offset, data.size), Window.flat(data, 0, data.size)
+
+
 def exchange(
     queue: CommandQueue,
     command: str,
@@ -121,11 +125,7 @@ def read_buffer(
     wait_for: WaitList = None,
     is_blocking: bool = True,
 ) -> Event:
-    data = host_bytes(hostbuf, writable=True)
-    device, host = (
-        _flat(buffer_storage(mem), src_offset, data.size),
-        Window.flat(data, 0, data.size),
-    )
+    device, host = _both_flat(mem, src_offset, host_bytes(hostbuf, writable=True))
     return exchange(queue, "READ_BUFFER", device, host, hostbuf, wait_for, is_blocking)
 
 
@@ -138,11 +138,7 @@ def write_buffer(
     wait_for: WaitList = None,
     is_blocking: bool = True,
 ) -> Event:
-    data = host_bytes(hostbuf)
-    device, host = (
-        _flat(buffer_storage(mem), dst_offset, data.size),
-        Window.flat(data, 0, data.size),
-    )
+    device, host = _both_flat(mem, dst_offset, host_bytes(hostbuf))
     return exchange(queue, "WRITE_BUFFER", device, host, hostbuf, wait_for, is_blocking)
 
 
