@@ -54,8 +54,7 @@ def _gather(data: Bytes, starts: Values, dtype: np.dtype[Any]) -> Values:
 
 def _distance(a: Values, b: Values) -> Values:
     """Return how far apart floats are: any NaN equals any other, and is far from all else."""
-    with np.errstate(all="ignore"):
-        gap = np.abs(a.astype(np.result_type(a, np.float64)) - b)
+    gap = np.abs(a.astype(np.result_type(a, np.float64)) - b)
     same = (a == b) | (np.isnan(a) & np.isnan(b))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
 
@@ -77,6 +76,7 @@ def _floats_differ(
     return np.greater(gap, allowed)
 
 
+@np.errstate(all="ignore")
 def compare(
     ours: Bytes,
     theirs: Bytes,
@@ -121,17 +121,17 @@ def compare(
     return Verdict(skipped, Difference(element.name(start), value, real_value, count, is_float))
 
 
+@np.errstate(all="ignore")
 def compare_transforms(ours: Values, theirs: Values, axes: Sizes, tolerance: Tolerance) -> Verdict:
     """Compare FFT results, each transform of a batch relative to its largest magnitude."""
     points = math.prod(ours.shape[axis] for axis in axes)
     default = (64 + 8 * math.log10(points)) * float(np.finfo(ours.dtype).eps)
     rtol = default if tolerance.rtol is None else tolerance.rtol
     atol = float(np.finfo(ours.dtype).tiny) if tolerance.atol is None else tolerance.atol
-    with np.errstate(all="ignore"):
-        largest = np.abs(ours).max(axis=axes, keepdims=True).astype(np.float64)
-        # Where infinities and NaNs end up depends on the algorithm.
-        finite = np.broadcast_to(np.isfinite(largest), ours.shape)
-        differ = finite & (_distance(ours, theirs) > atol + rtol * largest)
+    largest = np.abs(ours).max(axis=axes, keepdims=True).astype(np.float64)
+    # Where infinities and NaNs end up depends on the algorithm.
+    finite = np.broadcast_to(np.isfinite(largest), ours.shape)
+    differ = finite & (_distance(ours, theirs) > atol + rtol * largest)
     skipped = int(np.count_nonzero(~finite)) * ours.itemsize
     if not differ.any():
         return Verdict(skipped)

@@ -11,12 +11,11 @@ import numpy as np
 
 from simgpu.backend.operands import Argument, Bytes, Image, NDRange, Range, Window
 from simgpu.backend.profile import Profile
-from simgpu.check.compare import Tolerance, compare, compare_transforms
+from simgpu.check.compare import Tolerance, compare_transforms
 from simgpu.check.device import RealDevice, on_twin
-from simgpu.check.elements import BYTES
 from simgpu.check.fft import CheckedTransform
 from simgpu.check.program import CheckedKernel
-from simgpu.check.referee import Referee, around, flagged
+from simgpu.check.referee import Referee, around
 from simgpu.check.rehearsal import Rehearsal
 from simgpu.lanes.block import UNWRITTEN
 from simgpu.lanes.launch import Launch
@@ -103,14 +102,7 @@ class Lockstep(Executor):
         data = origin.memory.read(origin)[0]
         expected, target = _like(to, data), _like(to, ~data)
         self._device.run(command, self._real.copy, target, on_twin(origin))
-        self._judge_host(command, origin, expected.memory, target.memory)
-
-    def _judge_host(self, command: Command, source: Window, ours: Bytes, theirs: Bytes) -> None:
-        """Even the poison must arrive, though it does not count as compared."""
-        verdict = compare(ours, theirs, None, BYTES, self.referee.tolerance)
-        open_ = flagged(np.ravel(source.memory.read(source)[1]), source.nbytes)
-        verdict = verdict._replace(skipped=0 if open_ is None else int(open_.sum()))
-        self.referee.record(command, "array", source.nbytes, verdict)
+        self.referee.judge_array(command, origin, expected.memory, target.memory)
 
     def _transform(
         self, command: Command, to: Window, origin: Window, transform: CheckedTransform
@@ -121,10 +113,8 @@ class Lockstep(Executor):
         with self._on_device(command) as results:
             self._device.run(command, transform.twin.run, *ends, inverse, transform.norm)
             theirs = self._device.read(command, to)
-            sides = (data.view(dtype).reshape(shape) for data in (to.memory.read(to)[0], theirs))
-            verdict = compare_transforms(
-                next(sides), next(sides), geometry.axes, self.referee.tolerance
-            )
+            ours, other = (x.view(dtype).reshape(shape) for x in (to.memory.read(to)[0], theirs))
+            verdict = compare_transforms(ours, other, geometry.axes, self.referee.tolerance)
             self.referee.record(command, "result", to.nbytes, verdict)
             results.append((to, theirs))
         if geometry.real and inverse:  # the device may have worked in its input
@@ -143,7 +133,7 @@ class Lockstep(Executor):
         window = src.window
         with self._on_device(command):
             theirs = self._device.mapped(command, window, "r", np.copy)
-            self._judge_host(command, window, window.memory.read(window)[0], theirs)
+            self.referee.judge_array(command, window, window.memory.read(window)[0], theirs)
 
     def unmap(self, window: Window, content: tuple[Bytes, Flags] | None, command: Command) -> None:
         super().unmap(window, content, command)

@@ -7,12 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from simgpu.backend.operands import Bytes, Window, byte_span
-from simgpu.check.compare import Difference, Mask, Reruns, Tolerance, Verdict, compare
+from simgpu.check.compare import Difference, Reruns, Tolerance, Verdict, compare
 from simgpu.check.device import RealDevice
 from simgpu.check.elements import BYTES, Element
 from simgpu.errors import Finding
 from simgpu.lanes.block import UNSPECIFIED, UNWRITTEN
-from simgpu.sim.hostarrays import Flags
 from simgpu.sim.ordering import Command
 
 _FIXES = {
@@ -30,9 +29,9 @@ def around(window: Window) -> Window:
     return Window.flat(window.memory, start, stop - start)
 
 
-def flagged(flags: Flags, nbytes: int) -> Mask | None:
-    """Return which bytes may legally differ, or None if none may."""
-    return np.broadcast_to(np.not_equal(flags, 0), nbytes) if np.any(flags) else None
+def _open_bytes(window: Window) -> int:
+    """Count the bytes that may legally differ."""
+    return int(np.count_nonzero(np.broadcast_to(window.memory.read(window)[1], window.shape)))
 
 
 class Referee:
@@ -61,12 +60,17 @@ class Referee:
         flat = around(window)
         ours, flags = flat.memory.read(flat)
         theirs = self._device.read(command, flat)
-        verdict = compare(ours, theirs, flagged(flags, ours.size), element, self.tolerance, reruns)
+        open_ = np.broadcast_to(np.not_equal(flags, 0), ours.size) if np.any(flags) else None
+        verdict = compare(ours, theirs, open_, element, self.tolerance, reruns)
         if window.nbytes < flat.nbytes:  # the gaps are no part of the count
-            inside = flagged(np.ravel(window.memory.read(window)[1]), window.nbytes)
-            verdict = verdict._replace(skipped=0 if inside is None else int(inside.sum()))
+            verdict = verdict._replace(skipped=_open_bytes(window))
         self.record(command, name, window.nbytes, verdict)
         return flat, theirs
+
+    def judge_array(self, command: Command, source: Window, ours: Bytes, theirs: Bytes) -> None:
+        """Compare what reached the host from `source`. Even poison must, though it is no data."""
+        verdict = compare(ours, theirs, None, BYTES, self.tolerance)
+        self.record(command, "array", source.nbytes, verdict._replace(skipped=_open_bytes(source)))
 
     def record(self, command: Command, name: str, nbytes: int, verdict: Verdict) -> None:
         self.compared += nbytes - verdict.skipped

@@ -1,12 +1,15 @@
 """Real work runs under `check` with no divergence, and is really compared."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import simgpu
 from benchmarks import simulator_kernels as kernels
+from benchmarks.corpus.sources import missing_packages
+from benchmarks.simulator import CASES, measure
 from benchmarks.simulator import check as assert_expected
-from benchmarks.simulator import measure
 from tests.fft.cases import check_random_call
 
 SMALL = {
@@ -18,18 +21,37 @@ SMALL = {
     kernels.histogram: 1024,
     kernels.mandelbrot: 32,
     kernels.n_body: 256,
+    kernels.bilateral_filter: 32,
+    kernels.azimuthal_integration: 8,
     kernels.one_item: 100,
     kernels.straggler: 1,
     kernels.float_bins: 1024,
 }
 
 
-@pytest.mark.parametrize("name, make", (kernels.THE_SET | kernels.BAD_CASES).items())
+@pytest.mark.parametrize("name, make", CASES.items())
 def test_a_benchmark_kernel(name, make):
+    if name in kernels.PUBLISHED and (missing := missing_packages()):
+        pytest.skip(f"its source comes with packages that are not installed: {missing}")
     case = make(SMALL[make])
     _, result = measure(case, "check", repeats=1)
     if case.expected is not None:
         assert_expected(name, result, case.expected)
+
+
+def test_threads_share_one_context_under_a_tight_limit():
+    def work(start):
+        values = ctx.full(500, start, np.int32)
+        for _ in range(20):
+            values = values.copy(queue=ctx.device.new_queue())
+            increment(values[1:])
+        return values.numpy()
+
+    with simgpu.Context("check", memory_limit=10_000) as ctx, ThreadPoolExecutor(4) as threads:
+        increment = ctx.elementwise("int *a", "a[i] += 1")
+        for start, result in enumerate(threads.map(work, range(4))):
+            assert result.tolist() == [start] + [start + 20] * 499
+        assert not ctx.stats.bytes_not_compared
 
 
 @pytest.mark.parametrize("seed", [0, 2, 3, 7])

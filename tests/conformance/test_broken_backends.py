@@ -47,6 +47,16 @@ def flipped_bit_in_upload(method, self, order, dst, src):
     return method(self, order, dst, src)
 
 
+def dropped_row_in_download(method, self, order, dst, src):
+    if dst.on_host and len(dst.shape) == 2:
+        dst, src = (end._replace(shape=(end.shape[0] - 1, end.shape[1])) for end in (dst, src))
+    return method(self, order, dst, src)
+
+
+def shifted_map(method, self, order, window, mode):
+    return method(self, order, window._replace(offset=0), mode)
+
+
 def flipped_bit_after_kernel(method, self, order, kernel, args, sizes):
     self.wait([method(self, order, kernel, args, sizes)])
     span = next(arg for arg in args if isinstance(arg, Range))
@@ -88,6 +98,8 @@ def sabotage(monkeypatch):
         ("wait", dropped_wait, "wait, finish and poll"),
         ("finish", dropped_wait, "wait, finish and poll"),
         ("copy", wrong_pitch, "a crop is downloaded"),
+        ("copy", dropped_row_in_download, "a crop is downloaded"),
+        ("map", shifted_map, "a map shows the data"),
         ("fill", short_fill, "a fill repeats"),
         ("copy", flipped_bit_in_upload, "each kind of memory keeps its own bytes"),
         ("launch", flipped_bit_after_kernel, "values, constant memory"),
@@ -112,6 +124,11 @@ def program(ctx):
     image[10].fill(-1)
     source = "__kernel void mark(__global int *a) { a[get_global_id(0)] = -1; }"
     ctx.program(source).mark(image[0], global_size=8, offset=2)
+    image[:, :5].fill(3)
+    image[12:15, 1:4].numpy()
+    memory = ctx.device.use_host(np.arange(8, dtype=np.uint8))
+    with memory, ctx.device.queue.map(memory[4:], "r"):
+        pass
     signal = ctx.array(np.arange(10, dtype=np.complex64))
     simgpu.fft.fft(signal, norm="ortho")
 
@@ -121,6 +138,8 @@ def program(ctx):
     [
         ("copy", wrong_pitch, ".to(ctx.device)", "of `destination` after copy"),
         ("copy", flipped_bit_in_upload, ".to(ctx.device)", "of `destination` after copy"),
+        ("copy", dropped_row_in_download, ".numpy()", "12 bytes of `array` after copy"),
+        ("map", shifted_map, ".map(", "4 bytes of `array` after map"),
         ("fill", short_fill, ".fill(-1)", "4 bytes of `destination` after fill"),
         ("launch", flipped_bit_after_kernel, ".mark(", "1 value of `a` after kernel `mark`"),
         ("launch", dropped_offset, ".mark(", "4 values of `a` after kernel `mark`"),
