@@ -140,8 +140,11 @@ def compare(name: str) -> tuple[float, float]:
 
 
 def growth(make: Any, count: int) -> float:
-    small, large = (measure(make(n), "sim", repeats=7)[0] for n in (count, 10 * count))
-    return large / small
+    """Return the ratio of the median times. The sizes take turns, so that drift hits both alike."""
+    cases = (make(count), make(10 * count))
+    rounds = [[measure(case, "sim", repeats=2)[0] for case in cases] for _ in range(9)]
+    small, large = np.median(rounds, axis=0)
+    return float(large / small)
 
 
 def main() -> None:

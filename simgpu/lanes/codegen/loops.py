@@ -74,6 +74,7 @@ def facts_about(loop: Loop) -> LoopFacts:
         tuple(position for position, reg in enumerate(loop.carried) if reg in regs),
         reads_memory,
         has_barrier=_gathers(inside),
+        has_atomic=any(isinstance(step, Touch) and step.operation for step in inside),
         retries=any(map(is_swap, own)),
         weight=min((_TURN_COST + sum(map(_cost, own))) // 10, heaviest),
     )

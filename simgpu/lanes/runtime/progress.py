@@ -46,6 +46,7 @@ class LoopFacts:
     reads_memory: bool
     """Its branches depend on memory too."""
     has_barrier: bool
+    has_atomic: bool
     retries: bool
     """It is the innermost loop around a compare-and-swap."""
     weight: int
@@ -169,7 +170,8 @@ class Progress:
         if known is not waves:
             self.ages[id(loop)] = (waves, self.turns, 0)
             return None
-        if self.shortcuts and 1 < lanes.count <= _FEW_LANES and not loop.has_barrier:
+        independent = not (loop.has_barrier or loop.has_atomic)
+        if self.shortcuts and independent and 1 < lanes.count <= _FEW_LANES:
             return np.arange(lanes.count)
         layout = lanes.run.chunk.layout
         size = layout.group_size if loop.has_barrier else 1

@@ -76,3 +76,9 @@ def test_a_wait_for_another_group_is_found_whichever_runs_first(setter):
 def test_a_poll_that_can_give_up_is_no_wait():
     body = "if (i == 0) atomic_xchg(p, 1); for (int j = 0; j < 9 && !atomic_add(p, 0); j++) {}"
     assert not outcome_of(body)[0].findings
+
+
+def test_a_few_lanes_that_take_turns_through_an_atomic_stay_together():
+    body = "for (int mine = 0; mine < 600;) if (atomic_or(p, 0) % 3 == i) mine++, atomic_inc(p);"
+    outcome, data = outcome_of(body, size=3)
+    assert not outcome.findings and data[0] == 1800
