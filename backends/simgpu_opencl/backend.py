@@ -77,6 +77,8 @@ class OpenCLBackend(Backend):
         self._pinner = Pinner(context)
         self.pin = self._pinner.pin
         self._queues: weakref.WeakSet[CLQueue] = weakref.WeakSet()
+        self._copying: set[CLQueue] = set()
+        """The queues that have host copies, which must outlive the user's interest in them."""
         self._placers: dict[int, cl.CommandQueue] = {}
         self._lock = threading.Lock()
         """Guards the queues' lists of host copies, which waits trim from any thread."""
@@ -142,6 +144,7 @@ class OpenCLBackend(Backend):
         if array is not None:  # pyopencl would let go of it now, under commands that still use it
             with self._lock:
                 for queue in self._queues:
+                    self._copying.add(queue)
                     queue.host_copies.append((cl.enqueue_marker(queue.queue), array, True))
         memory.release()
 
@@ -157,6 +160,7 @@ class OpenCLBackend(Backend):
                 return self._transfers.on_device(queue, dst, src, after)
             with self._lock:
                 queue.forget_finished()
+                self._copying.add(queue)
                 event = self._copy_with_host(queue, dst, src, after)
             queue.queue.flush()
         except cl.Error as error:
@@ -188,7 +192,7 @@ class OpenCLBackend(Backend):
             return False
         return all(map(is_over, after or ())) and not any(
             writes and np.may_share_memory(array, src.memory) and not is_over(event)
-            for other in self._queues
+            for other in self._copying
             for event, array, writes in other.host_copies
         )
 
@@ -202,8 +206,8 @@ class OpenCLBackend(Backend):
         self, order: Order, kernel: CLKernel, args: Sequence[Argument], sizes: NDRange
     ) -> cl.Event:
         try:
-            queue, after, _, _, timed = order
-            after = _prepared(order) if after or timed or queue.timing or Process.forked else None
+            queue, waits, _, _, timed = order
+            after = _prepared(order) if waits or timed or queue.timing or Process.forked else None
             return self._launcher.launch(queue, kernel, args, sizes, after)
         except cl.Error as error:
             if error.code == cl.status_code.INVALID_WORK_GROUP_SIZE:
@@ -262,9 +266,11 @@ class OpenCLBackend(Backend):
         self._forget_finished()
 
     def _forget_finished(self) -> None:
-        with self._lock:
-            for queue in self._queues:
-                queue.forget_finished()
+        if self._copying:
+            with self._lock:
+                for queue in self._copying:
+                    queue.forget_finished()
+                self._copying = {queue for queue in self._copying if queue.host_copies}
 
     def poll(self, event: cl.Event) -> bool:
         Process.check()
@@ -284,7 +290,6 @@ class OpenCLBackend(Backend):
 
     def close(self) -> None:
         if not Process.forked:
-            for queue in list(self._queues):
-                if queue.host_copies:
-                    self.finish(queue)
+            for queue in list(self._copying):
+                self.finish(queue)
             self._pinner.close()

@@ -96,15 +96,12 @@ def _warm(runtime: Runtime, storage: Storage, queue: CommandQueue, mode: Mode) -
             return False
         if any(access.event._queue is not queue for access in resident.history):
             return False
-    elif (block := runtime.allocator.reuse(device, storage.nbytes, storage.site, queue)) is None:
+    elif (
+        found := _inherit(runtime, storage, queue) or _from_pool(runtime, storage, queue)
+    ) is None:
         return False
-    elif places:
-        resident = runtime.residency.attach(storage, block, 0)
-    else:  # as `attach`, but what the last owner left is noted as a hot access is
-        resident = Resident(storage, block, 0)
-        resident.written = block.pending[0] if block.pending else None
-        storage.residents = (resident,)
-        runtime.residency.residents[resident] = None
+    else:
+        resident = found
     if places and not places & device_bit(device):
         if mode == "w":  # not hot until it is written: the command may yet be refused
             return True
@@ -112,3 +109,30 @@ def _warm(runtime: Runtime, storage: Storage, queue: CommandQueue, mode: Mode) -
         runtime.coherence.to_device(storage, storage.everything, resident, queue, why)
     storage.hot = queue
     return True
+
+
+def _inherit(runtime: Runtime, storage: Storage, queue: CommandQueue) -> Resident | None:
+    """Take over the memory of a hot storage that has just died, as the pool would hand it out.
+
+    In a chain of stages that is every allocation, and the way through the pool costs more than
+    the launch itself.
+    """
+    chores = runtime.commands.chores
+    if not chores or chores[0][0] is not runtime.discard or runtime.backend.audit is not None:
+        return None
+    resident: Resident = chores[0][1][0]
+    last, block = resident.read or resident.written, resident.block
+    if last is None or last._queue is not queue or block.nbytes != storage.nbytes:
+        return None
+    if not runtime.allocator.enabled or resident not in runtime.residency.residents:
+        return None
+    chores.popleft()
+    resident.pass_to(storage, last)
+    runtime.commands.counters.pool_hits += 1
+    return resident
+
+
+def _from_pool(runtime: Runtime, storage: Storage, queue: CommandQueue) -> Resident | None:
+    runtime.commands.tidy()
+    block = runtime.allocator.reuse(queue.device, storage.nbytes, storage.site, queue)
+    return block and runtime.residency.attach(storage, block, 0)

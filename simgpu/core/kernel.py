@@ -84,9 +84,9 @@ class Kernel:
                 return self._launch(args, None, chosen, events, timed)
         if chosen.device == self._checked_on and runtime.shortcuts:
             with commands.lock:
+                event = self._launch_hot(args, sizes, chosen, events, timed)
                 if commands.chores:
                     commands.tidy()
-                event = self._launch_hot(args, sizes, chosen, events, timed)
             if event is not None:
                 return event
         return self._launch(args, sizes, chosen, events, timed)

@@ -151,7 +151,7 @@ def value_bytes(param: Param, value: Any) -> bytes:
 
 
 def _length(value: Any) -> int | None:
-    return len(value) if isinstance(value, tuple | list) or getattr(value, "ndim", 0) else None
+    return len(value) if isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0 else None
 
 
 def _aggregate_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:

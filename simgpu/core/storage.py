@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simgpu.backend.contract import Guard
 from simgpu.backend.operands import Bytes, Mode, Range, Window
 from simgpu.core.commands import CommandQueue, Event
-from simgpu.core.history import History, latest
+from simgpu.core.history import Access, History, latest
 from simgpu.core.layout import Layout, box_window
 from simgpu.core.pool import Block
 from simgpu.errors import Site
@@ -85,6 +85,14 @@ class Resident:
         # The latest accesses to all of it that `history` has yet to hear of; see `Storage.hot`.
         self.read: Event | None = None
         self.written: Event | None = None
+
+    def pass_to(self, storage: Storage, last: Event) -> None:
+        """Become the only memory of another storage, after the `last` command of the old one."""
+        self.owner, self.block.site = weakref.ref(storage), storage.site
+        self.read = self.written = None
+        self.history[:] = (tuple.__new__(Access, (whole(storage.validity.shape), True, last)),)
+        self.views.clear()
+        storage.residents = (self,)
 
     def region(self, grid: Shape) -> Region:
         return flat_range(grid, self.start, self.stop)
