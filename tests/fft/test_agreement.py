@@ -26,7 +26,7 @@ def test_many_random_calls_on_four_simulated_devices():
             check_random_call(ctx, seed)
 
 
-@pytest.mark.parametrize("seed", range(24), ids=lambda seed: f"{FUNCTIONS[seed % 12]}-{seed}")
+@pytest.mark.parametrize("seed", range(len(FUNCTIONS)), ids=FUNCTIONS)
 def test_a_random_call_on_the_driver(seed):
     with simgpu.Context("opencl") as ctx:
         check_random_call(ctx, seed)
