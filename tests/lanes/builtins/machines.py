@@ -74,13 +74,21 @@ class Simulated:
         return Image(pointer, arg.format) if isinstance(arg, Picture) else pointer
 
 
+def _is_pocl(platform):
+    return "Portable" in platform.name
+
+
 @functools.cache
 def driver_queue():
     """Return a queue on the device that PYOPENCL_CTX names, else on PoCL, else on any device."""
     if "PYOPENCL_CTX" in os.environ:
         return cl.CommandQueue(cl.create_some_context(interactive=False))
-    platform = max(cl.get_platforms(), key=lambda platform: "Portable" in platform.name)
+    platform = max(cl.get_platforms(), key=_is_pocl)
     return cl.CommandQueue(cl.Context(platform.get_devices()[:1]))
+
+
+def driver_is_pocl():
+    return _is_pocl(driver_queue().device.platform)
 
 
 def driver_format(image):

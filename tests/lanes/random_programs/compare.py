@@ -13,14 +13,14 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 import numpy as np
 
 import simgpu
-from tests.lanes.builtins.machines import Driven, Simulated
+from tests.lanes.builtins.machines import Driven, Simulated, driver_is_pocl
 from tests.lanes.random_programs.programs import PRELUDE, generate
 
 PROGRAMS_PER_BUILD = 10
 # With no optimisation, PoCL builds three times as fast.
 FIRST_TRY, SECOND_TRY = "-cl-opt-disable", ""
-# CPU time, so that a busy machine is not taken for a hang.
-PATIENCE_SECONDS = 5
+# CPU time, so that a busy machine is not taken for a hang. A GPU's driver may spend it waiting.
+POCL_SECONDS, GPU_SECONDS = 5, 30
 NO_ANSWER = "the driver crashed or hung"
 
 
@@ -36,7 +36,8 @@ def _build(seeds, options):
 
 def _run_on_driver(seed, seeds, options):
     driver = _build(seeds, options)
-    signal.setitimer(signal.ITIMER_PROF, PATIENCE_SECONDS)  # its signal ends the process
+    # The timer's signal ends the process.
+    signal.setitimer(signal.ITIMER_PROF, POCL_SECONDS if driver_is_pocl() else GPU_SECONDS)
     arrays = run(driver, generate(seed)).arrays
     signal.setitimer(signal.ITIMER_PROF, 0)
     return arrays
