@@ -45,7 +45,8 @@ def outcomes(result):
     return found
 
 
-def test_a_run_that_does_not_use_the_plugin_imports_nothing_heavy(pytester):
+def test_a_run_that_does_not_use_the_plugin_imports_nothing_heavy(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # other plugins may import NumPy
     pytester.makepyfile("""
         import sys
 
@@ -56,7 +57,7 @@ def test_a_run_that_does_not_use_the_plugin_imports_nothing_heavy(pytester):
             assert "simgpu.pytest_plugin" in sys.modules
             assert not {"numpy", "rich", "pyopencl", "simgpu.core"} & set(sys.modules)
     """)
-    pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=2)
+    pytester.runpytest_subprocess("-p", "simgpu").assert_outcomes(passed=2)
 
 
 def test_a_finding_fails_the_test_itself_and_no_other(run):

@@ -60,8 +60,8 @@ class CLQueue:
 class CLMemory:
     """A buffer and its sub-buffers.
 
-    NVIDIA's driver crashes if the older of two sub-buffers that reach their parent's end is
-    released first. So they go newest first, and `OpenCLBackend.allocate` pads the parent.
+    NVIDIA's driver can crash as the older of two overlapping sub-buffers is released first, so
+    they go newest first. Those that crashed it reached their parent's end, so parents are padded.
     """
 
     __slots__ = ("_parts", "buffer", "nbytes")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,6 +34,9 @@ def _is_rect(window: Window, axes: int) -> bool:
 
 def _rects(device: Window, host: Window) -> Iterator[tuple[int, int, int]]:
     """Yield the offsets of each rect copy, and how many axes it takes."""
+    if len(device.shape) == 1:
+        yield device.offset, host.offset, 1
+        return
     fits = (
         n for n in (3, 2) if n <= len(device.shape) and _is_rect(device, n) and _is_rect(host, n)
     )
@@ -43,6 +47,12 @@ def _rects(device: Window, host: Window) -> Iterator[tuple[int, int, int]]:
             for side in (device, host)
         )
         yield first, second, axes
+
+
+@functools.lru_cache(maxsize=256)
+def _period(pattern: bytes) -> int:
+    """Return the shortest size that OpenCL can fill with and that makes up `pattern`, or 0."""
+    return next((n for n in _FILL_SIZES if pattern == pattern[:n] * (len(pattern) // n)), 0)
 
 
 def _origin(offset: int, pitches: Sequence[int]) -> tuple[int, ...]:
@@ -102,9 +112,7 @@ class Transfers:
         return events
 
     def fill(self, queue: CLQueue, dst: Window, pattern: bytes, after: After) -> cl.Event:
-        length = len(pattern)
-        periods = (n for n in _FILL_SIZES if pattern == pattern[:n] * (length // n))
-        period = next(periods, 0)
+        length, period = len(pattern), _period(pattern)
         if period and len(dst.shape) == 1 and dst.offset % period == 0:
             # Some drivers are several times slower with a pattern of one byte.
             if period < 4 and (dst.offset | dst.shape[0]) % 4 == 0:

@@ -101,6 +101,9 @@ class Audit(Protocol):
     def written(self, window: Window) -> None:
         """The host has written every one of these bytes."""
 
+    def copied(self, dst: Window, src: Window) -> None:
+        """The host has copied between two of its arrays; never-written bytes stay so."""
+
     def recycle(self, memory: Handle, nbytes: int, site: Site) -> Handle:
         """Return the handle under which a pooled allocation starts a new, never-written life."""
 

@@ -96,6 +96,8 @@ def copy(
     held = target.blocks or source.blocks
     if chosen is None or held or not _fits(chosen, (target, dst), (source, src)):
         store(target, dst, hostaccess.read(source, src, np.dtype((np.void, src.itemsize))))
+        if (audit := commands.backend.audit) is not None:
+            audit.copied(dst.window(target.host), stretched.window(source.host))
         return
 
     def enqueue(ranges: list[Range], after: list[Event]) -> Event:
@@ -114,17 +116,19 @@ def upload(storage: Storage, layout: Layout, queue: CommandQueue) -> None:
     runtime = storage.runtime
     region = region_of(layout, storage.grid)[0]
 
-    def work() -> None:
+    def work(exact: bool) -> None:
         if not region:
             return
         storage.cool()
         deviceaccess.check_blocks(storage, region, False, on_host=False)
         keep: list[Resident] = []
-        runtime.residency.provide(storage, [region_span(region, storage.grid)], queue, keep)
+        runtime.residency.provide(
+            storage, [region_span(region, storage.grid)], queue, keep, exact=exact
+        )
         if storage.guard is not None:
             storage.guard.check(layout.window(storage.host), caller_site())
         runtime.coherence.to_device(storage, region, keep[0], queue, "to() asked for it")
         runtime.coherence.defragment(storage, keep[0], queue)
         keep[0].used = runtime.commands.serial
 
-    runtime.commands.locked(work)
+    runtime.commands.locked(deviceaccess.squeezing(runtime, work))

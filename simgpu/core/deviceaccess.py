@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from simgpu.backend.operands import Mode, Range, Window
 from simgpu.core.commands import CommandQueue, Event
@@ -15,6 +16,7 @@ from simgpu.core.storage import KnownView, Resident, Storage, device_bit
 from simgpu.errors import ArgumentError, OutOfMemoryError, caller_site
 from simgpu.region import Box, Region, hull, intersection
 
+T = TypeVar("T")
 Form = Literal["dense", "strided", "in place"]
 Enqueue = Callable[[list[Range], list[Event]], Event]
 """Enqueues the command, given a range for each use and the events to wait for."""
@@ -91,18 +93,23 @@ def prepare(
     Uses that are written share no byte with other uses, unless they are equal. `purpose` names
     the command where a trace explains a copy.
     """
+    return squeezing(runtime, functools.partial(_run, runtime, uses, queue, enqueue, purpose))
+
+
+def squeezing(runtime: Runtime, work: Callable[[bool], T]) -> Callable[[], T]:
+    """Return work that is tried again with exact allocations if it is over the budget."""
     exact = False
 
-    def attempt() -> Event:
+    def attempt() -> T:
         nonlocal exact
         try:
-            return _run(runtime, uses, queue, enqueue, purpose, exact)
+            return work(exact)
         except OutOfMemoryError:
             if exact or not runtime.allocator.over_budget:
                 raise
         # The command may still fit if nothing is rounded up and no storage is allocated whole.
         exact = True
-        return _run(runtime, uses, queue, enqueue, purpose, exact)
+        return work(exact)
 
     return attempt
 
@@ -127,8 +134,10 @@ def _run(
         event = enqueue([placed[use].range() for use in uses], after)
         for block in scratch:
             block.pending = (event,)
-        # Reads first: a write to the same region makes their records redundant, not the reverse.
-        ordered = sorted(placed.values(), key=lambda item: item.use.mode != "r")
+        # A write's record replaces those within its box, so it comes after all that it waits for.
+        ordered = sorted(
+            placed.values(), key=lambda item: (item.use.mode != "r", item.packed is not None)
+        )
         ends = [_note(runtime, item, queue, event, purpose) for item in ordered]
         for item in ordered:
             _remember(item)

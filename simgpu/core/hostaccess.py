@@ -120,7 +120,7 @@ def open_block(
                         coherence.written(storage, (box,), places)
             if block.writes:
                 # The simulator tells written from unwritten by whole 4-byte words that changed.
-                sure = mode == "w" or layout.itemsize < 4
+                sure = mode == "w" or layout.itemsize < 4 or dtype.fields is not None
                 _tell_backend(storage, layout, all_written=sure and error is None)
             storage.publish()
 

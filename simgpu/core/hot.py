@@ -15,13 +15,11 @@ from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.layout import Layout
 from simgpu.core.runtime import Runtime
 from simgpu.core.storage import LOST, Resident, Storage, device_bit
-from simgpu.region import Box, RegionMap
+from simgpu.region import Box, RegionMap, Shape
 
 WholeUse = tuple[int, Storage, Mode]
 """The position of an argument, the storage of which it is all, and how it is used."""
 ViewUse = tuple[int, Storage, Mode, Layout]
-
-_uniform = functools.lru_cache(maxsize=1024)(RegionMap)
 
 
 def place(runtime: Runtime, uses: Sequence[WholeUse], queue: CommandQueue, args: list[Any]) -> bool:
@@ -40,16 +38,20 @@ def place(runtime: Runtime, uses: Sequence[WholeUse], queue: CommandQueue, args:
 def note(uses: Sequence[WholeUse], event: Event) -> None:
     """Record the command that was enqueued after `place`."""
     for _, storage, mode in uses:
-        resident = storage.residents[0]
-        resident.used = event._serial
         if mode == "r":
-            resident.read = event
+            storage.residents[0].read = event
             continue
+        resident = storage.residents[0]
         resident.read, resident.written = None, event
         if not storage.exclusive:
             queue = storage.hot = event._queue
-            storage.validity = _uniform(storage.validity.shape, device_bit(queue.device))
+            storage.validity = _only_on(storage.validity.shape, queue.device)
             storage.exclusive = True
+
+
+@functools.lru_cache(maxsize=1024)
+def _only_on(grid: Shape, device: int) -> RegionMap:
+    return RegionMap(grid, device_bit(device))
 
 
 def place_views(

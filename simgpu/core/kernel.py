@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simgpu.backend.operands import Argument, Handle, Mode, NDRange, Range
+from simgpu.backend.operands import Handle, Mode, NDRange, Range
 from simgpu.backend.signature import Local, Param, Signature, Sizes
 from simgpu.core import deviceaccess, hot
 from simgpu.core.arguments import Promise
@@ -29,9 +29,10 @@ _NO_EVENTS: list[Event] = []
 class _Slot:
     """What is known to be right for one parameter, from the launches so far."""
 
-    __slots__ = ("dtype", "local", "mode", "pack", "param")
+    __slots__ = ("dtype", "index", "local", "mode", "pack", "param")
 
-    def __init__(self, param: Param) -> None:
+    def __init__(self, index: int, param: Param) -> None:
+        self.index = index
         self.param = param
         self.mode: Mode = "r" if param.const else "rw"
         self.dtype: np.dtype[Any] | None = None
@@ -53,7 +54,7 @@ class Kernel:
         self._handle = handle
         self._signature = signature
         self._name = signature.name
-        self._slots = [_Slot(param) for param in signature.params]
+        self._slots = [_Slot(*entry) for entry in enumerate(signature.params)]
         self._checked_on: int | None = None
         """The device whose limits the slots were checked against."""
         self._sizes: dict[object, NDRange] = {}
@@ -117,12 +118,13 @@ class Kernel:
         """
         if len(args) != len(self._slots) or self._commands.closed:
             return None
-        values: list[Argument] = []
+        values: list[Any] = list(args)
         uses: list[hot.WholeUse] = []
         views: tuple[hot.ViewUse, ...] = ()
         promised = False
-        for arg, slot in zip(args, self._slots):  # noqa: B905 - checked above; strict= is slow
-            kind, mode = type(arg), slot.mode
+        for slot in self._slots:
+            arg, mode = args[slot.index], slot.mode
+            kind = type(arg)
             if kind is Promise:
                 if arg.mode == "w" and mode == "r":
                     return None
@@ -132,28 +134,25 @@ class Kernel:
                 if arg._dtype is not slot.dtype:
                     return None
                 if arg._whole:
-                    uses.append((len(values), arg._storage, mode))
+                    uses.append((slot.index, arg._storage, mode))
                 elif arg._storage.runtime is self._runtime:
-                    views += ((len(values), arg._storage, mode, arg._layout),)
+                    views += ((slot.index, arg._storage, mode, arg._layout),)
                 else:
                     return None
-                values.append(None)
             elif slot.param.kind == "value":
                 try:
                     if slot.pack is not None and (kind is int or kind is float):
-                        values.append(slot.pack(arg))
+                        values[slot.index] = slot.pack(arg)
                     else:
-                        values.append(value_bytes(slot.param, arg))
+                        values[slot.index] = value_bytes(slot.param, arg)
                 except (struct.error, OverflowError, Mismatch):
                     return None
-            elif kind is Local and arg == slot.local:
-                values.append(arg)
-            else:
+            elif kind is not Local or arg != slot.local:
                 return None
-        if (views or promised) and len({use[1] for use in (*uses, *views)}) < len(uses) + len(
-            views
-        ):
-            return None  # two arguments are of one storage, and may overlap
+        if views or promised:
+            storages = [use[1] for use in (*uses, *views)]
+            if len(set(storages)) < len(storages):  # two arguments may overlap
+                return None
         accesses = hot.place_views(views, queue, values) if views else ()
         if accesses is None or not hot.place(self._runtime, uses, queue, values):
             return None

@@ -93,10 +93,12 @@ class Explicit:
             if allocation.freed_at is not None:
                 findings.report(_use_after_free(allocation, allocation.freed_at, command))
                 return False
+        for allocation in used:
             pair = (queue.device, allocation.device)
-            if allocation.kind == "device" and pair[0] != pair[1] and pair not in self.grants:
-                # A finding that the user allows is intended, so its command runs.
-                return not findings.report(self._peer_access(queue, allocation, command))
+            denied = allocation.kind == "device" and pair[0] != pair[1] and pair not in self.grants
+            # A finding that the user allows is intended, so its command runs.
+            if denied and findings.report(self._peer_access(queue, allocation, command)):
+                return False
         return True
 
     def _peer_access(self, queue: CommandQueue, allocation: Allocation, command: str) -> Finding:

@@ -70,17 +70,8 @@ class Residency:
             spans = [(0, storage.nbytes)]
         spans = _joined(spans)
         for resident in storage.residents:
-            if (
-                resident.block.device == device
-                and resident in self.residents
-                and any(
-                    start < resident.stop
-                    and resident.start < stop
-                    and (start < resident.start or resident.stop < stop or exact)
-                    and (start, stop - start) != (resident.start, resident.block.capacity)
-                    for start, stop in spans
-                )
-            ):
+            ours = resident.block.device == device and resident in self.residents
+            if ours and any(_is_in_the_way(resident, *span, exact) for span in spans):
                 self.evict(resident, "another span of the buffer is needed on the device")
         held = [find_resident(storage, device, start) for start, _ in spans]
         keep += filter(None, held)
@@ -136,7 +127,7 @@ class Residency:
             if resident.block.device == device and not resident.pins and resident not in keep
         ]
         if idle:
-            oldest = min(idle, key=lambda resident: resident.used)
+            oldest = min(idle, key=Resident.last_used)
             self.evict(oldest, "device memory is short, and this was used least recently")
         return bool(idle)
 
@@ -186,6 +177,14 @@ def find_resident(storage: Storage, device: int, byte: int) -> Resident | None:
         if resident.block.device == device and resident.start <= byte < resident.stop:
             return resident
     return None
+
+
+def _is_in_the_way(resident: Resident, start: int, stop: int, exact: bool) -> bool:
+    """Say whether it holds a part of a span, but not all; or, if `exact`, a byte more."""
+    if stop <= resident.start or resident.stop <= start:
+        return False
+    holds_all = resident.start <= start and stop <= resident.stop
+    return not holds_all or (exact and resident.block.capacity > stop - start)
 
 
 def _joined(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -81,7 +81,6 @@ class Resident:
         self.views: dict[tuple[Layout, Mode], KnownView] = {}
         self.pins = 0
         self.used = 0
-        """The serial number of the last command on it."""
         # The latest accesses to all of it that `history` has yet to hear of; see `Storage.hot`.
         self.read: Event | None = None
         self.written: Event | None = None
@@ -93,6 +92,11 @@ class Resident:
         self.history[:] = (tuple.__new__(Access, (whole(storage.validity.shape), True, last)),)
         self.views.clear()
         storage.residents = (self,)
+
+    def last_used(self) -> int:
+        """Return the serial number of the last command on it."""
+        last = self.read or self.written
+        return self.used if last is None else last._serial
 
     def region(self, grid: Shape) -> Region:
         return flat_range(grid, self.start, self.stop)
@@ -164,6 +168,7 @@ class Storage:
         for event, writes in ((resident.written, True), (resident.read, False)):
             if event is not None:
                 resident.history.record(whole(self.grid), writes, event)
+        resident.used = resident.last_used()
         self.hot = resident.written = resident.read = None
         self.exclusive = False
 

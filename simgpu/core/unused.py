@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from dis import opmap
 
-_CACHE, _POP_TOP, _RETURN_VALUE = (opmap.get(name) for name in ("CACHE", "POP_TOP", "RETURN_VALUE"))
+_POP_TOP, _RETURN_VALUE = (bytes([opmap[name]]) for name in ("POP_TOP", "RETURN_VALUE"))
 
 
 def result_is_unused() -> bool:
@@ -19,11 +19,10 @@ def result_is_unused() -> bool:
     """
     frame = sys._getframe(1).f_back
     while frame is not None:
-        code, position = frame.f_code.co_code, frame.f_lasti + 2
-        while code[position] == _CACHE:
-            position += 2
+        start = frame.f_lasti + 2
+        following = frame.f_code.co_code[start : start + 32].lstrip(b"\0")[:1]  # past the caches
         # The core's own wrappers pass the result on to their caller.
-        if code[position] != _RETURN_VALUE or frame.f_globals.get("__package__") != __package__:
-            return code[position] == _POP_TOP
+        if following != _RETURN_VALUE or frame.f_globals.get("__package__") != __package__:
+            return following == _POP_TOP
         frame = frame.f_back
     return False

@@ -56,6 +56,11 @@ class SimAudit:
         with self.lock:
             self.arrays.span(window).set_flags(0, window.view(window.memory))
 
+    def copied(self, dst: Window, src: Window) -> None:
+        with self.lock:
+            data = src.view(src.memory)
+            self.arrays.span(dst).set_flags(self.arrays.span(src).get_flags(data), data)
+
     def recycle(self, memory: SimMemory, nbytes: int, site: Site) -> SimMemory:
         """Pending commands keep the old bytes, but still count for races with the new owner."""
         return SimMemory(memory.device, nbytes, memory.kind, site, memory.touches)

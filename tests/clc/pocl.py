@@ -1,16 +1,20 @@
 """PoCL's compiler as the judge of what builds. Other drivers allow other extensions."""
 
+import os
 import re
 import warnings
 from functools import cache
 
 import pyopencl as cl
+import pytest
 
 
 @cache
 def _context():
-    (platform, *_) = (p for p in cl.get_platforms() if p.name == "Portable Computing Language")
-    return cl.Context(platform.get_devices()[:1])
+    platforms = [p for p in cl.get_platforms() if p.name == "Portable Computing Language"]
+    if not platforms and not os.environ.get("CI"):
+        pytest.skip("the judge is PoCL, and this machine has only another driver")
+    return cl.Context(platforms[0].get_devices()[:1])
 
 
 def build_log(source):

@@ -15,7 +15,7 @@ enum Up { A, B = 5, C };
 enum Down { D = -1 };
 __constant int TABLE[][3] = {{1, 2}, {[2] = 3}, 4, 5, 6};
 __constant Nest NEST = {1, 2, {{3, 4}, 5}, .w.b = {6, 7}};
-__constant float4 HALVES = (float4)(1, 2, 3, 4) / 2;
+__constant float4 HALVES = (float4)(1, 2, 3.0f / 2, 4);
 __constant char TEXT[] = "a\\n\\x41\\101" "bc";
 __constant int *__constant ROWS[] = {TABLE[2], &TABLE[0][1]};
 int bump(int *n) { return ++*n; }

@@ -261,3 +261,30 @@ def test_a_closed_context_keeps_its_stats_but_no_data(backend):
     for touch in [*touches, lambda: add(buffer, 1, global_size=4)]:
         with pytest.raises(simgpu.ArgumentError, match="closed"):
             touch()
+
+
+def test_a_copy_on_the_host_keeps_what_was_never_written(sim):
+    add, buffer = sim.program(KERNELS).add, sim.empty(8, np.int32)
+    sim.program(KERNELS).count(buffer, 0, global_size=4)
+    sim.release_all()
+    add(buffer.copy(), 1, global_size=4).wait()
+    with finds("uninitialized-read"):
+        add(buffer.copy(), 1, global_size=5).wait()
+
+
+def test_a_member_that_equals_the_poison_counts_as_written(sim):
+    records = sim.empty(256, np.dtype([("flag", "u1"), ("x", "i4")], align=True))
+    with records.host() as array:
+        array["flag"], array["x"] = np.arange(256), 1
+    struct, sums = "typedef struct { uchar flag; int x; } S;", sim.empty(256, np.int32)
+    sim.elementwise("int *o, const S *a", "o[i] = a[i].flag + a[i].x", preamble=struct)(
+        sums, records
+    )
+    assert_array_equal(sums.numpy(), ints(256) + 1)
+
+
+def test_another_queue_waits_for_the_write_back_of_a_packed_argument(ctx):
+    two = ctx.elementwise("int *a, int *b", "a[i] = 1; b[i] = 2")
+    flat = ctx.zeros((2, 1024), np.int32).reshape(-1)
+    two(flat[1:5], flat[512:1536])
+    assert flat[1:4].copy(queue=ctx.device.new_queue()).numpy().tolist() == [1, 1, 1]

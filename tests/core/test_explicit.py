@@ -208,3 +208,13 @@ def test_buffers_go_by_link_or_through_the_host_and_grant_nothing(target, route)
         assert (buffer.numpy() == 2).all()
         with finds("peer-access"):
             queue.fill(memory, np.int32(0))
+
+
+def test_an_allowed_finding_hides_no_other():
+    with simgpu.Context("sim", profile="quad") as ctx, ctx.devices[1].alloc(16) as far:
+        ctx.allow("peer-access")
+        with ctx.device.alloc(16) as near:
+            ctx.device.queue.fill(far, np.int32(3))
+            assert download(ctx.device.queue, far).tolist() == [3] * 4
+        with finds("use-after-free"):
+            ctx.device.queue.copy(far, near)

@@ -109,3 +109,16 @@ def test_out_of_memory_names_the_holders_and_loses_nothing(backend):
         hog.free()
         add(large, 1, global_size=512)
         assert_array_equal(large.numpy()[:16], small.numpy())
+
+
+def test_a_span_that_grows_into_its_blocks_slack_is_allocated_anew(backend):
+    with simgpu.Context(backend, memory_limit=10000) as ctx:
+        add, buffer = ctx.program(KERNELS).add, ctx.array(ints(1024))
+        add(buffer[:1000], 1, global_size=1000)
+        add(buffer, 1, global_size=1024)
+        assert_array_equal(buffer.numpy(), ints(1024) + 1 + (ints(1024) < 1000))
+
+
+def test_a_view_moves_alone_where_its_storage_does_not_fit(backend):
+    with simgpu.Context(backend, memory_limit=4000) as ctx, ctx.device.alloc(3500), moves(ctx, 16):
+        ctx.array(ints(250))[:4].to(ctx.device)
