@@ -137,4 +137,4 @@ def _inherit(runtime: Runtime, storage: Storage, queue: CommandQueue) -> Residen
 def _from_pool(runtime: Runtime, storage: Storage, queue: CommandQueue) -> Resident | None:
     runtime.commands.tidy()
     block = runtime.allocator.reuse(queue.device, storage.nbytes, storage.site, queue)
-    return block and runtime.residency.attach(storage, block, 0)
+    return None if block is None else runtime.residency.attach(storage, block, 0)
