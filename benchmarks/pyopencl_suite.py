@@ -85,7 +85,8 @@ def run_tests(work, side):
 
 
 def _test_names(names):
-    return ", ".join(sorted({f"`{re.split(r'::|[[]', name)[1]}`" for name in names}))
+    functions = {name.partition("::")[2].partition("[")[0] for name in names}
+    return ", ".join(f"`{function}`" for function in sorted(functions))
 
 
 def report_tests(work):
