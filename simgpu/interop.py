@@ -165,7 +165,10 @@ def _lend(buf: Buffer, mode: Mode) -> tuple[pyopencl.array.Array, Leave]:
     use = deviceaccess.Use(storage, layout, mode, "in place")
     fetch = deviceaccess.prepare(runtime, [use], queue, ready, "as_pyopencl()")
 
+    before: list[tuple[Box, int]] = []
+
     def enter() -> tuple[Resident, pyopencl.array.Array]:
+        before[:] = storage.validity.within(region)
         event = fetch()
         resident = find_resident(storage, queue.device, layout.offset)
         assert resident is not None
@@ -175,15 +178,18 @@ def _lend(buf: Buffer, mode: Mode) -> tuple[pyopencl.array.Array, Leave]:
         resident.pins += 1
         return resident, array
 
-    def leave(_: BaseException | None) -> None:
+    def leave(error: BaseException | None) -> None:
         with commands.lock:
             storage.close_block(block)
             resident.pins -= 1
             if not commands.closed:
                 _record_foreign(runtime, resident, hull(region), writes, array)
+                if mode == "w" and error is not None and storage.residents == residents:
+                    runtime.coherence.unwrite(storage, before, device_bit(queue.device))
                 storage.publish()
 
     resident, array = commands.locked(enter)
+    residents = storage.residents
     return array, leave
 
 

@@ -76,3 +76,10 @@ def test_what_cannot_be_shared_is_refused(ctx, queue):
         from_pyopencl(other, array)
     with simgpu.Context("sim") as sim, pytest.raises(simgpu.UnsupportedError, match="sim"):
         from_pyopencl(sim, array)
+
+
+def test_an_abandoned_write_block_loses_no_host_data(ctx):
+    buffer = ctx.array(ints(16))
+    with pytest.raises(KeyError), as_pyopencl(buffer, "w"):
+        raise KeyError
+    assert_array_equal(buffer.numpy(), ints(16))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,14 +62,20 @@ class Detours:
 
     def _copy_of(self, span: Range, written: bool) -> cl.Buffer:
         home = Window.flat(span.memory, span.offset, span.nbytes)
-        copy = Window.flat(scratch(self._context, span.nbytes), 0, span.nbytes)
-        self.before.append(lambda after: self._transfers.on_device(self._queue, copy, home, after))
+        transfers, queue = self._transfers, self._queue
+
+        def copied(source: Window) -> Window:
+            copy = Window.flat(scratch(self._context, span.nbytes), 0, span.nbytes)
+            self.before.append(lambda after: transfers.on_device(queue, copy, source, after))
+            return copy
+
+        now = copied(home)
         if written:
+            buffers = now.memory.buffer, copied(now).memory.buffer
             self.afterwards.append(
-                lambda after: self._transfers.on_device(self._queue, home, copy, after)
+                functools.partial(transfers.strided.merge, queue.queue, home, *buffers)
             )
-        buffer: cl.Buffer = copy.memory.buffer
-        return buffer
+        return now.memory.buffer
 
     def image(self, argument: Image, type_name: str) -> cl.Image:
         (memory, offset, _, mode, _), layout = argument

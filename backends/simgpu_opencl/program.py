@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,29 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
-from simgpu import clc
 from simgpu.backend.signature import Param, ParamKind, Signature
-from simgpu.errors import BuildError, Error, UnsupportedError
+from simgpu.errors import BuildError, UnsupportedError
 from simgpu_opencl.driver import translated
+from simgpu_opencl.layouts import SourceTypes, built_in_type
 from simgpu_opencl.sources import driver_source
 
 if TYPE_CHECKING:
     from simgpu.clc import ir
 
-_SCALARS = {
-    "char": "i1",
-    "uchar": "u1",
-    "short": "i2",
-    "ushort": "u2",
-    "int": "i4",
-    "uint": "u4",
-    "long": "i8",
-    "ulong": "u8",
-    "half": "f2",
-    "float": "f4",
-    "double": "f8",
-}
-_BUILT_IN = re.compile(rf"({'|'.join(_SCALARS)})(2|3|4|8|16)?")
 _SPACES: dict[int, ParamKind] = {
     cl.kernel_arg_address_qualifier.GLOBAL: "global",
     cl.kernel_arg_address_qualifier.CONSTANT: "constant",
@@ -76,16 +61,6 @@ def _build(context: cl.Context, source: str, options: Sequence[str], name: str) 
     raise BuildError(f"the OpenCL driver cannot build {name}:\n{log}", found and int(found[1]))
 
 
-def built_in_type(name: str) -> tuple[np.dtype[Any], int] | None:
-    """Return the layout and the width of a scalar or vector type."""
-    match = _BUILT_IN.fullmatch(name)
-    if match is None:
-        return None
-    width = int(match[2] or 1)
-    shape = () if width == 1 else (4 if width == 3 else width,)
-    return np.dtype((_SCALARS[match[1]], shape)), width
-
-
 class CLKernel:
     """A kernel, and the arguments that it still has from its last launch."""
 
@@ -105,7 +80,8 @@ class CLProgram:
 
     def __init__(self, context: cl.Context, source: str, options: Sequence[str], name: str) -> None:
         self._context = context
-        self._source, self._options, self._name = source, options, name
+        fp64 = all("cl_khr_fp64" in device.extensions for device in context.devices)
+        self._types = SourceTypes(source, options, name, fp64)
         program = _build(context, source, options, name)
         try:
             self._kernels = _all_kernels(program, source)
@@ -113,24 +89,13 @@ class CLProgram:
         except cl.Error as error:
             raise translated(error, f"describe the kernels of {name}") from None
 
-    @functools.cached_property
-    def _parsed(self) -> ir.Program | Error:
-        try:
-            return clc.compile_source(self._source, options=self._options, name=self._name)
-        except Error as error:
-            return error
-
     def kernel(self, name: str) -> CLKernel:
         return CLKernel(self._kernels[name], self.signatures[name])
 
     def dtype_of(self, type_name: str) -> np.dtype[Any] | None:
         if known := built_in_type(type_name):
             return known[0]
-        if isinstance(self._parsed, Error):
-            raise UnsupportedError(
-                f"the driver builds {self._name}, but simgpu cannot read its types: {self._parsed}"
-            )
-        return self._parsed.dtype_of(type_name)
+        return self._types.ask(lambda program: program.dtype_of(type_name))
 
     def _signature(self, name: str, kernel: cl.Kernel) -> Signature:
         def query(what: int) -> list[Any]:
@@ -165,13 +130,19 @@ class CLProgram:
         param = Param(name, kind, type_name, const=const)
         if known := built_in_type(type_name.removesuffix("*")):
             return dataclasses.replace(param, dtype=known[0], width=known[1])
-        if type_name in ("void*", "sampler_t") or isinstance(self._parsed, Error):
+        if type_name in ("void*", "sampler_t"):
             return param
-        # A typedef or a struct. The source may differ for us, who lack the compiler's macros.
-        ours = self._parsed.signatures.get(kernel_name)
-        if ours is None or len(ours.params) != kernel.num_args or ours.params[index].name != name:
+
+        def ours(program: ir.Program) -> Param:
+            signature = program.signatures.get(kernel_name)
+            if signature is None or len(signature.params) != kernel.num_args:
+                return param
+            return signature.params[index] if signature.params[index].name == name else param
+
+        try:
+            return self._types.ask(ours)
+        except UnsupportedError:
             return param
-        return ours.params[index]
 
 
 def _all_kernels(program: Any, source: str) -> dict[str, cl.Kernel]:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from simgpu.clc import decode_source
 
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', re.MULTILINE)
+_UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 _NEEDS_QUOTING = re.compile(r"""[\s"']""")
 
 
@@ -78,8 +79,8 @@ def driver_source(source: str, options: Sequence[str]) -> Iterator[DriverSource]
             # Spliced lines keep the whole value in the macro, as it is in an option.
             body = " \\\n".join(value.splitlines()) if equals else "1"
             defines += f"#define {name} {body}\n"
-    # A driver takes the text as a C string, and some refuse an empty one.
-    text = (defines and f"{defines}#line 1\n") + source.replace("\0", " ") + "\n"
+    # A driver takes the text as a C string in UTF-8, and some refuse an empty one.
+    text = (defines and f"{defines}#line 1\n") + _UNSENDABLE.sub(" ", source) + "\n"
     folders = [Path(word[2:]) for word in options if word.startswith("-I")]
     includes = _Includes(text, [*folders, Path()])
     if includes.texts:

@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from simgpu.backend.memcpy import copy_array
 from simgpu.backend.operands import Bytes
-from simgpu_opencl.driver import translated
+from simgpu_opencl.driver import Process, translated
 from simgpu_opencl.handles import is_over
 
 CHUNK = 16 << 20
@@ -25,6 +25,7 @@ class Pinner:
 
     def pin(self, nbytes: int) -> Bytes:
         """The array holds its map, and so its buffer. The map has a queue with nothing ahead."""
+        Process.check()
         try:
             self._queue = self._queue or cl.CommandQueue(self._context)
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR

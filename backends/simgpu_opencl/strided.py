@@ -34,6 +34,24 @@ def _source(unit: str, index: str, rank: int) -> str:
     )
 
 
+_MERGE = """
+__kernel void merge(__global uchar *home, ulong offset, __global const uchar *now,
+                    __global const uchar *before, ulong count) {
+    size_t i = get_global_id(0);
+    if (i < count && now[i] != before[i]) home[offset + i] = now[i];
+}
+"""
+
+
+def _launch(
+    queue: cl.CommandQueue, kernel: cl.Kernel, count: int, after: Sequence[cl.Event] | None
+) -> cl.Event:
+    # One group size for all, since some drivers compile anew for each.
+    group = min(_GROUP, queue.device.max_work_group_size)
+    size = -(-count // group) * group
+    return cl.enqueue_nd_range_kernel(queue, kernel, (size,), (group,), None, after)
+
+
 class StridedCopies:
     """Moves the widest units that the offsets and strides allow, one for each work-item."""
 
@@ -65,10 +83,25 @@ class StridedCopies:
         kernel.set_arg(1, src.memory.buffer)
         for position, (code, value) in enumerate(values, 2):
             kernel.set_arg(position, struct.pack(code, value))
-        # One group size for all, since some drivers compile anew for each.
-        group = min(_GROUP, queue.device.max_work_group_size)
-        size = -(-count // group) * group
-        return cl.enqueue_nd_range_kernel(queue, kernel, (size,), (group,), None, after)
+        return _launch(queue, kernel, count, after)
+
+    def merge(
+        self,
+        queue: cl.CommandQueue,
+        home: Window,
+        now: cl.Buffer,
+        before: cl.Buffer,
+        after: Sequence[cl.Event] | None,
+    ) -> cl.Event:
+        """Write back the bytes that changed, and no others: another queue may be writing those."""
+        offset, count = (struct.pack("Q", number) for number in (home.offset, home.nbytes))
+        for position, value in enumerate((home.memory.buffer, offset, now, before, count)):
+            self._merger.set_arg(position, value)
+        return _launch(queue, self._merger, home.nbytes, after)
+
+    @functools.cached_property
+    def _merger(self) -> cl.Kernel:
+        return cl.Kernel(compile_quietly(self._context, _MERGE, []), "merge")
 
     def _kernel(self, unit: int, wide: bool, rank: int) -> cl.Kernel:
         key = (unit, wide, rank)

@@ -67,11 +67,11 @@ def _origin(offset: int, pitches: Sequence[int]) -> tuple[int, ...]:
 class Transfers:
     def __init__(self, context: cl.Context) -> None:
         self._context = context
-        self._strided = StridedCopies(context)
+        self.strided = StridedCopies(context)
 
     def on_device(self, queue: CLQueue, dst: Window, src: Window, after: After) -> cl.Event:
         if len(dst.shape) > 1:
-            return self._strided.copy(queue.queue, dst, src, after)
+            return self.strided.copy(queue.queue, dst, src, after)
         return cl.enqueue_copy(
             queue.queue,
             dst.memory.buffer,
@@ -130,4 +130,4 @@ class Transfers:
         shape = (*dst.shape[:-1], dst.shape[-1] // length, length)
         cut = Window(dst.memory, dst.offset, shape, (*dst.strides[:-1], length, 1))
         repeated = Window(source, 0, shape, (0,) * len(dst.shape) + (1,))
-        return self._strided.copy(queue.queue, cut, repeated, after)
+        return self.strided.copy(queue.queue, cut, repeated, after)

@@ -127,8 +127,8 @@ def _resolve_sharing(signature: Signature, bound: Bound) -> None:
             continue
         alike = one.form == other.form and not {first, second} & bound.formats.keys()
         if alike and same_elements(one.layout, other.layout):
-            # The old contents are needed, and may be read, unless both promise otherwise.
-            shared = one._replace(mode="w" if one.mode == other.mode == "w" else "rw")
+            # What one argument promises says nothing of the other, so the old contents are kept.
+            shared = one._replace(mode="rw")
             for index in [index for index in uses if uses[index] in (one, other)]:
                 uses[index] = shared
                 if bound.modes[index] == "w":

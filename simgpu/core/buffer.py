@@ -77,6 +77,9 @@ class Buffer:
     def __bool__(self) -> NoReturn:
         raise ArgumentError("a Buffer is neither true nor false; test buf.numpy() or buf.size")
 
+    def __contains__(self, value: object) -> NoReturn:
+        raise ArgumentError("`in` would have to read the Buffer; search buf.numpy()")
+
     def __repr__(self) -> str:
         flags = [name for name in ("host_dirty", "device_dirty") if getattr(self, name)]
         return f"<simgpu.Buffer {' '.join([str(self.shape), str(self._dtype), *flags])}>"

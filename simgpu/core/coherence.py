@@ -64,6 +64,12 @@ class Coherence:
     ) -> None:
         self.update(storage, region, lambda _: place, events)
 
+    def unwrite(self, storage: Storage, before: Iterable[tuple[Box, int]], place: int) -> None:
+        """A promise to overwrite was not kept, so what `place` lacked is stale there again."""
+        for box, places in before:
+            if not places & place:
+                self.written(storage, (box,), places)
+
     def _plan(
         self, storage: Storage, region: Region, target: int, preferred: Sequence[int]
     ) -> dict[int, list[Box]]:

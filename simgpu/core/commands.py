@@ -306,7 +306,7 @@ class Commands:
     def events_from(self, after: Any) -> list[Event]:
         """Check the user's `after=`."""
         try:
-            events = [after] if isinstance(after, Event) else list(after or ())
+            events = [after] if isinstance(after, Event) else list(() if after is None else after)
         except TypeError:
             events = [after]
         for event in events:

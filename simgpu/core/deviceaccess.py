@@ -81,7 +81,7 @@ def check_blocks(storage: Storage, region: Region, writes: bool, *, on_host: boo
             raise ArgumentError(
                 f"this part of the buffer is held by the block opened at {block.site}:\n"
                 f"  {block.site.text}\n"
-                "fix: leave that `with` block first"
+                "fix: leave that `with` block first; a view with steps holds its gaps too"
             )
 
 

@@ -52,6 +52,8 @@ class Elementwise:
         )
         self._kernel = self._build("int")
         self._params = self._kernel._signature.params[:-1]
+        if any(param.name == "i" for param in self._params):
+            raise ArgumentError("`i` is an elementwise kernel's index; rename that argument")
         self._first = next(n for n, text in enumerate(declared) if "*" in text)
         self._pointee = self._params[self._first].dtype
 

@@ -84,13 +84,11 @@ class Findings:
 
     def deliver(self) -> None:
         """Warn of, or raise, what is new. Several errors become one with notes."""
-        if not self._undelivered:
+        if not self._undelivered or getattr(self._thread, "muted", False):
             return
         with self._lock:
             fresh = [self._merged[key] for key in self._undelivered]
             self._undelivered.clear()
-        if getattr(self._thread, "muted", False):
-            return
         for finding in fresh:
             if finding.kind in WARNING_KINDS:
                 warnings.warn_explicit(str(finding), HazardWarning, *finding.site)

@@ -13,6 +13,7 @@ from simgpu.backend.operands import Mode
 from simgpu.core.commands import CommandQueue
 from simgpu.core.deviceaccess import check_blocks
 from simgpu.core.layout import Layout, region_of
+from simgpu.core.memory import writes_leave_no_trace
 from simgpu.core.scope import Leave
 from simgpu.core.storage import HOST, OpenBlock, Resident, Storage
 from simgpu.errors import caller_site
@@ -114,13 +115,9 @@ def open_block(
             if commands.closed:
                 return
             if mode == "w" and error is not None and storage.residents == residents:
-                # The promise to overwrite was not kept, so what was not fetched is still stale.
-                for box, places in before:
-                    if not places & HOST:
-                        coherence.written(storage, (box,), places)
+                coherence.unwrite(storage, before, HOST)
             if block.writes:
-                # The simulator tells written from unwritten by whole 4-byte words that changed.
-                sure = mode == "w" or layout.itemsize < 4 or dtype.fields is not None
+                sure = mode == "w" or writes_leave_no_trace(dtype)
                 _tell_backend(storage, layout, all_written=sure and error is None)
             storage.publish()
 

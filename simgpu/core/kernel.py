@@ -23,6 +23,7 @@ from simgpu.core.unused import result_is_unused
 from simgpu.errors import ArgumentError
 
 _MAX_REMEMBERED_SIZES = 256
+_NOTHING = ()
 _NO_EVENTS: list[Event] = []
 
 
@@ -70,12 +71,12 @@ class Kernel:
         local_size: int | Sizes | None = None,
         offset: int | Sizes | None = None,
         queue: Queue | None = None,
-        after: After = (),
+        after: After = _NOTHING,
     ) -> Event:
         """Enqueue a launch. Sizes are an int or up to three ints, in OpenCL's order."""
         runtime, commands = self._runtime, self._commands
         chosen = runtime.queues[0] if queue is None else runtime.queue_from(queue)
-        events = commands.events_from(after) if after else _NO_EVENTS
+        events = _NO_EVENTS if after is _NOTHING else commands.events_from(after)
         timed = not result_is_unused()
         try:
             sizes = self._sizes[global_size, local_size, offset, chosen.device]

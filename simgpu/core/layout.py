@@ -103,7 +103,7 @@ class Layout(NamedTuple):
                 chosen = _slice(item, self.shape[axis])
                 offset += chosen.start * self.strides[axis] if chosen else 0
                 shape.append(len(chosen))
-                strides.append(self.strides[axis] * (chosen.step if chosen else 1))
+                strides.append(self.strides[axis] * (chosen.step if len(chosen) > 1 else 1))
                 axis += 1
             else:
                 offset += _position(item, axis, self.shape[axis]) * self.strides[axis]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,6 +30,11 @@ def plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     if result.hasobject or not result.itemsize:
         raise ArgumentError(f"a device cannot hold {result}; use a dtype of numbers")
     return result
+
+
+def writes_leave_no_trace(dtype: np.dtype[Any]) -> bool:
+    """Say whether an element that the host wrote may well equal the poison that was there."""
+    return dtype.base.itemsize < 4 or dtype.base.fields is not None
 
 
 def host_bytes(array: Any, what: str, *, writable: bool) -> Bytes:
@@ -240,6 +245,9 @@ class Memory:
 
     def __copy__(self) -> Memory:
         return self[:]
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a Memory cannot be pickled or deep-copied; use queue.copy(dst, src)")
 
     def _window(self) -> Window:
         return Window.flat(self._allocation.handle, self._offset, self._nbytes)

@@ -12,7 +12,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from simgpu.backend.operands import Bytes, Mode, Window
 from simgpu.core.commands import CommandQueue, Event, Place
-from simgpu.core.memory import Explicit, Memory, check_mode, host_bytes, plain_dtype
+from simgpu.core.memory import (
+    Explicit,
+    Memory,
+    check_mode,
+    host_bytes,
+    plain_dtype,
+    writes_leave_no_trace,
+)
 from simgpu.core.scope import Leave, Scope
 from simgpu.errors import ArgumentError
 
@@ -155,6 +162,9 @@ class Queue:
             return event
 
         def unmap(array: Bytes) -> Event:
+            audit = self._runtime.backend.audit
+            if audit is not None and mode != "r" and writes_leave_no_trace(element):
+                audit.written(Window.flat(array, 0, array.size))
             event = commands.unmap(queue, [ready], window.memory, array, mode, place)
             self._explicit.unmapped(mem._allocation, event)
             return event

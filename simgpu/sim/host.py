@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from simgpu.sim.hostarrays import Flags, HostArrays, HostSpan, transfer
 from simgpu.sim.ordering import Command
 from simgpu.sim.reports import Reports
 
+_MAX_KEPT, _MAX_KEPT_BYTES = 32, 8 << 20
 _MAX_UNWAITED = 4096
 """Past this many copies that no wait covers, the oldest are taken as waited for."""
 
@@ -28,6 +30,8 @@ class _Watch:
     span: HostSpan
     writes: bool
     checksum: int | None
+    kept: object = None
+    """The array itself, so that a change shows even if the user then drops it."""
 
 
 class _Landing(NamedTuple):
@@ -57,6 +61,7 @@ class Host:
         self.arrays = HostArrays()
         self._reports = reports
         self._watches: ExtentIndex[_Watch] = ExtentIndex()
+        self._keeping: deque[_Watch] = deque()
         self._landings: ExtentIndex[_Landing] = ExtentIndex()
 
     def watch(self, command: Command, span: HostSpan, writes: bool) -> None:
@@ -65,7 +70,13 @@ class Host:
         earlier = self._watches.pop(key)
         if earlier is not None and earlier.span.array is span.array:
             self._compare(earlier, checksum)
-        self._watches.add(key, span.extent, _Watch(command, span, writes, checksum))
+        watch = _Watch(command, span, writes, checksum)
+        self._watches.add(key, span.extent, watch)
+        if span.array.stop - span.array.start <= _MAX_KEPT_BYTES:
+            watch.kept = span.array.owner()
+            self._keeping.append(watch)
+            if len(self._keeping) > _MAX_KEPT:
+                self._keeping.popleft().kept = None
         if len(self._watches) > _MAX_UNWAITED:
             key, oldest = next(iter(self._watches))
             self._compare(oldest, _checksum(oldest.span))
@@ -132,6 +143,7 @@ class Host:
             if watch.command.known:
                 self._watches.pop(key)
                 self._compare(watch, _checksum(watch.span))
+        self._keeping = deque(watch for watch in self._keeping if not watch.command.known)
         for key, landing in list(self._landings):
             if landing.command.known:
                 self._landings.pop(key)

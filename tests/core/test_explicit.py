@@ -218,3 +218,20 @@ def test_an_allowed_finding_hides_no_other():
             assert download(ctx.device.queue, far).tolist() == [3] * 4
         with finds("use-after-free"):
             ctx.device.queue.copy(far, near)
+
+
+def test_a_finding_outlasts_a_block_that_leaves_on_an_exception(sim):
+    with pytest.raises(KeyError), sim.device.alloc(4) as memory:
+        sim.program(KERNELS).ones(memory, global_size=2)
+        with sim.device.use_host(ints(1)):
+            raise KeyError
+    with finds("out-of-bounds"):
+        sim.finish()
+
+
+def test_a_mapped_byte_that_equals_the_poison_counts_as_written(sim):
+    with sim.device.alloc(1) as memory:
+        with sim.device.queue.map(memory, "w") as array:
+            array[:] = 0xAD
+        sim.elementwise("uchar *a", "a[i] += 1")(memory)
+        assert download(sim.device.queue, memory, np.uint8)[0] == 0xAE

@@ -128,6 +128,8 @@ def test_arguments_may_be_one_view_but_not_overlap(ctx):
     twice(buffer[::2], buffer[1::2], global_size=4)
     with pytest.raises(simgpu.ArgumentError, match=r"`out` and `in`.*share"):
         twice(buffer[1:], buffer[:-1], global_size=7)
+    unwritten = ctx.elementwise("int *a, int *b", "if (i < 0) a[i] = b[i] = 0")
+    unwritten(simgpu.out(buffer.to("host")), simgpu.out(buffer))
     assert buffer.numpy().tolist() == [16, 8, 48, 24, 80, 40, 112, 56]
 
 
@@ -293,6 +295,8 @@ def test_elementwise_takes_a_preamble_and_any_text(ctx):
     assert_array_equal(result.numpy(), np.where(values > 1, 2 * values**2, 0))
     with pytest.raises(simgpu.ArgumentError, match="takes 3 arguments"):
         kernel(result)
+    with pytest.raises(simgpu.ArgumentError, match="rename"):
+        ctx.elementwise("int *a, int i", "a[i] = i")
 
 
 def test_an_elementwise_finding_shows_the_users_own_line(sim):

@@ -94,6 +94,7 @@ def test_complex_parts_fields_and_other_dtypes_are_views(ctx):
         (lambda b: b.T.view(np.int16), "contiguous last axis"),
         (lambda b: b.view(np.int64), "does not divide"),
         (lambda b: b.view(object), "cannot hold"),
+        (lambda b: 3 in b, "search"),
         (lambda b: b.host("x"), "mode"),
         (lambda b: b.to("gpu"), "host"),
         (lambda b: b.fill([1, 2]), "one value"),

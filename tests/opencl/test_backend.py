@@ -141,7 +141,8 @@ ctx = simgpu.Context("opencl")
 buffer = ctx.zeros(4)
 buffer.fill(1)
 if os.fork() == 0:
-    for use in (buffer.numpy, lambda: buffer.fill(2), lambda: simgpu.Context("opencl")):
+    uses = buffer.numpy, lambda: buffer.fill(2), lambda: ctx.array(range(10000))
+    for use in (*uses, lambda: simgpu.Context("opencl")):
         try:
             use()
         except simgpu.BackendError as error:
@@ -150,5 +151,37 @@ if os.fork() == 0:
 os.wait()
 print(buffer.numpy())
 """)
-    assert output.count('get_context("spawn")') == 3
+    assert output.count('get_context("spawn")') == 4
     assert output.endswith("[1. 1. 1. 1.]\n")
+
+
+def test_a_type_that_depends_on_the_compilers_macros_is_not_guessed(ctx):
+    program = ctx.program("""
+        #ifdef __clang__
+        typedef long word;
+        #else
+        typedef int word;
+        #endif
+        typedef float real;
+        __kernel void k(__global word *p, word n, real x) {}
+    """)
+    with pytest.raises(simgpu.ArgumentError, match=r"word n.*NumPy scalar"):
+        program.k(ctx.zeros(1, np.int64), 5, 1.0, global_size=1)
+    with pytest.raises(simgpu.UnsupportedError, match="macros"):
+        simgpu.dtype_of(program, "word")
+    assert simgpu.dtype_of(program, "real") == np.float32
+
+
+def test_an_unaligned_argument_writes_back_only_what_the_kernel_changed(ctx, monkeypatch):
+    queue, strided = ctx.device.queue, ctx._runtime.backend._transfers.strided
+    merge = strided.merge
+
+    def merge_after_another_write(native, home, *rest):
+        cl.enqueue_fill_buffer(native, home.memory.buffer, np.int32(7), 12, 4)
+        return merge(native, home, *rest)
+
+    monkeypatch.setattr(strided, "merge", merge_after_another_write)
+    with ctx.device.alloc(16) as memory:
+        queue.copy(memory, ints(4))
+        ctx.program(KERNELS).add(memory[4:], 10, global_size=1)
+        assert download(queue, memory).tolist() == [0, 11, 2, 7]

@@ -166,3 +166,13 @@ def test_never_written_bytes_stay_so_through_copies_and_maps(ctx, memory):
     add(memory, 1, global_size=3).wait()
     with finds("uninitialized-read"):
         add(memory, 1, global_size=4).wait()
+
+
+def test_a_change_shows_though_the_array_is_gone_by_the_wait(ctx, memory):
+    array = ints(4)
+    ctx.device.new_queue().copy(memory, array)
+    ctx.zeros(1).copy(queue=ctx.device.queue).numpy()
+    array[0] = 9
+    del array
+    with finds("host-race"):
+        ctx.finish()
