@@ -205,8 +205,9 @@ class Commands:
         pattern: bytes,
         why: str = "",
     ) -> Event:
-        shape, strides, _ = coalesce(dst.shape, dst.strides, dst.strides)
-        dst = Window(dst.memory, dst.offset, shape, strides)
+        if len(dst.shape) > 1:
+            shape, strides, _ = coalesce(dst.shape, dst.strides, dst.strides)
+            dst = Window(dst.memory, dst.offset, shape, strides)
         handle = self.backend.fill(self.order(queue, after, not why), dst, pattern)
         return self.issued(handle, queue, after, "fill", "fill", dst.nbytes, why)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from simgpu.backend.memcpy import copy_array
 from simgpu.backend.operands import Mode
+from simgpu.core import hot
 from simgpu.core.commands import CommandQueue
 from simgpu.core.deviceaccess import check_blocks
 from simgpu.core.layout import Layout, region_of
@@ -20,6 +21,7 @@ from simgpu.errors import caller_site
 from simgpu.region import Box, Region, hull
 
 T = TypeVar("T")
+_READ = "the host reads data that is current only on a device"
 
 
 def prefetch(storage: Storage, layout: Layout, why: str, queue: CommandQueue | None = None) -> None:
@@ -41,7 +43,7 @@ def _acquire(storage: Storage, layout: Layout, mode: Mode) -> Region:
     coherence = storage.runtime.coherence
     coherence.defragment(storage)
     if mode != "w":
-        coherence.to_host(storage, region, "the host reads data that is current only on a device")
+        coherence.to_host(storage, region, _READ)
     elif not exact:
         why = "the host writes a view with gaps, which have to be current too"
         coherence.to_host(storage, region, why)
@@ -71,7 +73,12 @@ def _tell_backend(storage: Storage, layout: Layout, *, all_written: bool) -> Non
 def read(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return a current copy of a view."""
     runtime = storage.runtime
-    _locked(storage, _acquire, storage, layout, "r")
+    everything = storage.exclusive and layout.nbytes == storage.nbytes
+    event = runtime.commands.locked(hot.download, storage, _READ) if everything else None
+    if event is None:
+        _locked(storage, _acquire, storage, layout, "r")
+    else:
+        runtime.commands.wait([event])
     view = storage.host_view(layout, dtype)
     pooled = runtime.pageable.take(view.nbytes) if runtime.pageable is not None else None
     result = (

@@ -10,16 +10,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from simgpu.backend.operands import Mode, Range
+from simgpu.backend.operands import Mode, Range, Window
 from simgpu.core.commands import CommandQueue, Event
+from simgpu.core.history import Access
 from simgpu.core.layout import Layout
 from simgpu.core.runtime import Runtime
-from simgpu.core.storage import LOST, Resident, Storage, device_bit
-from simgpu.region import Box, RegionMap, Shape
+from simgpu.core.storage import HOST, LOST, PATTERN, Resident, Storage, device_bit
+from simgpu.region import Box, RegionMap, whole
 
 WholeUse = tuple[int, Storage, Mode]
 """The position of an argument, the storage of which it is all, and how it is used."""
 ViewUse = tuple[int, Storage, Mode, Layout]
+
+_uniform = functools.lru_cache(maxsize=1024)(RegionMap)
 
 
 def place(runtime: Runtime, uses: Sequence[WholeUse], queue: CommandQueue, args: list[Any]) -> bool:
@@ -45,13 +48,24 @@ def note(uses: Sequence[WholeUse], event: Event) -> None:
         resident.read, resident.written = None, event
         if not storage.exclusive:
             queue = storage.hot = event._queue
-            storage.validity = _only_on(storage.validity.shape, queue.device)
+            storage.validity = _uniform(storage.validity.shape, device_bit(queue.device))
             storage.exclusive = True
 
 
-@functools.lru_cache(maxsize=1024)
-def _only_on(grid: Shape, device: int) -> RegionMap:
-    return RegionMap(grid, device_bit(device))
+def download(storage: Storage, why: str) -> Event | None:
+    """Start to fetch all of a result for which the host has no memory yet."""
+    queue = storage.hot
+    if queue is None or not storage.exclusive or storage.host is not None:
+        return None
+    resident, size, grid = storage.residents[0], (storage.nbytes,), storage.validity.shape
+    host, history = storage.host_side()
+    ends = Window(host, 0, size, (1,), storage.pinned), Window(resident.block.handle, 0, size, (1,))
+    event = resident.read = storage.runtime.commands.copy(
+        queue, (), *ends, (queue.device, None), why
+    )
+    history.append(Access(whole(grid), True, event))
+    storage.validity, storage.exclusive = _uniform(grid, HOST | device_bit(queue.device)), False
+    return event
 
 
 def place_views(
@@ -108,7 +122,12 @@ def _warm(runtime: Runtime, storage: Storage, queue: CommandQueue, mode: Mode) -
         if mode == "w":  # not hot until it is written: the command may yet be refused
             return True
         why = "a command needs data that is stale on this device"
-        runtime.coherence.to_device(storage, storage.everything, resident, queue, why)
+        if places == PATTERN:
+            window = Window(resident.block.handle, 0, (storage.nbytes,), (1,))
+            resident.written = runtime.commands.fill(queue, (), window, storage.pattern, why)
+            storage.validity = _uniform(storage.validity.shape, PATTERN | device_bit(device))
+        else:
+            runtime.coherence.to_device(storage, storage.everything, resident, queue, why)
     storage.hot = queue
     return True
 

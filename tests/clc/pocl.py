@@ -9,12 +9,17 @@ import pyopencl as cl
 import pytest
 
 
+def is_the_judge(platform):
+    """Later releases, with their later Clang, differ on sources at the edge of the language."""
+    return "PoCL 3.1" in platform.version
+
+
 @cache
 def _context():
-    platforms = [p for p in cl.get_platforms() if p.name == "Portable Computing Language"]
-    if not platforms and not os.environ.get("CI"):
-        pytest.skip("the judge is PoCL, and this machine has only another driver")
-    return cl.Context(platforms[0].get_devices()[:1])
+    platform = max(cl.get_platforms(), key=is_the_judge)
+    if not is_the_judge(platform) and not os.environ.get("CI"):
+        pytest.skip("the judge is PoCL 3.1, and this machine has only other drivers")
+    return cl.Context(platform.get_devices()[:1])
 
 
 def build_log(source):

@@ -27,6 +27,20 @@ def test_a_warm_loop_allocates_nothing(ctx):
     assert (ctx.stats.frees, ctx.stats.cached_bytes, ctx.stats.live_bytes) == (2, 0, 0)
 
 
+def test_a_warm_loop_of_lazy_inputs_and_reads_moves_only_its_results(ctx):
+    twice, other = ctx.program(KERNELS).twice, ctx.device.new_queue()
+    for value in range(4):
+        source, result = ctx.full((4, 8), value, np.int32), ctx.empty((4, 8), np.int32)
+        with moves(ctx, to_host=128):
+            twice(result, source, global_size=32)
+            assert (result.T.numpy() == 2 * value).all()
+            assert (result.numpy() == 2 * source.numpy()).all()
+        assert not (result.device_dirty or source.device_dirty)
+        twice(result, result, global_size=32)
+        assert (source.copy(queue=other).numpy() * 4 == result.numpy()).all()
+        ctx.finish()
+
+
 def test_idle_memory_is_bounded(sim):
     share = sim.device.limits.global_memory // 20
     blocks = [sim.device.alloc(share) for _ in range(10)]

@@ -2,7 +2,8 @@ import contextlib
 
 import pytest
 
-from tests.lanes.builtins.machines import driver_is_pocl
+from tests.clc.pocl import is_the_judge
+from tests.lanes.builtins.machines import driver_queue
 from tests.lanes.random_programs.compare import NO_ANSWER, PROGRAMS_PER_BUILD, Comparison
 
 
@@ -16,6 +17,6 @@ def comparison():
 def test_random_programs_agree_with_the_driver_with_and_without_the_optimiser(comparison, first):
     seeds = range(first, first + PROGRAMS_PER_BUILD)
     problems = {seed: problem for seed in seeds if (problem := comparison.problem(seed))}
-    if list(problems.values()) == [NO_ANSWER] and not driver_is_pocl():
+    if list(problems.values()) == [NO_ANSWER] and not is_the_judge(driver_queue().device.platform):
         pytest.xfail(f"{NO_ANSWER} on program {min(problems)}; the others agree")
     assert not problems
