@@ -221,11 +221,12 @@ def _transform(
         raise ArgumentError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
     if axes is not None:
         axes = integers(list(axes) if isinstance(axes, range) else axes, "the axes")
-    stages = stages_of((a.shape, a.dtype), None if s is None else _lengths(s), axes, *kind)
+    form = a._layout.shape, a._dtype
+    stages = stages_of(form, None if s is None else _lengths(s), axes, *kind)
     runtime = a._storage.runtime
     if out is not None:
         shape, dtype = stages[-1].result
-        if not isinstance(out, Buffer) or (out.shape, out.dtype) != (shape, dtype):
+        if not isinstance(out, Buffer) or (out._layout.shape, out._dtype) != (shape, dtype):
             raise ArgumentError(f"out= must be a Buffer of shape {shape} and {dtype}, not {out!r}")
         if out._storage.runtime is not runtime:
             raise ArgumentError("out= belongs to another context")

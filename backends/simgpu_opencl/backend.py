@@ -41,14 +41,14 @@ _PADDING = 4
 _ALLOCATED_AT_ONCE = 1 << 20
 
 
-def _prepared(order: Order) -> After:
+def prepared(order: Order) -> After:
     """Get the queue ready for a command that the user may time, and return the wait list."""
     Process.check()
     order.queue.prepare(order.timed)
-    return wait_list(order)
+    return _wait_list(order)
 
 
-def wait_list(order: Order) -> After:
+def _wait_list(order: Order) -> After:
     """Return the wait list. A queue may sit on a command for ever unless it is flushed."""
     Process.check()
     if not order.after:
@@ -155,7 +155,7 @@ class OpenCLBackend(Backend):
     def copy(self, order: Order, dst: Window, src: Window) -> cl.Event:
         queue = order.queue
         try:
-            after = _prepared(order)
+            after = prepared(order)
             if not dst.on_host and not src.on_host:
                 return self._transfers.on_device(queue, dst, src, after)
             with self._lock:
@@ -198,7 +198,7 @@ class OpenCLBackend(Backend):
 
     def fill(self, order: Order, dst: Window, pattern: bytes) -> cl.Event:
         try:
-            return self._transfers.fill(order.queue, dst, pattern, _prepared(order))
+            return self._transfers.fill(order.queue, dst, pattern, prepared(order))
         except cl.Error as error:
             raise translated(error, f"enqueue a fill of {dst.nbytes} bytes") from None
 
@@ -207,7 +207,7 @@ class OpenCLBackend(Backend):
     ) -> cl.Event:
         try:
             queue, waits, _, _, timed = order
-            after = _prepared(order) if waits or timed or queue.timing or Process.forked else None
+            after = prepared(order) if waits or timed or queue.timing or Process.forked else None
             return self._launcher.launch(queue, kernel, args, sizes, after)
         except cl.Error as error:
             if error.code == cl.status_code.INVALID_WORK_GROUP_SIZE:
@@ -226,7 +226,7 @@ class OpenCLBackend(Backend):
                 window.offset,
                 window.shape,
                 np.uint8,
-                wait_for=wait_list(order),
+                wait_for=_wait_list(order),
                 is_blocking=False,
             )
         except cl.Error as error:
@@ -235,7 +235,7 @@ class OpenCLBackend(Backend):
 
     def unmap(self, order: Order, memory: CLMemory, array: Bytes) -> cl.Event:
         try:
-            event: cl.Event = array.base.release(order.queue.queue, wait_list(order))  # type: ignore[union-attr]
+            event: cl.Event = array.base.release(order.queue.queue, _wait_list(order))  # type: ignore[union-attr]
         except cl.Error as error:
             raise translated(error, "unmap memory") from None
         return event
@@ -243,7 +243,7 @@ class OpenCLBackend(Backend):
     def marker(self, order: Order, kind: MarkerKind) -> cl.Event:
         enqueue = cl.enqueue_barrier if kind == "barrier" else cl.enqueue_marker
         try:
-            after = _prepared(order)
+            after = prepared(order)
             return enqueue(order.queue.queue, after)
         except cl.Error as error:
             raise translated(error, f"enqueue a {kind}") from None

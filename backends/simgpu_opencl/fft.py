@@ -11,7 +11,7 @@ from simgpu.backend.fft import Form, Geometry, Norm
 from simgpu.backend.operands import Order, Range
 from simgpu.backend.signature import Sizes
 from simgpu.errors import BackendError, Error, OutOfMemoryError, UnsupportedError
-from simgpu_opencl.backend import OpenCLBackend, wait_list
+from simgpu_opencl.backend import OpenCLBackend, prepared
 from simgpu_opencl.driver import Process, translated
 from simgpu_opencl.program import compile_quietly
 
@@ -85,7 +85,7 @@ class _Array(NamedTuple):
 
 def _array(span: Range, form: Form) -> _Array:
     data = span.memory.part(span.offset, span.nbytes)
-    return _Array(data, *form, span.nbytes // form[1].itemsize)
+    return tuple.__new__(_Array, (data, *form, span.nbytes // form[1].itemsize))
 
 
 class VkPlan:
@@ -101,11 +101,11 @@ class VkPlan:
         self.nbytes = self._scratch + geometry.table_bytes
 
     def run(self, order: Order, dst: Range, src: Range, inverse: bool, norm: Norm) -> cl.Event:
-        queue = order.queue.queue
         if self._last is not None:
             order = order._replace(after=[*order.after, self._last])
         try:
-            after = wait_list(order)
+            after = prepared(order)
+            queue = order.queue.queue
             ends = _array(dst, self._forms[not inverse]), _array(src, self._forms[inverse])
             if order.queue.in_order:
                 if after:

@@ -133,12 +133,11 @@ class Launcher:
         for index, arg in enumerate(args):
             if arg is last[index]:
                 continue
-            kind = type(arg)
-            if kind is bytes:
+            if type(arg) is Range and not arg.offset:
+                native.set_arg(index, arg.memory.buffer)
+            elif type(arg) is bytes:
                 if arg != last[index]:
                     native._set_arg_buf(index, arg)
-            elif type(arg) is Range and not arg.offset:
-                native.set_arg(index, arg.memory.buffer)
             elif isinstance(arg, Image) or (
                 isinstance(arg, Range) and arg.offset % queue.alignment
             ):
@@ -146,7 +145,7 @@ class Launcher:
             else:
                 held += (self._native(arg),)
                 native.set_arg(index, held[-1])
-                if kind is Range:  # its sub-buffer may not outlive this launch
+                if type(arg) is Range:  # its sub-buffer may not outlive this launch
                     last[index] = UNSET
                     continue
             last[index] = arg

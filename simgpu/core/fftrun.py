@@ -50,7 +50,7 @@ class Run:
         for index, stage in enumerate(stages):
             last = index == len(stages) - 1
             target = out if last and out is not None else new_buffer(runtime, *stage.result)
-            if target.nbytes:
+            if target._whole or target.nbytes:
                 self._stage(stage, target, data, spare=index > 0)
             data = target
         return data
@@ -82,9 +82,9 @@ class Run:
     def _fitted(self, data: Buffer, form: Form, *, private: bool) -> Buffer:
         """Crop, pad and convert. Only a `private` result is sure to be a copy."""
         shape, dtype = form
-        if data.shape != shape:
+        if data._layout.shape != shape:
             data = data[tuple(map(slice, shape))]
-        if data.shape == shape and data.dtype == dtype and not private:
+        if (data._layout.shape, data._dtype) == form and not private:
             return data
         widened = dtype.kind == "c" and data.dtype.kind != "c"
         padded = widened or data.shape != shape
@@ -129,7 +129,7 @@ class Run:
 
     def _enqueue(self, plan: Plan, ranges: list[Range], after: list[Event]) -> Event:
         commands, queue = self._runtime.commands, self._queue
-        order = commands.order(queue, after)
+        order = commands.order(queue, after, timed=False)  # the user gets no event
         handle = plan.run(order, ranges[0], ranges[1], self._inverse, self._norm)
         commands.counters.launches += 1
         return commands.issued(handle, queue, after, "kernel", "FFT")

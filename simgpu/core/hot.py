@@ -28,12 +28,16 @@ _uniform = functools.lru_cache(maxsize=1024)(RegionMap)
 def place(runtime: Runtime, uses: Sequence[WholeUse], queue: CommandQueue, args: list[Any]) -> bool:
     """Put each use's range in `args`. If that succeeds, the command need wait for nothing."""
     for index, storage, mode in uses:
-        if storage.hot is not queue and not _warm(runtime, storage, queue, mode):
+        if not (
+            storage.hot is queue
+            or _inherit(runtime, storage, queue)
+            or _warm(runtime, storage, queue, mode)
+        ):
             return False
-        block = storage.residents[0].block
         try:
-            args[index] = block.ranges[mode]
+            args[index] = storage.residents[0].block.ranges[mode]
         except KeyError:
+            block = storage.residents[0].block
             args[index] = block.ranges[mode] = Range(block.handle, 0, block.nbytes, mode)
     return True
 
@@ -45,7 +49,8 @@ def note(uses: Sequence[WholeUse], event: Event) -> None:
             storage.residents[0].read = event
             continue
         resident = storage.residents[0]
-        resident.read, resident.written = None, event
+        resident.read = None
+        resident.written = event
         if not storage.exclusive:
             queue = storage.hot = event._queue
             storage.validity = _uniform(storage.validity.shape, device_bit(queue.device))
@@ -112,9 +117,7 @@ def _warm(runtime: Runtime, storage: Storage, queue: CommandQueue, mode: Mode) -
             return False
         if any(access.event._queue is not queue for access in resident.history):
             return False
-    elif (
-        found := _inherit(runtime, storage, queue) or _from_pool(runtime, storage, queue)
-    ) is None:
+    elif (found := _from_pool(runtime, storage, queue)) is None:
         return False
     else:
         resident = found
@@ -132,25 +135,33 @@ def _warm(runtime: Runtime, storage: Storage, queue: CommandQueue, mode: Mode) -
     return True
 
 
-def _inherit(runtime: Runtime, storage: Storage, queue: CommandQueue) -> Resident | None:
-    """Take over the memory of a hot storage that has just died, as the pool would hand it out.
+def _inherit(runtime: Runtime, storage: Storage, queue: CommandQueue) -> bool:
+    """Give a new, empty storage the memory of a hot one that has just died, as the pool would.
 
     In a chain of stages that is every allocation, and the way through the pool costs more than
     the launch itself.
     """
     chores = runtime.commands.chores
-    if not chores or chores[0][0] is not runtime.discard or runtime.backend.audit is not None:
-        return None
-    resident: Resident = chores[0][1][0]
-    last, block = resident.read or resident.written, resident.block
-    if last is None or last._queue is not queue or block.nbytes != storage.nbytes:
-        return None
-    if not runtime.allocator.enabled or resident not in runtime.residency.residents:
-        return None
+    if not chores or storage.residents or storage.validity.root or storage.host is not None:
+        return False
+    chore, residents = chores[0]
+    if chore is not runtime.discard or storage.runtime is not runtime:
+        return False
+    resident: Resident = residents[0]
+    last = resident.read or resident.written
+    if (
+        last is None
+        or last._queue is not queue
+        or resident.block.nbytes != storage.nbytes
+        or resident not in runtime.residency.residents
+        or not runtime.allocator.enabled
+        or runtime.backend.audit is not None
+    ):
+        return False
     chores.popleft()
     resident.pass_to(storage, last)
     runtime.commands.counters.pool_hits += 1
-    return resident
+    return True
 
 
 def _from_pool(runtime: Runtime, storage: Storage, queue: CommandQueue) -> Resident | None:

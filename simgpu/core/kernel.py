@@ -124,8 +124,11 @@ class Kernel:
         views: tuple[hot.ViewUse, ...] = ()
         promised = False
         for slot in self._slots:
-            arg, mode = args[slot.index], slot.mode
-            kind = type(arg)
+            arg = args[slot.index]
+            if type(arg) is Buffer and arg._whole and arg._dtype is slot.dtype:
+                uses.append((slot.index, arg._storage, slot.mode))
+                continue
+            kind, mode = type(arg), slot.mode
             if kind is Promise:
                 if arg.mode == "w" and mode == "r":
                     return None

@@ -34,7 +34,10 @@ def integer(value: Any, what: str) -> int:
 def integers(values: Any, what: str) -> Shape:
     """Accept one integer, or several."""
     if isinstance(values, tuple | list) or getattr(values, "ndim", 0) == 1:
-        return tuple([integer(value, f"each entry of {what}") for value in values])
+        try:
+            return tuple(map(operator.index, values))
+        except TypeError:  # the slow way says which
+            return tuple([integer(value, f"each entry of {what}") for value in values])
     return (integer(values, what),)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simgpu.backend.contract import Guard
 from simgpu.backend.operands import Bytes, Mode, Range, Window
 from simgpu.core.commands import CommandQueue, Event
-from simgpu.core.history import Access, History, latest
+from simgpu.core.history import History, latest
 from simgpu.core.layout import Layout, box_window
 from simgpu.core.pool import Block
 from simgpu.errors import Site
@@ -86,12 +86,16 @@ class Resident:
         self.written: Event | None = None
 
     def pass_to(self, storage: Storage, last: Event) -> None:
-        """Become the only memory of another storage, after the `last` command of the old one."""
-        self.owner, self.block.site = weakref.ref(storage), storage.site
-        self.read = self.written = None
-        self.history[:] = (tuple.__new__(Access, (whole(storage.validity.shape), True, last)),)
-        self.views.clear()
+        """Become the hot memory of an empty storage, after the `last` command of the old one."""
+        self.owner = weakref.ref(storage)
+        self.block.site = storage.site
+        self.read = None
+        self.written = last
+        if self.history or self.views:
+            self.history.clear()
+            self.views.clear()
         storage.residents = (self,)
+        storage.hot = last._queue
 
     def last_used(self) -> int:
         """Return the serial number of the last command on it."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from dis import opmap
+from types import FrameType
 
 _POP_TOP, _RETURN_VALUE = (bytes([opmap[name]]) for name in ("POP_TOP", "RETURN_VALUE"))
 
@@ -17,7 +18,10 @@ def result_is_unused() -> bool:
 
     Where the bytecode has any other form, the answer is False, which is always safe.
     """
-    frame = sys._getframe(1).f_back
+    try:
+        frame: FrameType | None = sys._getframe(2)
+    except ValueError:  # the call came from a thread with no Python code of its own
+        return False
     while frame is not None:
         start = frame.f_lasti + 2
         following = frame.f_code.co_code[start : start + 32].lstrip(b"\0")[:1]  # past the caches

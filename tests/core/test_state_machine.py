@@ -92,6 +92,23 @@ class Machine(RuleBasedStateMachine):
             written.flat[:size] = 2 * read.flatten()[:size]
 
     @rule(rng=seeds)
+    def chain_of_stages(self, rng):
+        """Each stage takes over the memory of one that has just died, whatever its shape."""
+        index, queue = rng.randrange(3), rng.choice(self.queues)
+        shapes = [*(rng.choice(SHAPES) for _ in range(3)), SHAPES[index]]
+        for shape in shapes:
+            stage = self.ctx.empty(shape, np.int32)
+            self.program.twice(
+                rng.choice([stage, simgpu.out(stage)]),
+                self.buffers[index],
+                global_size=stage.size,
+                local_size=1,
+                queue=queue,
+            )
+            self.buffers[index] = stage
+        self.arrays[index] *= 2 ** len(shapes)
+
+    @rule(rng=seeds)
     def kernel_between_views(self, rng):
         (target, written), (source, read) = self.view(rng), self.view(rng)
         if not np.shares_memory(written, read):

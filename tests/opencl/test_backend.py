@@ -68,6 +68,17 @@ def test_a_run_of_unused_events_is_not_timed_but_stays_in_order(ctx):
     assert buffer.numpy().tolist() == [expected * 2**20 + 20] + [expected + 20] * 3
 
 
+def test_a_run_of_ffts_is_not_timed_but_stays_in_order(ctx):
+    signal = np.arange(16, dtype=np.complex64)
+    buffer, double = ctx.array(signal), ctx.elementwise("float *a", "a[i] *= 2")
+    for _ in range(2):
+        for _ in range(20):  # every fourth unitary transform is the identity
+            simgpu.fft.fft(buffer, norm="ortho", out=buffer)
+        assert not ctx.device.queue._queue.handle.timing
+        assert double(buffer.view(np.float32)).duration > 0
+    np.testing.assert_allclose(buffer.numpy(), 4 * signal, atol=1e-3)
+
+
 def test_many_overlapping_views_of_one_buffer_are_passed_and_released(ctx):
     step = ctx.device.limits.alignment // 4
     add, buffer = ctx.program(KERNELS).add, ctx.zeros(300 * step, np.int32)
