@@ -255,6 +255,15 @@ def test_what_an_inexact_built_in_decides_is_not_compared(ctx, program):
     np.testing.assert_allclose(cut.numpy(), np.exp(x.numpy()) * 1e6, atol=2)
 
 
+@pytest.mark.parametrize(("real", "expected"), [("float", (4 * N, 0)), ("double", (0, 8 * N))])
+def test_smoothstep_is_compared_only_for_floats(ctx, real, expected):
+    step = ctx.elementwise(f"{real} *x", f"x[i] = smoothstep(({real})0, ({real})1, x[i])")
+    t = np.linspace(0, 1, N, dtype=real[0])
+    x = resident(ctx, t)
+    assert counts(ctx, lambda: step(x)) == expected
+    np.testing.assert_allclose(x.numpy(), t * t * (3 - 2 * t), atol=1e-5)
+
+
 def test_both_sides_get_one_local_size_and_the_same_line_numbers(ctx, program):
     out = ctx.empty(3000, np.int32)
     program.sizes(out, global_size=3000)

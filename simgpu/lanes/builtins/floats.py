@@ -9,7 +9,7 @@ import numpy as np
 
 from simgpu.lanes.builtins import special
 from simgpu.lanes.builtins.bits import unsigned
-from simgpu.lanes.builtins.entry import Accuracy, Builtin, Entry, Lanes
+from simgpu.lanes.builtins.entry import Accuracy, Builtin, Entry, Lanes, Overload
 from simgpu.lanes.builtins.fma import fma
 
 Function = Callable[..., Lanes]
@@ -111,6 +111,12 @@ def _clamp(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
 def _smoothstep(start: Lanes, end: Lanes, x: Lanes) -> Lanes:
     t = _clamp((x - start) / (end - start), 0, 1)
     return t * t * (3 - 2 * t)
+
+
+def _smoothstep_for(overload: Overload) -> Builtin:
+    """OpenCL 1.2 sets it no limit, and NVIDIA's for doubles is only as good as a float."""
+    accuracy = Accuracy.UNBOUNDED if overload.result.dtype == np.float64 else Accuracy.INEXACT
+    return Builtin(_smoothstep, accuracy, unspecified=lambda a, b, x: ~(a < b) | np.isnan(x))
 
 
 def _either_is_nan(x: Lanes, y: Lanes) -> Lanes:
@@ -227,7 +233,5 @@ TABLE: dict[str, Entry] = {
     "modf": Builtin(np.modf, stores=True),
     "remquo": Builtin(_remquo, stores=True),
     "sincos": Builtin(lambda x: (np.sin(x), np.cos(x)), Accuracy.INEXACT, stores=True),
-    "smoothstep": Builtin(
-        _smoothstep, Accuracy.INEXACT, unspecified=lambda a, b, x: ~(a < b) | np.isnan(x)
-    ),
+    "smoothstep": _smoothstep_for,
 }
