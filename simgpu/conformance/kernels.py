@@ -23,12 +23,12 @@ __kernel void values(__global long *out, char a, ushort b, long c, float d, int2
     out[6] = f.tag; out[7] = f.total; out[8] = nothing == 0; out[9] = table[1];
 }
 
+// The axes are constants, since PoCL 7.1 cannot load this kernel with a loop over them.
+#define AT(d) (get_global_id(d) - get_global_offset(d))
+#define IDS(d) (get_global_id(d) * 100 + get_group_id(d) * 10 + get_local_id(d))
 __kernel void ids(__global int *out) {
-    size_t i = 0;
-    for (int d = 2; d >= 0; d--)
-        i = i * get_global_size(d) + get_global_id(d) - get_global_offset(d);
-    for (int d = 0; d < 3; d++)
-        out[3 * i + d] = get_global_id(d) * 100 + get_group_id(d) * 10 + get_local_id(d);
+    size_t i = (AT(2) * get_global_size(1) + AT(1)) * get_global_size(0) + AT(0);
+    out[3 * i] = IDS(0); out[3 * i + 1] = IDS(1); out[3 * i + 2] = IDS(2);
 }
 
 __kernel __attribute__((reqd_work_group_size(4, 1, 1)))

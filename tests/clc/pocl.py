@@ -10,7 +10,7 @@ import pytest
 
 
 def is_the_judge(platform):
-    """Later releases, with their later Clang, differ on sources at the edge of the language."""
+    """PoCL 7.1 has no image functions under -cl-std=CL1.2, and its Clang lets in bits of C23."""
     return "PoCL 3.1" in platform.version
 
 
