@@ -101,6 +101,9 @@ class SimBackend(Backend):
                 self._scheduler.drain({})
                 if memory.unread:
                     self._reports.unread_result(memory.unread[-1].command, memory.site)
+                for command, window in memory.users:
+                    if not command.known:  # the array is not the host's again until a wait
+                        self._host.watch(command, self._host.arrays.span(window), "use")
                 self._reports.flush()
 
     def build(self, source: str, options: Sequence[str], name: str) -> SimProgram:
@@ -130,6 +133,9 @@ class SimBackend(Backend):
         command.cost, command.work, command.host_bytes = cost, work, host_bytes
         self._injector.judge(command, what, devices)
         self._scheduler.submit(command, order.after, whole_queue=False)
+        for window in windows:
+            if not window.on_host and what not in ("map", "unmap"):
+                window.memory.note_user(command, window)
         return command
 
     def _operand(self, window: Window) -> Operand:
@@ -148,7 +154,7 @@ class SimBackend(Backend):
             for operand in (origin, to):
                 # A pinned array is the core's own, which no user can change behind its back.
                 if operand.span is not None and not operand.window.pinned:
-                    self._host.watch(command, operand.span, operand is to)
+                    self._host.watch(command, operand.span, "write" if operand is to else "read")
             return command
 
     def fill(self, order: Order, dst: Window, pattern: bytes) -> Command:

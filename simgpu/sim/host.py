@@ -15,7 +15,7 @@ from simgpu.errors import caller_site
 from simgpu.sim.extents import Extent, ExtentIndex
 from simgpu.sim.hostarrays import Flags, HostArrays, HostSpan, transfer
 from simgpu.sim.ordering import Command
-from simgpu.sim.reports import Reports
+from simgpu.sim.reports import Reports, Role
 
 _MAX_KEPT, _MAX_KEPT_BYTES = 32, 8 << 20
 _MAX_UNWAITED = 4096
@@ -28,7 +28,7 @@ class _Watch:
 
     command: Command
     span: HostSpan
-    writes: bool
+    role: Role
     checksum: int | None
     kept: object = None
     """The array itself, so that a change shows even if the user then drops it."""
@@ -64,13 +64,13 @@ class Host:
         self._keeping: deque[_Watch] = deque()
         self._landings: ExtentIndex[_Landing] = ExtentIndex()
 
-    def watch(self, command: Command, span: HostSpan, writes: bool) -> None:
+    def watch(self, command: Command, span: HostSpan, role: Role) -> None:
         key = _key(command, span)
         checksum = _checksum(span)
         earlier = self._watches.pop(key)
         if earlier is not None and earlier.span.array is span.array:
             self._compare(earlier, checksum)
-        watch = _Watch(command, span, writes, checksum)
+        watch = _Watch(command, span, role, checksum)
         self._watches.add(key, span.extent, watch)
         if span.array.stop - span.array.start <= _MAX_KEPT_BYTES:
             watch.kept = span.array.owner()
@@ -84,7 +84,7 @@ class Host:
 
     def _compare(self, watch: _Watch, checksum: int | None) -> None:
         if checksum is not None and checksum != watch.checksum:
-            self._reports.host_race(watch.command, watch.writes, caller_site())
+            self._reports.host_race(watch.command, watch.role, caller_site())
             watch.checksum = checksum
 
     def check(self, command: Command, span: HostSpan, *, for_good: bool) -> None:

@@ -13,6 +13,8 @@ from simgpu.sim.hostarrays import Flags, Snapshot, transfer
 from simgpu.sim.ordering import Command
 from simgpu.sim.races import Touch, Touches
 
+_MAX_USERS = 64
+
 
 class Mapping(NamedTuple):
     """An open map."""
@@ -37,6 +39,7 @@ class SimMemory:
         "site",
         "touches",
         "unread",
+        "users",
     )
 
     def __init__(
@@ -52,6 +55,8 @@ class SimMemory:
         """For `use_host`: the array, of which the block is the device's cached copy."""
         self.unread: list[Touch] = []
         """For `use_host`: writes that nothing has read yet."""
+        self.users: tuple[tuple[Command, Window], ...] = ()
+        """For `use_host`: the latest commands that no wait covered, with windows on the array."""
         self._block: Block | None = None
         self._written = 0
 
@@ -64,6 +69,11 @@ class SimMemory:
         if self._block is None:
             self._block = Block.fresh(self.nbytes)
         return self._block
+
+    def note_user(self, command: Command, window: Window) -> None:
+        if self.lender is not None:
+            pending = [user for user in self.users[1 - _MAX_USERS :] if not user[0].known]
+            self.users = (*pending, (command, window._replace(memory=self.lender.array)))
 
     def read(self, window: Window) -> tuple[Bytes, Flags]:
         data, shadow = self.block.data, self.block.shadow

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from typing import Literal
 
 from simgpu.errors import Finding, Site
 from simgpu.sim.ordering import Command, describe
 from simgpu.sim.races import Race, Touch
+
+Role = Literal["read", "write", "use"]
+"""What a pending command does with a host array."""
+_ARRAYS = {
+    "read": "the source array of a copy",
+    "write": "the destination array of a copy",
+    "use": "the array of freed use_host memory, under a command",
+}
 
 
 def _at(what: str, site: Site) -> str:
@@ -93,11 +102,10 @@ class Reports:
         )
         self.hold(finding, second.command)
 
-    def host_race(self, command: Command, writes: bool, noticed: Site) -> None:
-        role = "destination" if writes else "source"
-        summary = f"the host changed the {role} array of a copy that was still pending"
+    def host_race(self, command: Command, role: Role, noticed: Site) -> None:
+        summary = f"the host changed {_ARRAYS[role]} that was still pending"
         details = (
-            *describe([("write" if writes else "read", command)], self._several),
+            *describe([(role, command)], self._several),
             _at("the array changed after that, and before the call", noticed),
         )
         finding = self._add("host-race", summary, details, command)

@@ -1,5 +1,7 @@
 """Each bug, under several seeds and on both kinds of memory, beside its corrected twin."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -144,6 +146,30 @@ def test_use_host_with_no_map_differs_by_machine_but_is_always_found(profile, de
             assert kinds(ctx) == ["unmapped-write"]
             add(memory, 1, global_size=4).wait()
         assert kinds(ctx) == ["unmapped-write", "unread-result"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_use_host_array_is_the_hosts_again_after_a_wait_not_after_the_free(ctx, memory, waits):
+    array, twice = ints(8), ctx.program(KERNELS).twice
+    with ctx.device.use_host(array) as lent:
+        event = twice(memory, lent[:16], global_size=4)
+    array[4:] = 0
+    if waits:
+        event.wait()
+    array[:4] = 0
+    with contextlib.nullcontext() if waits else finds("host-race"):
+        ctx.finish()
+
+
+def test_an_array_may_be_lent_again_on_one_queue_with_no_wait(ctx, memory):
+    array, program = ints(4), ctx.program(KERNELS)
+    with ctx.device.use_host(array) as lent:
+        program.twice(memory, lent, global_size=4)
+    with ctx.device.use_host(array) as lent:
+        program.add(lent, 1, global_size=4)
+        with ctx.device.queue.map(lent, "r"):
+            assert (array == ints(4) + 1).all()
+    array[:] = 0
 
 
 def test_only_the_region_that_a_command_uses_is_compared(ctx):
