@@ -25,6 +25,7 @@ import numpy as np
 
 from benchmarks.pyopencl_support.libraries import LIBRARIES
 from benchmarks.pyopencl_support.recorder import read_records
+from benchmarks.timing import table
 
 ROOT = Path(__file__).resolve().parent.parent
 SUPPORT = "benchmarks.pyopencl_support"
@@ -61,12 +62,6 @@ def environment(work):
     # gputools writes a file of settings into the home folder.
     chosen = {"PYOPENCL_TEST": "0:0", "HOME": str(work), "MPLBACKEND": "agg"}
     return os.environ | chosen | {"PYTHONPATH": paths, "SIMGPU_BACKEND": "sim"}
-
-
-def table(heading, rows):
-    print("", f"| {' | '.join(heading)} |", "|---" * len(heading) + "|", sep="\n")
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |")
 
 
 def run_tests(work, side):

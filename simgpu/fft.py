@@ -231,7 +231,7 @@ def _transform(
         if out._storage.runtime is not runtime:
             raise ArgumentError("out= belongs to another context")
     if queue is None and len(runtime.queues) > 1:
-        chosen = assign._best_queue(a._storage, a._layout) or runtime.queues[0]
+        chosen = assign.best_queue(a._storage, a._layout) or runtime.queues[0]
     else:
         chosen = runtime.queue_from(queue)
     return Run(runtime, chosen, kind[1], typing.cast(Norm, norm)).through(stages, a, out)

@@ -14,6 +14,7 @@ from simgpu.errors import BackendError, Error, OutOfMemoryError, UnsupportedErro
 from simgpu_opencl.backend import OpenCLBackend, prepared
 from simgpu_opencl.driver import Process, translated
 from simgpu_opencl.program import compile_quietly
+from simgpu_opencl.strided import launch_flat
 
 _INSTALL = (
     "install it with: VKFFT_BACKEND=opencl pip install pyvkfft (that needs a C++ compiler and"
@@ -31,7 +32,6 @@ __kernel void scale(__global real *values, real factor, ulong count) {
     if (get_global_id(0) < count) values[get_global_id(0)] *= factor;
 }
 """
-_GROUP = 256
 
 
 def _failure(error: RuntimeError, doing: str) -> Error:
@@ -70,8 +70,7 @@ class VkFFT:
         count = array.size * array.dtype.itemsize // real.itemsize
         for index, value in enumerate((array.data, real, np.uint64(count))):
             kernel.set_arg(index, value)
-        group = min(_GROUP, queue.device.max_work_group_size)
-        return cl.enqueue_nd_range_kernel(queue, kernel, (-(-count // group) * group,), (group,))
+        return launch_flat(queue, kernel, count, None)
 
 
 class _Array(NamedTuple):

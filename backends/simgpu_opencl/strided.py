@@ -43,7 +43,7 @@ __kernel void merge(__global uchar *home, ulong offset, __global const uchar *no
 """
 
 
-def _launch(
+def launch_flat(
     queue: cl.CommandQueue, kernel: cl.Kernel, count: int, after: Sequence[cl.Event] | None
 ) -> cl.Event:
     # One group size for all, since some drivers compile anew for each.
@@ -83,7 +83,7 @@ class StridedCopies:
         kernel.set_arg(1, src.memory.buffer)
         for position, (code, value) in enumerate(values, 2):
             kernel.set_arg(position, struct.pack(code, value))
-        return _launch(queue, kernel, count, after)
+        return launch_flat(queue, kernel, count, after)
 
     def merge(
         self,
@@ -97,7 +97,7 @@ class StridedCopies:
         offset, count = (struct.pack("Q", number) for number in (home.offset, home.nbytes))
         for position, value in enumerate((home.memory.buffer, offset, now, before, count)):
             self._merger.set_arg(position, value)
-        return _launch(queue, self._merger, home.nbytes, after)
+        return launch_flat(queue, self._merger, home.nbytes, after)
 
     @functools.cached_property
     def _merger(self) -> cl.Kernel:

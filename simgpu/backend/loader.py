@@ -25,15 +25,24 @@ def installed() -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group=GROUP)}
 
 
+def backend_name(choice: str) -> str:
+    return choice.partition(":")[0].strip().lower()
+
+
 @functools.cache  # scanning the installed packages takes milliseconds
-def _opener(name: str) -> Callable[[Settings], Backend]:
+def entry_point(name: str) -> EntryPoint:
     points = installed()
     if not points:
         raise BackendError("simgpu is not installed: run `pip install .` in its checkout")
     if name not in points:
         raise ArgumentError(f"there is no backend {name!r}; {suggestion(name, points)}")
+    return points[name]
+
+
+@functools.cache
+def _opener(name: str) -> Callable[[Settings], Backend]:
     try:
-        opener: Callable[[Settings], Backend] = points[name].load()
+        opener: Callable[[Settings], Backend] = entry_point(name).load()
     except ImportError as error:
         raise BackendError(f"the backend {name!r} cannot be imported: {error}") from error
     return opener
@@ -41,5 +50,5 @@ def _opener(name: str) -> Callable[[Settings], Backend]:
 
 def open_backend(choice: str, settings: Settings) -> Backend:
     """Open `name` or `name:selector`. There is no falling back to another backend."""
-    name, _, selector = choice.partition(":")
-    return _opener(name.strip().lower())(dataclasses.replace(settings, selector=selector.strip()))
+    selector = choice.partition(":")[2].strip()
+    return _opener(backend_name(choice))(dataclasses.replace(settings, selector=selector))

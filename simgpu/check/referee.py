@@ -108,9 +108,8 @@ class Referee:
 
     def _finding(self, command: Command, name: str, difference: Difference) -> Finding:
         where, ours, theirs, count, is_float = difference
-        label, site = command.label, command.site
+        label, site, kernel = command.label, command.site, command.kernel
         device = self._device.backend.devices[command.queue.device]
-        kernel = label[8:-1] if label.startswith("kernel `") else None
         unit, cause = ("value", "integers") if kernel else ("byte", "transfer")
         unit, cause = ("value", "floats") if is_float else (unit, cause)
         return Finding(

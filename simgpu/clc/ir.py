@@ -203,8 +203,8 @@ class Logical(Expr):
 
 @dataclass(slots=True, eq=False)
 class Conditional(Expr):
-    """`?:` on a bool; only the chosen side is evaluated. The sides are scalars, vectors, pointers
-    or samplers. On a vector condition, `?:` becomes the built-in `select`."""
+    """`?:` on a bool; only the chosen side is evaluated. The sides are scalars, vectors or
+    pointers. On a vector condition, `?:` becomes the built-in `select`."""
 
     condition: Expr
     then: Expr
@@ -359,8 +359,6 @@ class Program:
     constants: tuple[Variable, ...]
     """Every variable in the constant space, of any scope, and the string literals among them."""
     named_types: dict[str, Type]
-    options: frozenset[str] = frozenset()
-    """The `-cl-*` options of the build."""
 
     @property
     def constant_bytes(self) -> int:

@@ -40,7 +40,6 @@ def build_program(text: str, words: Sequence[str], name: str, fp64: bool) -> ir.
             signatures={kernel.function.name: linker.signature(kernel) for kernel in kernels},
             constants=tuple(v for v in parser.build.constants if v.data is not None),
             named_types=_named_types(parser),
-            options=frozenset(flag for flag in options.flags if flag.startswith("-cl-")),
         )
 
 

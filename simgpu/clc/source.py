@@ -21,6 +21,11 @@ _MARKS = (
 _EXCERPT_WIDTH = 160
 
 
+def printable(text: str) -> str:
+    """Return source text that is safe to quote on one line."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def decode_source(data: bytes) -> str:
     """Decode a source file: UTF-8, UTF-16 or UTF-32, with a BOM or without, else Latin-1."""
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
@@ -98,7 +103,7 @@ class Position(NamedTuple):
         """Return `message` with the file, line and column, the source line and a caret."""
         skipped = max(0, self.column - _EXCERPT_WIDTH * 3 // 4)
         excerpt = self.text[skipped : skipped + _EXCERPT_WIDTH]
-        excerpt = "".join(c if c.isprintable() else " " for c in excerpt).rstrip()
+        excerpt = printable(excerpt).rstrip()
         caret = " " * (self.column - 1 - skipped) + "^"
         return f"{self.file}:{self.line}:{self.column}: {message}\n  {excerpt}\n  {caret}"
 

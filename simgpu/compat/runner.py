@@ -10,16 +10,15 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from simgpu.backend.loader import installed, suggestion
+from simgpu.backend.loader import backend_name, entry_point
 from simgpu.backend.profile import load_profile
 from simgpu.compat import script, summary
 from simgpu.compat.pyopencl import importing, session
 from simgpu.core import context
 from simgpu.core.context import Context
 from simgpu.core.findings import Findings
+from simgpu.core.trace import FORMATS
 from simgpu.errors import ArgumentError, Error, Finding, UnsupportedError
-
-_TRACE_SUFFIXES = (".json", ".html")
 
 
 class _Supervisor:
@@ -57,7 +56,7 @@ class _Supervisor:
         for each in contexts:
             self._open.remove(each)
             for finding in each._commands.findings.all():
-                key = (finding.kind, finding.site, finding.kernel, finding.line)
+                key = finding._key
                 if first := self._found.get(key):
                     finding = dataclasses.replace(first, count=first.count + finding.count)
                 self._found[key] = finding
@@ -103,8 +102,7 @@ def _output_path(name: str | None, option: str) -> Path | None:
 def _settings(backend: str | None, profile: str | None, seed: int | None) -> dict[str, str]:
     """Return the environment of the program, in which each choice is known to be valid."""
     backend = backend or os.environ.get("SIMGPU_BACKEND") or "sim"
-    if (name := _backend_name(backend)) not in installed():
-        raise ArgumentError(f"there is no backend {name!r}; {suggestion(name, installed())}")
+    name = entry_point(backend_name(backend)).name
     profile = profile or os.environ.get("SIMGPU_PROFILE") or "discrete"
     if name == "sim":
         load_profile(profile)
@@ -117,17 +115,13 @@ def _settings(backend: str | None, profile: str | None, seed: int | None) -> dic
     }
 
 
-def _backend_name(backend: str) -> str:
-    return backend.partition(":")[0].strip().lower()
-
-
 @contextlib.contextmanager
 def _supervised(supervisor: _Supervisor, settings: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in settings}
     hook, outer = importing.Hook(), context.supervisor
     os.environ.update(settings)
     context.supervisor = supervisor
-    if _backend_name(settings["SIMGPU_BACKEND"]) == "sim":
+    if backend_name(settings["SIMGPU_BACKEND"]) == "sim":
         sys.meta_path.insert(0, hook)
     try:
         yield
@@ -156,7 +150,7 @@ def run(
     """Run a script or a module. Return 1 if it has findings, and else its own exit status."""
     settings = _settings(backend, profile, seed)
     trace_path, json_path = _output_path(trace, "--trace"), _output_path(json, "--json")
-    if trace_path is not None and trace_path.suffix.lower() not in _TRACE_SUFFIXES:
+    if trace_path is not None and trace_path.suffix.lower() not in FORMATS:
         raise ArgumentError(f"--trace needs a name that ends in .html or .json, not {trace!r}")
     supervisor = _Supervisor(allow, trace=trace_path is not None)
     with _supervised(supervisor, settings), script.running(target, args, module=module) as status:

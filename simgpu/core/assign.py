@@ -72,10 +72,10 @@ def fill(storage: Storage, layout: Layout, pattern: bytes, queue: CommandQueue) 
     commands.locked(deviceaccess.prepare(storage.runtime, [use], queue, enqueue, "fill()"))
 
 
-def _best_queue(source: Storage, layout: Layout) -> CommandQueue | None:
+def best_queue(source: Storage, layout: Layout) -> CommandQueue | None:
     """Return the default queue of a device that has the view, or None if the host has it all."""
     runtime = source.runtime
-    states = {places for _, places in source.validity.within(region_of(layout, source.grid)[0])}
+    states = source.states(layout)
     if all(places & HOST and not places & ANY_DEVICE for places in states):
         return None
     holders = [q for q in runtime.queues if any(p & device_bit(q.device) for p in states)]
@@ -92,7 +92,7 @@ def copy(
     commands.check_open()
     if not dst.nbytes:
         return
-    chosen = queue or _best_queue(source, src)
+    chosen = queue or best_queue(source, src)
     held = target.blocks or source.blocks
     if chosen is None or held or not _fits(chosen, (target, dst), (source, src)):
         store(target, dst, hostaccess.read(source, src, np.dtype((np.void, src.itemsize))))

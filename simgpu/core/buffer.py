@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from simgpu.backend.operands import Mode
 from simgpu.core import assign, hostaccess
 from simgpu.core.device import Device
-from simgpu.core.layout import Layout, integer, integers, region_of, same_elements, share_bytes
+from simgpu.core.layout import Layout, integer, integers, same_elements, share_bytes
 from simgpu.core.memory import check_mode, plain_dtype
 from simgpu.core.runtime import Runtime
 from simgpu.core.scope import Scope
@@ -253,20 +253,15 @@ class Buffer:
 
         return explain_html(self._storage, self._layout, self._dtype)
 
-    def _states(self) -> set[int]:
-        storage = self._storage
-        region = region_of(self._layout, storage.grid)[0]
-        return {places for _, places in storage.validity.within(region)}
-
     @property
     def device_dirty(self) -> bool:
         """Whether some element of this view is current only on a device."""
-        return any(map(only_on_devices, self._states()))
+        return any(map(only_on_devices, self._storage.states(self._layout)))
 
     @property
     def host_dirty(self) -> bool:
         """Whether some element of this view is current only on the host."""
-        return HOST in self._states()
+        return HOST in self._storage.states(self._layout)
 
     @property
     def has_device_allocation(self) -> bool:

@@ -211,6 +211,7 @@ class Context:
         with self._commands.lock:
             self._commands.tidy()
             counters, comparison = self._commands.counters, self._runtime.backend.comparison
+            counters.cached_bytes = sum(each.cached for each in self._runtime.allocator.accounts)
             if comparison is not None:
                 counters.bytes_compared = comparison.bytes_compared
                 counters.bytes_not_compared = comparison.bytes_not_compared

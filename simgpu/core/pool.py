@@ -149,7 +149,6 @@ class Allocator:
         account.idle[block] = None
         account.classes.setdefault(block.capacity, []).append(block)
         account.cached += block.capacity
-        self._counters.cached_bytes += block.capacity
         while account.cached > account.max_idle or len(account.idle) > _MAX_IDLE_BLOCKS:
             self.drop_oldest(block.device)
 
@@ -191,7 +190,6 @@ class Allocator:
         del account.idle[block]
         account.classes[block.capacity].remove(block)
         account.cached -= block.capacity
-        self._counters.cached_bytes -= block.capacity
 
     def _free(self, block: Block) -> None:
         account = self.accounts[block.device]

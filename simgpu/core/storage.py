@@ -13,7 +13,7 @@ from simgpu.backend.contract import Guard
 from simgpu.backend.operands import Bytes, Mode, Range, Window
 from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.history import History, latest
-from simgpu.core.layout import Layout, box_window
+from simgpu.core.layout import Layout, box_window, region_of
 from simgpu.core.pool import Block
 from simgpu.errors import Site
 from simgpu.region import Box, Region, RegionMap, Shape, flat_range, whole
@@ -155,6 +155,10 @@ class Storage:
     @property
     def everything(self) -> Region:
         return (whole(self.grid),) if self.nbytes else ()
+
+    def states(self, layout: Layout) -> set[int]:
+        """Return each set of places in which some part of a view is current."""
+        return {places for _, places in self.validity.within(region_of(layout, self.grid)[0])}
 
     def refresh(self) -> None:
         """If `shared`, take note of what others may have done. Runs as an operation starts."""

@@ -21,7 +21,7 @@ from simgpu.report.page import to_html, to_notebook
 from simgpu.report.perfetto import to_json
 from simgpu.report.records import BufferRecord, Change, QueueRecord, Recording, Step
 
-_FORMATS = {".json": to_json, ".html": to_html}
+FORMATS = {".json": to_json, ".html": to_html}
 _HOST_STEPS = {
     "host write": "",
     "host fill": "first use of a buffer from zeros() or full() on the host",
@@ -195,7 +195,7 @@ class Trace:
         if not isinstance(path, str | os.PathLike):
             raise ArgumentError(f'save() takes a path such as "trace.html", not {path!r}')
         file = Path(path)
-        render = _FORMATS.get(file.suffix.lower())
+        render = FORMATS.get(file.suffix.lower())
         if render is None:
             raise ArgumentError(
                 f"cannot tell a format from the name {file.name!r};"

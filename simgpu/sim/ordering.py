@@ -111,6 +111,11 @@ class Command:
         """The failures that keep it from running."""
         self.start = self.end = 0.0
 
+    @property
+    def kernel(self) -> str | None:
+        """The name of the kernel that it launches."""
+        return self.label[8:-1] if self.label.startswith("kernel `") else None
+
     def is_in(self, clock: Clock) -> bool:
         return max(clock.get(self.chain, 0), clock.get(self.queue.all, 0)) >= self.position
 

@@ -23,11 +23,6 @@ def _at(what: str, site: Site) -> str:
     return f"{what} at {site}   {site.text}"
 
 
-def _kernel(*commands: Command) -> str | None:
-    names = (c.label[8:-1] for c in commands if c.label.startswith("kernel `"))
-    return next(names, None)
-
-
 class Reports:
     def __init__(self, report: Callable[[Finding], object], several_devices: bool) -> None:
         self._report = report
@@ -63,7 +58,7 @@ class Reports:
             summary,
             details,
             site=command.site,
-            kernel=_kernel(command),
+            kernel=command.kernel,
             commands=(command.serial,),
         )
 
@@ -96,7 +91,7 @@ class Reports:
             f"keep the event of the {first.command.label} at {first.command.site},"
             f" and pass it at {second.command.site} with after=[event]",
             second.command.site,
-            _kernel(second.command, first.command),
+            second.command.kernel or first.command.kernel,
             other_site=first.command.site,
             commands=(first.command.serial, second.command.serial),
         )

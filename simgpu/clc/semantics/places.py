@@ -81,8 +81,6 @@ def address_of(build: Builder, place: ir.Expr, pos: Position) -> ir.Expr:
         raise pos.error(f"cannot take the address of '{place.type}'")
     if isinstance(place, ir.Deref):
         return rvalue(place.pointer)
-    if isinstance(place, ir.Deref):
-        return rvalue(place.pointer)
     return _address(_stored(build, place), place.type, pos)
 
 

@@ -35,7 +35,7 @@ def conversion(name: str, overload: Overload) -> Builtin:
     to_whole = _TO_WHOLE[rounding]
     return Builtin(
         lambda x: _whole_to_integer(to_whole(x), target),
-        unspecified=None if saturates else lambda x: ~_fits(to_whole(x), target),
+        unspecified=None if saturates else lambda x: ~in_range(to_whole(x), target),
     )
 
 
@@ -44,7 +44,7 @@ def reinterpretation(overload: Overload) -> Builtin:
     (source,), target = overload
     if source.width == target.width:
         return Builtin(lambda x: x.view(target.dtype), moves=1)
-    return Builtin(functools.partial(_repack, source, target), componentwise=False)
+    return Builtin(functools.partial(_repack, source, target), componentwise=False, moves=1)
 
 
 def float_to_integer(x: Lanes, target: DType) -> Lanes:
@@ -62,7 +62,7 @@ def float_to_half(x: Lanes, rounding: str = "rte") -> Lanes:
     return _to_float(x, np.dtype(np.float16), rounding).view(np.uint16)
 
 
-def _fits(whole: Lanes, target: DType) -> Lanes:
+def in_range(whole: Lanes, target: DType) -> Lanes:
     # The maximum itself may not be a float, but the power of two above it is.
     limits = np.iinfo(target)
     return (whole >= float(limits.min)) & (whole < float(limits.max + 1))
@@ -70,7 +70,7 @@ def _fits(whole: Lanes, target: DType) -> Lanes:
 
 def _whole_to_integer(whole: Lanes, target: DType) -> Lanes:
     """Saturate, even unasked: what NumPy's cast does out of range depends on the array's length."""
-    fits, result = _fits(whole, target), whole.astype(target)
+    fits, result = in_range(whole, target), whole.astype(target)
     if fits.all():
         return result
     limits, number = np.iinfo(target), target.type
@@ -95,7 +95,7 @@ def _to_float(x: Lanes, target: DType, rounding: str) -> Lanes:
         above, below = nearest > x, nearest < x
     else:
         # NumPy would compare a long with a float as two doubles, which is not exact.
-        fits, back = _fits(nearest, x.dtype), nearest.astype(x.dtype)
+        fits, back = in_range(nearest, x.dtype), nearest.astype(x.dtype)
         above, below = ~fits | (back > x), fits & (back < x)
     wrong, direction = {
         "rtp": (below, np.inf),

@@ -91,9 +91,9 @@ class Liveness:
         assigned, mentioned, exits = self.summaries.of(step)
         changed = after & assigned
         step.changed = self._sorted(changed)
+        step.kept = self._sorted((after if exits else after & mentioned) - changed)
         if isinstance(step, Block):
             inside = self._before(step.body, changed, final)
-            step.kept = self._sorted((after if exits else after & mentioned) - changed)
             return inside | after - changed
 
         needs = []
@@ -101,5 +101,4 @@ class Liveness:
             own = self.summaries.of_body(body).mentioned
             needs.append(self._before(body, after if exits else changed | after & own, final))
         step.needs = (self._sorted(needs[0]), self._sorted(needs[1]))
-        step.kept = self._sorted((after if exits else after & mentioned) - changed)
         return needs[0] | needs[1] | after - changed

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from simgpu.clc.source import Position
+from simgpu.clc.source import Position, printable
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.builder import short_name
 from simgpu.lanes.codegen.liveness import Liveness
@@ -78,7 +78,7 @@ class Printer:
         if place != self.commented:
             self.commented = place
             text = pos.text.strip()[:_COMMENT_WIDTH]
-            self.line(f"# {pos.line}: {''.join(c if c.isprintable() else ' ' for c in text)}")
+            self.line(f"# {pos.line}: {printable(text)}")
 
     @contextlib.contextmanager
     def holder(self, stem: str) -> Iterator[str]:

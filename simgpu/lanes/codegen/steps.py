@@ -126,6 +126,11 @@ class Touch(Step):
     operation: str = ""
     """Of an atomic."""
 
+    def is_sound(self, at: int, size: int) -> bool:
+        """Say whether it is aligned, and inside `size` bytes, if it starts at byte `at`."""
+        inside = 0 <= at <= size - self.count * self.dtype.itemsize
+        return inside and not (at - self.phase) % self.align
+
 
 @dataclass(eq=False, slots=True)
 class Join(Step):

@@ -107,12 +107,9 @@ class Window:
             memory.shadow.data[memory.low :] &= _LASTING
 
         low = self.start + memory.low
-        if memory.shadow is not None:
-            shadow: Any = memory.shadow.data[memory.low :]
-            if not shadow.max(initial=0):
-                shadow = 0
-        else:
-            shadow = memory.flags & _LASTING
+        shadow: Any = flags & _LASTING
+        if shadow and memory.shadow is not None:
+            shadow = memory.shadow.data[memory.low :]
         if self.end - low == self.block.data.size:
             self.block.shadow = shadow
         elif not (isinstance(shadow, int) and shadow is self.block.shadow):

@@ -85,7 +85,7 @@ class Pure:
             bits = plain(args[2]).view(marks.WORDS[results[0].dtype.itemsize])
             first, second, mask = map(marks_of, args)
             return [derived(results[0], worst((first * (~bits != 0), second * (bits != 0), mask)))]
-        if name.startswith("as_") or builtin.moves:
+        if builtin.moves:
             return self._route(args, results)
         if name == "cross":  # which ignores the fourth components
             width = self.widths[0]
@@ -96,7 +96,7 @@ class Pure:
 
     def _route(self, args: Values, results: Values) -> list[Value]:
         """Send the shadow of the arguments that are only moved the way their bytes go."""
-        moved = sum(self.widths[: self.builtin.moves or 1])
+        moved = sum(self.widths[: self.builtin.moves])
         dtype = plain(args[0]).dtype
         shadows = [
             marks.to_shadow(marks_of(arg), dtype.itemsize).view(dtype) for arg in args[:moved]

@@ -83,8 +83,8 @@ class ImageCall:
 
     def _locate(
         self, lanes: Lanes, image: Value, sampler: Sampler | None, coords: Values
-    ) -> tuple[list[images.Tap], Value]:
-        """Return the texels, with indices marked as the coordinates are, and the lanes to skip."""
+    ) -> list[images.Tap]:
+        """Return the texels, with indices marked as the coordinates are."""
         form, reports = _format(lanes, image), lanes.run.reports
         coords = coords[: len(form.size)]
         values = tuple(plain(coord) for coord in coords)
@@ -105,7 +105,7 @@ class ImageCall:
             suspect = worst((suspect, where(outside, marks.REPORTED)))
         smooth = sampler is not None and sampler.filter == "LINEAR"
         suspect = marks_of(derived(np.float32(0), suspect, smooth))
-        return [tap._replace(index=mark(tap.index[()], suspect)) for tap in taps], suspect
+        return [tap._replace(index=mark(tap.index[()], suspect)) for tap in taps]
 
     def read(self, lanes: Lanes, image: Value, bits: Value, *coords: Value) -> Values:
         if type(plain(bits)) is np.ndarray:
@@ -118,7 +118,7 @@ class ImageCall:
 
         form, sampler = _format(lanes, image), _sampler(int(plain(bits)))
         access = self._access(form, Kind.READ)
-        taps, _ = self._locate(lanes, image, sampler, coords)
+        taps = self._locate(lanes, image, sampler, coords)
         loaded, found = [], []
         for tap in taps:
             texel = access.load(lanes, image, tap.index)
@@ -158,7 +158,7 @@ class ImageCall:
         """Take the coordinates, and then the four components of the colour."""
         form, colour = _format(lanes, image), args[-4:]
         access, layout = self._access(form, Kind.WRITE), texels.layout(form)
-        (tap,), _ = self._locate(lanes, image, None, args[:-4])
+        (tap,) = self._locate(lanes, image, None, args[:-4])
         stored = []
         for value, source in zip(
             layout.encode(tuple(map(plain, colour))), layout.sources, strict=True

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from simgpu.lanes.builtins.conversions import float_to_integer
+from simgpu.lanes.builtins.conversions import float_to_integer, in_range
 from simgpu.lanes.runtime import marks
 from simgpu.lanes.runtime.affine import INTEGER_TYPES, Affine, DType, Value, linear
 from simgpu.lanes.runtime.control import blend
@@ -38,11 +38,6 @@ def _scalar_cast(source: DType, target: DType) -> Function:
 
 def _saturated(x: Value, target: DType) -> Value:
     return float_to_integer(x, target)[()]
-
-
-def _fits(x: Value, target: DType) -> Value:
-    whole, limits = np.trunc(x), np.iinfo(target)
-    return (whole >= float(limits.min)) & (whole < float(limits.max + 1))
 
 
 def _resized(x: Marked, value: Value) -> Value:
@@ -80,7 +75,7 @@ def caster(source: DType, target: DType, track: bool) -> Function:
         return x.astype(target)
 
     def cast_and_track(x: Value) -> Value:
-        return mark(cast(x), where(~_fits(plain(x), target), marks.UNSPECIFIED))
+        return mark(cast(x), where(~in_range(np.trunc(plain(x)), target), marks.UNSPECIFIED))
 
     return cast_and_track if track and truncates else cast
 

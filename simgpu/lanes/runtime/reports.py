@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from simgpu.backend.signature import Sizes
-from simgpu.clc.source import Position
+from simgpu.clc.source import Position, printable
 from simgpu.errors import Finding
 from simgpu.lanes.launch import Launch
 from simgpu.lanes.runtime import marks
@@ -38,7 +38,7 @@ class Spot(NamedTuple):
     """The variable, for a declaration; the built-in, for one of those."""
 
     def quote(self, role: str = "") -> str:
-        text = "".join(c if c.isprintable() else " " for c in self.pos.text.strip()[:_LINE_WIDTH])
+        text = printable(self.pos.text.strip()[:_LINE_WIDTH])
         return f"{role or self.role:<8} {self.pos.file}:{self.pos.line}   {text}"
 
 

@@ -21,10 +21,9 @@ def _claim(slots: Slots, step: Touch, address: Lit) -> bool:
     """Give each element of an access a register, if it is sound and cuts no other in two."""
     home, size = address.home, step.dtype.itemsize
     assert home is not None
-    offsets = _offsets(step, address)
-    if offsets.start < 0 or offsets.stop > home.size or (offsets.start - step.phase) % step.align:
+    if not step.is_sound(address.offset, home.size):
         return False
-    for at in offsets:
+    for at in _offsets(step, address):
         reg = slots.setdefault(at, Reg(step.dtype, f"{home.spot.name}_{at}", home.spot))
         if reg.dtype.itemsize != size:
             return False

@@ -64,10 +64,7 @@ def _constant_load(step: Touch) -> list[Step] | None:
     if not isinstance(address, Lit) or address.home is None or address.home.data is None:
         return None
     data, at = address.home.data, address.offset
-    if (
-        not 0 <= at <= len(data) - step.count * step.dtype.itemsize
-        or (at - step.phase) % step.align
-    ):
+    if not step.is_sound(at, len(data)):
         return None
     values = np.frombuffer(data, step.dtype, step.count, at)
     return [
