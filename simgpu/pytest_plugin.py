@@ -171,8 +171,12 @@ class _SweepEveryTest:
     """PyOpenCL tests ask for no fixture of ours."""
 
     @pytest.fixture(autouse=True)
-    def _simgpu_pyopencl(self, _simgpu_sweep: None) -> None:
-        pass
+    def _simgpu_pyopencl(self, _simgpu_sweep: None) -> Iterator[None]:
+        from simgpu.compat.pyopencl import _take_findings
+
+        yield
+        if findings := _take_findings():  # those of the other fixtures' teardown
+            _raise_at_site(HazardError(*findings))
 
 
 def _replay(item: pytest.Item) -> str:

@@ -338,3 +338,24 @@ def test_pyopencl_tests_run_on_the_simulator_and_findings_fail_them(run, pyteste
         for seed in (0, 1)
     }
     result.stdout.fnmatch_lines(["E*out-of-bounds*", "replay: pytest*--simgpu-pyopencl"])
+
+
+def test_a_pyopencl_finding_in_a_teardown_belongs_to_that_test(run):
+    source = """
+        import pyopencl as cl
+
+        @pytest.fixture
+        def overruns_at_the_end():
+            yield
+            context = cl.create_some_context(interactive=False)
+            buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 16)
+            source = "__kernel void k(__global int *a) { a[get_global_id(0)] = 1; }"
+            cl.Program(context, source).build().k(cl.CommandQueue(context), (5,), None, buffer)
+
+        def test_guilty(overruns_at_the_end): pass
+
+        def test_innocent(): pass
+    """
+    result = run(source, "--simgpu-pyopencl", isolated=True)
+    result.assert_outcomes(passed=2, errors=1)
+    result.stdout.fnmatch_lines(["*teardown of test_guilty*", "E*out-of-bounds*"])

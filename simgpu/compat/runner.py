@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from simgpu.backend.loader import backend_name, entry_point
-from simgpu.backend.profile import load_profile
+from simgpu.backend.profile import SHIPPED, load_profile
 from simgpu.compat import script, summary
 from simgpu.compat.pyopencl import importing, session
 from simgpu.core import context
@@ -106,7 +106,7 @@ def _settings(backend: str | None, profile: str | None, seed: int | None) -> dic
     profile = profile or os.environ.get("SIMGPU_PROFILE") or "discrete"
     if name == "sim":
         load_profile(profile)
-    if Path(profile).is_file():
+    if profile not in SHIPPED and Path(profile).is_file():
         profile = os.path.abspath(profile)
     return {
         "SIMGPU_BACKEND": backend,
@@ -161,7 +161,7 @@ def run(
             status = status or 1
     unchecked = importing.MODULE in sys.modules and not importing.is_loaded()
     result = summary.Result(target, settings, status, supervisor.count, supervisor.findings())
-    sys.stdout.flush()
+    script.flush_output()
     print(summary.as_text(result, real_pyopencl=unchecked), file=sys.stderr)
     if json_path is not None:
         summary.save_json(result, json_path)

@@ -64,6 +64,16 @@ def _load(main: ModuleType, target: str, *, module: bool) -> CodeType:
     return compile(source, path, "exec", dont_inherit=True)
 
 
+def flush_output() -> None:
+    """The report must not depend on anyone still reading the program's output."""
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ValueError:  # the program closed it
+        pass
+
+
 def _status_of(error: BaseException) -> int:
     """Print what Python prints of an exception that ends a program, and return its status."""
     if isinstance(error, SystemExit):
@@ -74,7 +84,7 @@ def _status_of(error: BaseException) -> int:
     traceback = error.__traceback__
     while traceback is not None and traceback.tb_frame.f_globals is globals():
         traceback = traceback.tb_next
-    sys.stdout.flush()
+    flush_output()
     sys.excepthook(type(error), error.with_traceback(traceback), traceback)
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from simgpu.clc import ir
+from simgpu.clc import ir, limits
 from simgpu.lanes.codegen import passes, steps
 from simgpu.lanes.codegen.doubts import track_branches
 from simgpu.lanes.codegen.liveness import Liveness
@@ -45,7 +45,8 @@ def compile_kernel(program: ir.Program, name: str, *, optimize: bool = True) -> 
 
 def _compile(kernel: ir.Function, optimize: bool, track: bool) -> Code:
     try:
-        return _generate(kernel, optimize, track)
+        with limits.deep_stack():
+            return _generate(kernel, optimize, track)
     except (RecursionError, SyntaxError) as error:
         if isinstance(error, SyntaxError) and "too many" not in error.msg:
             raise

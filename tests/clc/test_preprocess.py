@@ -98,3 +98,9 @@ def test_an_error_in_an_included_file_names_that_file(tmp_path):
     (tmp_path / "a.h").write_text("\n\n#error here")
     with pytest.raises(BuildError, match=r"a\.h:3:2: error: #error here"):
         expanded('#include "a.h"', "-I", str(tmp_path))
+
+
+@pytest.mark.parametrize("number", ["1.5", "1e3", "09"])
+def test_a_condition_that_is_no_integer_is_quoted_as_written(number):
+    with pytest.raises(BuildError, match=f"integers only, not '{number}'"):
+        expanded(f"#if {number}\n#endif")

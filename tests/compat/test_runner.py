@@ -182,3 +182,20 @@ def test_a_pyopencl_program_is_traced(tmp_path):
     stored = json.loads((tmp_path / "t.json").read_text())["simgpu"]
     assert [queue["name"] for queue in stored["queues"]] == ["upload", "compute"]
     assert stored["findings"][0]["kind"] == "queue-race"
+
+
+@pytest.mark.parametrize("ending", ["", "raise KeyError"])
+@pytest.mark.parametrize(
+    "loss", ["sys.stdout.close()", "r, w = os.pipe(); os.close(r); os.dup2(w, 1); print('unread')"]
+)
+def test_findings_are_reported_when_nobody_reads_the_output(tmp_path, loss, ending):
+    script, report = tmp_path / "script.py", tmp_path / "report.json"
+    script.write_text(f"{PRELUDE}{OVERRUN}import os\n{loss}\n{ending}")
+    result = simgpu_run("--json", report, script, PYTHONUNBUFFERED="")
+    assert result.returncode == 1 and "out-of-bounds" in result.stderr
+    assert len(json.loads(report.read_text())["findings"]) == 1
+
+
+def test_a_file_does_not_replace_the_shipped_profile_of_its_name(run, tmp_path):
+    (tmp_path / "quad").write_text("no profile")
+    assert run("assert len(simgpu.Context().devices) == 4", profile="quad") == 0

@@ -52,6 +52,11 @@ def test_installing_too_late_says_so():
     assert "ArgumentError: pyopencl is already imported" in result.stderr
 
 
+def test_installing_after_the_interop_module_says_so():
+    result = python("-c", "import simgpu.interop\n" + INSTALL)
+    assert "ArgumentError: simgpu.interop" in result.stderr
+
+
 def test_a_missing_pyopencl_says_how_to_get_it():
     result = python("-c", "import sys; sys.modules['pyopencl'] = None\n" + INSTALL)
     assert "pip install pyopencl" in result.stderr

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import simulator_kernels
+from simgpu.clc import limits
 from simgpu.errors import UnsupportedError
 from tests.lanes.engine import compiled, launch, run
 
@@ -153,3 +154,25 @@ def test_threads_can_share_a_compiled_kernel():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(scanned, range(24)))
+
+
+def test_an_extern_in_a_block_hides_a_local_of_the_same_name():
+    source = """
+        __constant int n = 3;
+        __kernel void k(__global int *out) {
+            int n = 1;
+            { extern __constant int n; out[0] = n; }
+            out[1] = n;
+        }"""
+    out = np.zeros(2, np.int32)
+    run(source, out, size=1)
+    assert out.tolist() == [3, 1]
+
+
+def test_calls_nest_as_deeply_as_the_front_end_allows():
+    depth = limits.NESTING - 2
+    chain = "".join(f"int f{n + 1}(int x) {{ return f{n}(x) + 1; }}" for n in range(depth))
+    kernel = f"__kernel void k(__global int *out) {{ out[0] = f{depth}(out[0]); }}"
+    out = np.zeros(1, np.int32)
+    run("int f0(int x) { return x; }" + chain + kernel, out, size=1)
+    assert out[0] == depth

@@ -120,7 +120,6 @@ def _constant(p: Parser, declarator: Declarator, storage: str, initialised: bool
     variable = p.scopes[0].get(name) if storage == "extern" else p.scopes[-1].get(name)
     if not isinstance(variable, ir.Variable) or variable.space != "constant":
         variable = ir.Variable(name, type, "constant", pos)
-        p.declare(name, variable, pos)
         p.build.constants.append(variable)
     elif initialised and variable.data is not None:
         raise pos.error(f"'{name}' is already defined")
@@ -128,6 +127,8 @@ def _constant(p: Parser, declarator: Declarator, storage: str, initialised: bool
         raise pos.error(f"'{name}' was declared as '{variable.type}' before")
     elif is_complete(type):
         variable.type = type
+    if p.scopes[-1].get(name) is not variable:
+        p.declare(name, variable, pos)
     if initialised:
         initialisers.initialise_constant(p, variable)
     elif storage != "extern":

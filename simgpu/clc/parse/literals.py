@@ -14,7 +14,7 @@ from simgpu.clc.semantics.places import half_error
 from simgpu.clc.tokens import Token
 from simgpu.clc.types import CHAR, DOUBLE, FLOAT, INT, LONG, UINT, ULONG, Array
 
-_INTEGER = re.compile(
+INTEGER = re.compile(
     r"(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9][0-9]*)([uU]?(?:ll|LL|[lL])?|(?:ll|LL|[lL])[uU])"
 )
 _FLOATING = re.compile(
@@ -31,7 +31,7 @@ _SIMPLE_ESCAPES = dict(zip(b"abefnrtv", b"\a\b\x1b\f\n\r\t\v", strict=True))
 
 def number(token: Token, options: Options) -> ir.Const:
     if len(token.text) <= _LONGEST_NUMBER:
-        if match := _INTEGER.fullmatch(token.text):
+        if match := INTEGER.fullmatch(token.text):
             return _integer(token, match[1], match[2].lower())
         if match := _FLOATING.fullmatch(token.text.lower()):
             return _floating(token, match[1], match[2], options)

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from simgpu.clc.options import Options
 from simgpu.clc.parse import expressions
+from simgpu.clc.parse.literals import INTEGER
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.tokens import END, NAME, NUMBER, PAINTED, STRING, Token
 
@@ -29,7 +30,7 @@ def is_true(directive: Token, tokens: list[Token], macros: Container[str]) -> bo
             raise token.pos.unsupported(f"{token} is a compiler's extension")
         elif token.kind in (NAME, PAINTED):
             text = str(int(text == "true"))
-        elif token.kind == STRING or (token.kind == NUMBER and "." in text):
+        elif token.kind == STRING or (token.kind == NUMBER and not INTEGER.fullmatch(text)):
             raise token.pos.error(f"#{directive.text} takes integers only, not {token}")
         elif token.kind != NUMBER:
             operands.append(token)

@@ -32,6 +32,11 @@ def install() -> None:
         importlib.import_module("pyopencl")
     finally:
         sys.meta_path.remove(hook)
+    if not importing.is_loaded():
+        raise ArgumentError(
+            "simgpu.interop or the opencl backend is already imported, so pyopencl has its real"
+            " drivers; call install() first"
+        )
 
 
 def _take_findings() -> list[Finding]:

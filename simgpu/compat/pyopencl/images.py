@@ -101,6 +101,7 @@ class Image(MemoryObject):
         if desc.buffer is not None:
             parent = buffer_storage(desc.buffer)
             context._check_owns(parent.context, "the buffer")
+            parent.check_alive()
             parent.window(0, nbytes)
             storage = parent.part(rules.inherit(parent.flags, flags), 0, nbytes)
         else:

@@ -68,6 +68,10 @@ class Storage(Addressed):
             storage.handle.write(storage.window(0, size), data, 0)
         return storage
 
+    def check_alive(self) -> None:
+        if self.freed_at is not None:
+            raise Refusal("INVALID_MEM_OBJECT", f"the buffer was released at {self.freed_at}")
+
     def part(self, flags: int, offset: int, size: int) -> Storage:
         part = Storage(self.context, flags, size, self.handle, self)
         part.offset = self.offset + offset
@@ -238,8 +242,7 @@ class Buffer(MemoryObject):
         origin, size = unsigned(origin, "origin"), unsigned(size, "size")
         if storage.parent is not None:
             raise Refusal("INVALID_MEM_OBJECT", "sub-buffers do not nest; cut it from the parent")
-        if storage.freed_at is not None:
-            raise Refusal("INVALID_MEM_OBJECT", f"the buffer was released at {storage.freed_at}")
+        storage.check_alive()
         flags = rules.inherit(storage.flags, unsigned(flags, "flags"))
         if not size:
             raise Refusal("INVALID_BUFFER_SIZE", "a sub-buffer cannot be empty")

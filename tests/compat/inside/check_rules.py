@@ -244,3 +244,11 @@ def test_what_is_left_out_is_refused_by_name(scene, name, statement):
 def test_a_failed_build_has_the_line_in_its_log(ctx):
     with pytest.raises(cl.RuntimeError, match=r"(?s):2:\d+.*missing"):
         cl.Program(ctx, "kernel void k() {\n missing = 1; }").build()
+
+
+@pytest.mark.simulator
+def test_an_image_over_a_released_buffer_is_refused(ctx):
+    buffer = cl.Buffer(ctx, mf.READ_WRITE, 64)
+    buffer.release()
+    with pytest.raises(cl.Error, match="INVALID_MEM_OBJECT"):
+        cl.create_image(ctx, mf.READ_ONLY, R_FLOAT, (16,), buffer=buffer)
