@@ -1,5 +1,6 @@
 """What a new user installs runs the demo, outside the checkout and without pyopencl."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PIP = (sys.executable, "-m", "pip", "-q")
 pytestmark = pytest.mark.network
 
 
@@ -16,12 +18,26 @@ def output(*command, cwd):
     return done.stdout
 
 
-def test_the_wheel_runs_the_demo_in_a_clean_environment(tmp_path):
-    pip, scripts = (sys.executable, "-m", "pip", "-q"), tmp_path / "env" / "bin"
-    output(*pip, "wheel", "--no-deps", ROOT, cwd=tmp_path)
+def wheel(folder):
+    output(*PIP, "wheel", "--no-deps", ROOT, cwd=folder)
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def repository(folder):
+    """A new one, so that it holds the working tree, and the checkout need not be one."""
+    copy = shutil.copytree(ROOT, folder / "copy", ignore=shutil.ignore_patterns(".*", "*.pyc"))
+    git = ("git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false")
+    for command in (["init"], ["add", "."], ["commit", "-m", "all"]):
+        output(*git, *command, cwd=copy)
+    return f"git+{copy.as_uri()}"
+
+
+@pytest.mark.parametrize("origin", [wheel, repository])
+def test_an_install_runs_the_demo_in_a_clean_environment(tmp_path, origin):
+    scripts, package = tmp_path / "env" / "bin", origin(tmp_path)
     output(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
-    [wheel] = tmp_path.glob("*.whl")
-    output(*pip, "--python", scripts / "python", "install", "--no-compile", wheel, cwd=tmp_path)
+    output(*PIP, "--python", scripts / "python", "install", "--no-compile", package, cwd=tmp_path)
 
     assert "NumPy" in output(scripts / "simgpu", "demo", cwd=tmp_path)
     assert "pip install pyopencl" in output(scripts / "simgpu", "devices", cwd=tmp_path)

@@ -51,3 +51,9 @@ def test_the_twins_are_right_on_a_driver():
     code = "import runpy, sys\nfor path in sys.argv[2:]: runpy.run_path(path)"
     result = python("-c", code, "--fixed", *(FOLDER / name for name in MISTAKES))
     assert result.stdout == "right\n" * len(MISTAKES), result.stderr
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_driver_hides_the_mistake(name):
+    # Three of them are races, which a busy machine may lose.
+    assert any(python(FOLDER / name).stdout == "right\n" for _ in range(5))

@@ -31,9 +31,9 @@ def test_constants_are_those_of_the_extension_module():
     groups = {n: g for n, g in vars(constants).items() if isinstance(g, constants.Group)}
     assert len(groups) > 50
     for name, group in groups.items():
-        real = vars(getattr(pyopencl._cl, name, group))
+        real = vars(getattr(pyopencl._cl, name))
         ours = {key: value for key, value in vars(group).items() if key[0].isupper()}
-        assert ours == {key: real.get(key, value) for key, value in ours.items()}
+        assert ours == {key: real[key] for key in ours}
 
 
 def test_every_name_of_the_extension_module_is_there():

@@ -169,8 +169,8 @@ def test_wrong_arguments_are_refused_by_name_with_a_fix(ctx):
         foreign = other.zeros(4)
     for kernel, args, message in [
         ("scale", (data,), r"takes 2 arguments, but got 1"),
-        ("scale", (ctx.zeros(4, np.float64), 1), r"\*data`.*float64.*np.float32"),
-        ("scale", (np.zeros(4, np.float32), 1), r"\*data`.*ndarray.*ctx.array"),
+        ("scale", (ctx.zeros(4, np.float64), 1), r"`__global real \*data`.*float64.*np.float32"),
+        ("scale", (np.zeros(4, np.float32), 1), r"`__global real \*data`.*ndarray.*ctx.array"),
         ("scale", (foreign, 1), "another context"),
         ("scale", (data, data), "k`, is passed by value"),
         ("scale", (data, "2"), "takes a number"),

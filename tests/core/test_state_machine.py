@@ -1,5 +1,6 @@
 """Random programs on managed buffers agree with plain NumPy arrays, and give no finding."""
 
+import contextlib
 import functools
 import random
 
@@ -159,17 +160,40 @@ class Machine(RuleBasedStateMachine):
             assert self.ctx.stats.allocations == self.ctx.stats.frees
 
 
+faults = {"what": st.sampled_from(["alloc", "copy", "launch"]), "nth": st.integers(1, 3)}
+
+
 class FaultyMachine(Machine):
-    @rule(rng=seeds, what=st.sampled_from(["alloc", "copy", "launch"]), nth=st.integers(1, 3))
-    def fail(self, rng, what, nth):
+    def __init__(self, struck, backend, options):
+        super().__init__(backend, options)
+        self.struck = struck
+
+    @rule(rng=seeds, **faults)
+    def fail_an_update(self, rng, what, nth):
         """An update either happens whole or, with an error, not at all."""
         view, array = self.view(rng)
-        self.ctx.inject(what, nth)
-        try:
+        with self.fault("update", what, nth):
             self.launch(rng, self.program.add, view, 1, size=array.size).wait()
             array += 1
+
+    @rule(rng=seeds, **faults)
+    def fail_a_read(self, rng, what, nth):
+        with self.fault("read", what, nth):
+            self.read(rng)
+
+    @rule(rng=seeds, **faults)
+    def fail_a_move(self, rng, what, nth):
+        with self.fault("move", what, nth):
+            self.move(rng)
+            self.ctx.finish()
+
+    @contextlib.contextmanager
+    def fault(self, during, what, nth):
+        self.ctx.inject(what, nth)
+        try:
+            yield
         except (simgpu.BackendError, simgpu.OutOfMemoryError):
-            pass
+            self.struck.add(during)
         # Use up the fault, if it has not struck yet, and take what is still to be raised.
         for _ in range(nth + 1):
             self.ctx.pool.trim()
@@ -204,4 +228,6 @@ def test_random_programs_short_of_memory(backend):
 
 
 def test_random_programs_with_faults():
-    run(FaultyMachine, "sim", 40, profile="islands")
+    struck = set()
+    run(functools.partial(FaultyMachine, struck), "sim", 150, profile="islands")
+    assert struck == {"update", "read", "move"}

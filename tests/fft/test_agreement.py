@@ -7,7 +7,7 @@ import simgpu
 from tests.fft.cases import FUNCTIONS, assert_close, check_random_call, reference, values
 
 
-@pytest.fixture(scope="module", params=["sim", "opencl"])
+@pytest.fixture(scope="module", params=["sim", "opencl", "check"])
 def ctx(request):
     """Shared, so that the tests share plans."""
     with simgpu.Context(request.param) as context:

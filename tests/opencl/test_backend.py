@@ -1,5 +1,6 @@
 """What is particular to a real driver."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -77,6 +78,17 @@ def test_a_run_of_ffts_is_not_timed_but_stays_in_order(ctx):
         assert not ctx.device.queue._queue.handle.timing
         assert double(buffer.view(np.float32)).duration > 0
     np.testing.assert_allclose(buffer.numpy(), 4 * signal, atol=1e-3)
+
+
+def test_a_hundred_thousand_fills_leave_no_events_behind(ctx):
+    buffer, sizes = ctx.empty(16), []
+    for _ in range(2):
+        for _ in range(50_000):
+            buffer.fill(1)
+        gc.collect()
+        sizes.append(sys.getallocatedblocks())
+    assert sizes[1] - sizes[0] < 500
+    assert (buffer.numpy() == 1).all()
 
 
 def test_many_overlapping_views_of_one_buffer_are_passed_and_released(ctx):

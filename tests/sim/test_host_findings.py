@@ -133,7 +133,8 @@ def test_a_map_that_is_never_left_stays_open(ctx, memory):
 
 
 @pytest.mark.parametrize(
-    ("profile", "device_saw", "host_saw"), [("discrete", 1, 10), ("integrated", 11, 11)]
+    ("profile", "device_saw", "host_saw"),
+    [("discrete", 1, 10), ("quad", 1, 10), ("islands", 1, 10), ("integrated", 11, 11)],
 )
 def test_use_host_with_no_map_differs_by_machine_but_is_always_found(profile, device_saw, host_saw):
     with simgpu.Context("sim", profile=profile, on_finding="collect") as ctx:

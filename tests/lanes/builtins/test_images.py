@@ -1,7 +1,5 @@
 """Images and samplers, beside a real driver."""
 
-import itertools
-
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -9,7 +7,14 @@ import pytest
 import simgpu
 from simgpu.backend.signature import ImageFormat, Sampler
 from simgpu.lanes.builtins import texels
-from tests.lanes.builtins.machines import Driven, Picture, Simulated, driver_format, driver_queue
+from tests.lanes.builtins.machines import (
+    Driven,
+    Picture,
+    Simulated,
+    driver_format,
+    driver_queue,
+    on_both,
+)
 
 POINTS = 1024
 # The image's size, and the components of its coordinate.
@@ -207,6 +212,18 @@ def test_channel_orders_map_to_colours_as_the_specification_says(order, stored, 
     np.testing.assert_array_equal(arrays[2], [colour, border])
 
 
+def test_depth_and_layers_agree_with_the_driver():
+    source = """
+        __kernel void k(__read_only image3d_t volume, __read_only image2d_array_t layers,
+                        __global int *out) {
+            out[0] = get_image_depth(volume); out[1] = get_image_array_size(layers);
+            vstore4(get_image_dim(volume), 0, out + 2);
+        }"""
+    args = [random_picture("image3d"), random_picture("image2d_array"), np.zeros(6, np.int32)]
+    ours, theirs = on_both(source, "k", args, 1, 1)
+    assert ours[2].tolist() == theirs[2].tolist() == [2, 3, 8, 4, 2, 0]
+
+
 def test_a_packed_format_is_refused_by_name():
     with pytest.raises(simgpu.UnsupportedError, match="CL_UNORM_SHORT_565"):
         texels.layout(ImageFormat((1, 1), "RGBA", "UNORM_SHORT_565"))
@@ -220,9 +237,7 @@ __kernel void shift(__read_only image2d_t from, __write_only image2d_t to) {
 }"""
 
 
-@pytest.mark.parametrize(
-    ("backend", "channels"), [*itertools.product(["sim", "opencl"], [(), (4,)])]
-)
+@pytest.mark.parametrize("channels", [(), (4,)])
 def test_a_buffer_serves_as_an_image_in_numpys_order(backend, channels):
     pixels = np.random.default_rng(3).random((5, 7, *channels), np.float32)
     with simgpu.Context(backend) as ctx:

@@ -145,6 +145,20 @@ def test_geometric_functions_agree_with_the_driver(element):
 
 
 @pytest.mark.parametrize("element", ["float", "double"])
+@np.errstate(all="ignore")
+def test_geometric_functions_agree_with_the_driver_on_nan_infinity_and_zeros(element):
+    dtype = SCALARS[element].dtype
+    edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -2, 3], dtype)
+    a, b = np.random.default_rng(0).choice(edges, (2, COUNT))
+    expressions = [each for each in geometric(element) if "fast_" not in each[2]]
+    ours, theirs = (evaluate(machine, expressions, a, b) for machine in (Simulated, Driven))
+    for (_, width, text), got, want in zip(expressions, ours, theirs, strict=True):
+        if width == 1 and text.startswith("normalize"):
+            want[np.isnan(a[:LANES])] = np.nan  # so says the specification; PoCL has 0
+        np.testing.assert_allclose(got, want, rtol=16 * np.finfo(dtype).eps, err_msg=text)
+
+
+@pytest.mark.parametrize("element", ["float", "double"])
 @pytest.mark.parametrize("width", [1, 2, 3, 4])
 @np.errstate(all="ignore")
 def test_length_and_normalize_survive_huge_tiny_and_infinite_components(element, width):

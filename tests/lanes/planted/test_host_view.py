@@ -5,7 +5,6 @@ import pytest
 
 import simgpu
 
-both_backends = pytest.mark.parametrize("backend", ["sim", "opencl"])
 seeds = pytest.mark.parametrize("seed", range(3))
 
 LAYOUTS = """
@@ -15,7 +14,6 @@ __kernel void weigh(__global Item *items) { items[get_global_id(0)].weight += 1;
 """
 
 
-@both_backends
 def test_packed_triples_for_float3_are_refused_with_both_layouts(backend):
     with simgpu.Context(backend) as ctx:
         lift = ctx.program(LAYOUTS).lift
@@ -28,7 +26,6 @@ def test_packed_triples_for_float3_are_refused_with_both_layouts(backend):
         assert padded.numpy()[:, :3].tolist() == [[0, 0, 1]] * 4
 
 
-@both_backends
 def test_a_struct_from_an_unaligned_dtype_is_refused_with_both_layouts(backend):
     fields = [("id", np.int32), ("weight", np.int64)]
     with simgpu.Context(backend) as ctx:
