@@ -27,7 +27,7 @@ def printable(text: str) -> str:
 
 
 def decode_source(data: bytes) -> str:
-    """Decode a source file: UTF-8, UTF-16 or UTF-32, with a BOM or without, else Latin-1."""
+    """Decode a source file: UTF-8 or UTF-16, UTF-32 if it has a BOM, else Latin-1."""
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
     if encoding is None and len(data) % 2 == 0:
         # With no mark, UTF-16 shows in the zero that goes with each ASCII character.
