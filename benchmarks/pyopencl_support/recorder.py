@@ -4,6 +4,7 @@ Tests that the file already names are left out, so a run goes on after a crash o
 """
 
 import json
+import os
 import re
 import signal
 import time
@@ -90,9 +91,12 @@ class Recorder:
         report = yield
         if call.when == "call":
             cause = call.excinfo.exconly()[:600] if call.excinfo else ""
-            if call.excinfo and call.excinfo.errisinstance(TooSlow):
+            stopped = call.excinfo and call.excinfo.errisinstance(TooSlow)
+            if stopped:
                 self.findings = []  # the kernel that was stopped leaves its outputs unwritten
             self.write(
                 item, outcome=report.outcome, cause=cause, cpu=self.cpu, findings=self.findings
             )
+            if stopped:  # what it left in its queues would count against the next test
+                os._exit(1)
         return report
