@@ -6,14 +6,14 @@ import functools
 
 from simgpu.clc import ir, limits
 from simgpu.lanes.codegen import passes, steps
-from simgpu.lanes.codegen.doubts import track_branches
-from simgpu.lanes.codegen.liveness import Liveness
-from simgpu.lanes.codegen.loops import find_polls
-from simgpu.lanes.codegen.printer import Printer
-from simgpu.lanes.codegen.reach import Reach, find_seeds
-from simgpu.lanes.codegen.statements import Lowering
+from simgpu.lanes.codegen.analysis.liveness import Liveness
+from simgpu.lanes.codegen.analysis.loops import find_polls
+from simgpu.lanes.codegen.analysis.points_to import Reach, find_seeds
+from simgpu.lanes.codegen.emit.emitter import Printer
+from simgpu.lanes.codegen.lower.statements import Lowering
+from simgpu.lanes.codegen.portability import track_branches
+from simgpu.lanes.exec.run import Code, Run
 from simgpu.lanes.launch import Launch, Outcome
-from simgpu.lanes.runtime.run import Code, Run
 
 
 class CompiledKernel:

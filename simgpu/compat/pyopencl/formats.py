@@ -11,7 +11,7 @@ from simgpu.compat.pyopencl.calls import entry
 from simgpu.compat.pyopencl.context import Context
 from simgpu.compat.pyopencl.devices import COMMON
 from simgpu.compat.pyopencl.errors import Refusal, expect, unsigned
-from simgpu.lanes.builtins import texels
+from simgpu.lanes.intrinsics.images import texels
 
 
 class Kind(NamedTuple):

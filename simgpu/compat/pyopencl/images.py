@@ -28,7 +28,7 @@ from simgpu.compat.pyopencl.memory import (
 from simgpu.compat.pyopencl.objects import Addressed, answer
 from simgpu.compat.pyopencl.queues import CommandQueue, WaitList
 from simgpu.compat.pyopencl.transfers import Side, Triple, box, copy_between, exchange, fill, padded
-from simgpu.lanes.builtins import texels
+from simgpu.lanes.intrinsics.images import texels
 
 _types = cl.mem_object_type
 

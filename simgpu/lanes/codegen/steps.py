@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from simgpu.clc.source import Position
-from simgpu.lanes.runtime.affine import DType
-from simgpu.lanes.runtime.arguments import Home
-from simgpu.lanes.runtime.memory import address_of
-from simgpu.lanes.runtime.races import Kind
-from simgpu.lanes.runtime.reports import Spot
+from simgpu.lanes.exec.binding import Home
+from simgpu.lanes.findings import Spot
+from simgpu.lanes.memory.segments import address_of
+from simgpu.lanes.races.history import Kind
+from simgpu.lanes.values.affine import DType
 
 BOOL = np.dtype(np.bool_)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simgpu.clc.types import SCALARS, shaped
-from simgpu.lanes import builtins
+from simgpu.lanes.intrinsics import math as builtins
 from tests.lanes.builtins.calls import run_calls
 from tests.lanes.builtins.catalogue import NUMBERS, calls_on
 from tests.lanes.builtins.machines import Driven, Simulated

@@ -6,7 +6,7 @@ import pytest
 
 import simgpu
 from simgpu.backend.signature import ImageFormat, Sampler
-from simgpu.lanes.builtins import texels
+from simgpu.lanes.intrinsics.images import texels
 from tests.lanes.builtins.machines import (
     Driven,
     Picture,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import simgpu
-from simgpu.lanes.builtins import Operand
-from simgpu.lanes.builtins.printf import compile_format
+from simgpu.lanes.intrinsics.math import Operand
+from simgpu.lanes.intrinsics.printf import compile_format
 from tests.lanes.builtins.machines import Driven, Simulated
 
 FLAGS = ["", "-", "+", " ", "#", "0", "+0", "-0", "#0"]

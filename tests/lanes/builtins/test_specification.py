@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from simgpu.clc.types import DOUBLE, FLOAT, INT
-from simgpu.lanes import builtins
+from simgpu.lanes.intrinsics import math as builtins
 from tests.lanes.builtins.values import argument, ulps_apart
 
 INF, NAN = math.inf, math.nan

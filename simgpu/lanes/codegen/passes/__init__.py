@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from simgpu.lanes.codegen.passes.choices import flatten_branches
-from simgpu.lanes.codegen.passes.dead import remove_dead
-from simgpu.lanes.codegen.passes.promote import promote
-from simgpu.lanes.codegen.passes.propagate import propagate
+from simgpu.lanes.codegen.passes.dead_code import remove_dead
+from simgpu.lanes.codegen.passes.if_conversion import flatten_branches
+from simgpu.lanes.codegen.passes.propagation import propagate
+from simgpu.lanes.codegen.passes.scalar_replacement import promote
 from simgpu.lanes.codegen.steps import Body
 
 

@@ -1,0 +1,63 @@
+"""Computing both sides of a small branch in all lanes, which is cheaper than parting them."""
+
+from __future__ import annotations
+
+from simgpu.lanes.codegen import steps
+from simgpu.lanes.codegen.analysis.liveness import Liveness
+from simgpu.lanes.codegen.steps import BOOL, Body, Choose, Expr, If, Op, Reg, Set
+from simgpu.lanes.flow import divergence as control
+
+_MAX_COST = 10
+_CHOICE_COST = 2
+
+
+def _is_small(step: If) -> bool:
+    inside = step.first + step.second
+    if not all(isinstance(each, Set | Choose) for each in inside):
+        return False
+    choices = sum(len(each.targets) for each in inside if isinstance(each, Choose))
+    cost = sum(steps.cost_of(arg) for each in inside for arg in each.args) + choices * _CHOICE_COST
+    return cost <= _MAX_COST
+
+
+def _speculate(body: Body, condition: Reg, sense: bool, out: Body) -> dict[Expr, Reg]:
+    """Add the steps of one side with new targets, and return the new target for each old one."""
+    renamed: dict[Expr, Reg] = {}
+    for step in body:
+        step.args = tuple(steps.rewritten(arg, lambda x: renamed.get(x, x)) for arg in step.args)
+        if isinstance(step, Choose):
+            gate = Op(BOOL, "where_reached", (step.args[0], condition), control.reached, (sense,))
+            step.args = (gate, *step.args[1:])
+        fresh = tuple(Reg(reg.dtype) for reg in step.targets)
+        renamed.update(zip(step.targets, fresh, strict=True))
+        step.targets = fresh
+        out.append(step)
+    return renamed
+
+
+def _flattened(step: If, outside: set[Reg]) -> Body:
+    condition = Reg(BOOL)
+    out: Body = [Set(step.pos, (condition,), step.args)]
+    sides = [
+        _speculate(step.first, condition, step.sense, out),
+        _speculate(step.second, condition, not step.sense, out),
+    ]
+    targets = tuple(reg for reg in sides[0] | sides[1] if isinstance(reg, Reg) and reg in outside)
+    values = [side.get(reg, reg) for side in sides[:: 1 if step.sense else -1] for reg in targets]
+    return [*out, Choose(step.pos, targets, (condition, *values), step.spot)]
+
+
+def flatten_branches(body: Body) -> bool:
+    """Return whether there was a branch to flatten."""
+    Liveness(body)
+    flattened = False
+    for inner in steps.all_bodies(body):
+        result: Body = []
+        for step in inner:
+            if isinstance(step, If) and _is_small(step):
+                result += _flattened(step, set(step.changed))
+                flattened = True
+            else:
+                result.append(step)
+        inner[:] = result
+    return flattened

@@ -1,0 +1,215 @@
+"""Divergence: lanes part at a branch, taking their values along, and meet again after it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from simgpu.lanes.findings import Spot
+from simgpu.lanes.values import taint as marks
+from simgpu.lanes.values.affine import Affine, Value
+from simgpu.lanes.values.geometry import Indices, Lanes
+from simgpu.lanes.values.taint import Marked, mark, marks_of, plain
+
+Values = Sequence[Value]
+Parcel = tuple[Lanes, Values]
+"""Lanes that wait for others, and their values of the variables that changed."""
+State = list[Any]
+"""The lanes that go on, or None if there are none, followed by the values of variables."""
+
+_TRUE, _FALSE = np.True_, np.False_
+
+
+def take(value: Value, positions: Indices, lanes: Lanes) -> Value:
+    """Return `value` in `lanes`, which are at `positions` of those it has now.
+
+    In a single lane every value becomes a scalar, so a straggler runs as scalar code.
+    """
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.take(positions, mode="wrap") if lanes.count > 1 else value[positions[0]]
+    if kind is Affine:
+        return value.within(lanes)
+    if kind is Marked:
+        return mark(take(value.value, positions, lanes), take(value.marks, positions, lanes))
+    return value
+
+
+def narrow(lanes: Lanes, positions: Indices, values: Values) -> State:
+    subset = lanes.subset(positions)
+    return [subset, *[take(value, positions, subset) for value in values]]
+
+
+def _same(first: Value, others: Values) -> bool:
+    """Say whether the values are one scalar or one linear function."""
+    kind = type(first)
+    if kind is np.ndarray or kind is Marked:
+        return False
+    for other in others:
+        if other is first:
+            continue
+        if type(other) is not kind:
+            return False
+        if kind is Affine:
+            if other.base != first.base or other.slope is not first.slope:
+                return False
+        elif other != first or (not first and np.signbit(first) != np.signbit(other)):
+            return False
+    return True
+
+
+def merge(lanes: Lanes, places: Sequence[Indices | slice], values: Values) -> Value:
+    """Return the value in `lanes` that is each of `values` at its place; later ones win."""
+    first = values[0]
+    if _same(first, values):
+        return first.within(lanes) if type(first) is Affine else first
+    if Marked in map(type, values):
+        merged = merge(lanes, places, [plain(value) for value in values])
+        return mark(merged, merge(lanes, places, [marks_of(value) for value in values]))
+    merged = np.empty(lanes.count, first.dtype)
+    for place, value in zip(places, values, strict=True):
+        merged[place] = value.array() if type(value) is Affine else value
+    return merged
+
+
+def reunite(entry: Lanes, kept: Values, parcels: list[Parcel], changed: int) -> State:
+    """Join the lanes that reached the end of a construct, which `entry` went into.
+
+    Each parcel brings `changed` values. `kept` has the values from the entry of the variables
+    that the construct does not change.
+    """
+    if not parcels:
+        return [None] * (1 + changed + len(kept))
+    if len(parcels) == 1:
+        lanes, values = parcels[0]
+        if lanes.count == entry.count:
+            return [entry, *values, *kept]
+    else:
+        ids = np.concatenate([part.ids for part, _ in parcels])
+        lanes = entry if len(ids) == entry.count else Lanes(entry.run, np.sort(ids))
+        values = ()
+        if changed:
+            positions, places, start = lanes.positions(ids), [], 0
+            for part, _ in parcels:
+                places.append(positions[start : start + part.count])
+                start += part.count
+            columns = zip(*[values for _, values in parcels], strict=True)
+            values = [merge(lanes, places, column) for column in columns]
+    if kept and lanes is not entry:
+        positions = entry.positions(lanes.ids)
+        kept = [take(value, positions, lanes) for value in kept]
+    return [lanes, *values, *kept]
+
+
+class Fork:
+    """An `if` on which the lanes disagree. Those that pass run first, and then the others."""
+
+    __slots__ = ("first", "kept", "lanes", "mask", "others", "parcels", "passed", "second")
+
+    def __init__(self, lanes: Lanes, mask: Value) -> None:
+        self.lanes = lanes
+        self.mask = mask
+
+    def enter(self, ours: Values, others: Values, kept: Values) -> State:
+        """Start the first branch, which needs `ours`; the other lanes will need `others`."""
+        self.others, self.kept = others, kept
+        self.passed = self.mask.nonzero()[0]
+        state = narrow(self.lanes, self.passed, ours)
+        self.first: Lanes = state[0]
+        return state
+
+    def switch(self, lanes: Lanes | None, changed: Values) -> State:
+        """End the first branch and start the second."""
+        self.parcels = [] if lanes is None else [(lanes, changed)]
+        self.second = (~self.mask).nonzero()[0]
+        return narrow(self.lanes, self.second, self.others)
+
+    def join(self, lanes: Lanes | None, changed: Values) -> State:
+        """End the second branch."""
+        entry, parcels = self.lanes, self.parcels
+        if lanes is not None:
+            if not parcels and lanes.count == len(self.second):
+                return [lanes, *changed, *[take(value, self.second, lanes) for value in self.kept]]
+            if parcels and parcels[0][0].count + lanes.count == entry.count:
+                places = (self.passed, self.second)
+                pairs = zip(parcels[0][1], changed, strict=True)
+                return [entry, *[merge(entry, places, pair) for pair in pairs], *self.kept]
+            parcels.append((lanes, changed))
+        return reunite(entry, self.kept, parcels, len(changed))
+
+    def close(self, lanes: Lanes | None, changed: Values) -> State:
+        """End the first branch where there is no second."""
+        if lanes is not self.first:
+            rest, *unchanged = self.switch(lanes, changed)
+            return self.join(rest, unchanged)
+        places = (slice(None), self.passed)
+        pairs = zip(self.others, changed, strict=True)
+        return [self.lanes, *[merge(self.lanes, places, pair) for pair in pairs], *self.kept]
+
+
+def decide(lanes: Lanes, condition: Marked, spot: Spot) -> Value:
+    """Check a suspect value that is about to decide a branch, and return what it holds."""
+    lanes.run.reports.bad_value(lanes, condition.marks, spot, "decides a branch")
+    return condition.value
+
+
+def when(lanes: Lanes, condition: Value, spot: Spot) -> bool | Fork:
+    """Return True if all lanes pass, False if none does, and else a `Fork`."""
+    if condition is _TRUE:
+        return True
+    if condition is _FALSE:
+        return False
+    if type(condition) is Marked:
+        return when(lanes, decide(lanes, condition, spot), spot)
+    passing = np.count_nonzero(condition)
+    if passing == condition.size:
+        return True
+    return Fork(lanes, condition) if passing else False
+
+
+def unless(lanes: Lanes, condition: Value, spot: Spot) -> bool | Fork:
+    """`when`, for the lanes in which `condition` is false."""
+    if condition is _TRUE:
+        return False
+    way = when(lanes, condition, spot)
+    return Fork(lanes, ~way.mask) if isinstance(way, Fork) else not way
+
+
+def blend(condition: Value, first: Value, second: Value) -> Value:
+    """Return `first` where `condition` holds, else `second`. Only its marks reach the result."""
+    if condition.ndim == 0:
+        return first if condition else second
+    if type(first) is Marked or type(second) is Marked:
+        value = blend(condition, plain(first), plain(second))
+        return mark(value, blend(condition, marks_of(first), marks_of(second)))
+    if second is _FALSE:
+        return condition & first
+    if first is _TRUE:
+        return condition | second
+    return np.where(condition, plain(first), plain(second))
+
+
+def choose(lanes: Lanes, spot: Spot, condition: Value, *choices: Value) -> Values:
+    """Stand in for a branch that only picks values: the first half of `choices`, or the second."""
+    if type(condition) is Marked:
+        doubt = marks.unspecified(condition.marks)
+        chosen = choose(lanes, spot, decide(lanes, condition, spot), *choices)
+        return [mark(value, doubt) for value in chosen]
+    half = len(choices) // 2
+    if condition is _TRUE:
+        return choices[:half]
+    passing = 0 if condition is _FALSE else np.count_nonzero(condition)
+    if not passing:
+        return choices[half:]
+    if passing == lanes.count:
+        return choices[:half]
+    return [blend(condition, choices[each], choices[half + each]) for each in range(half)]
+
+
+def reached(condition: Value, outer: Value, sense: bool) -> Value:
+    """Clear the marks of a condition in lanes that an outer branch would have sent elsewhere."""
+    if type(condition) is not Marked:
+        return condition
+    return mark(condition.value, condition.marks * (plain(outer) == sense))

@@ -1,0 +1,152 @@
+"""The arithmetic of image access: which texels a coordinate names, and how they combine.
+
+A read is `taps = locate(...)`, a load of texel `tap.index` for each tap, then `blend(...)`.
+A write is `locate(...)` with no sampler, which gives one tap, and a store of the elements that
+`texels.layout(image).encode(colour)` gives.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simgpu.backend.signature import ImageFormat, Sampler
+from simgpu.lanes.intrinsics.images import texels
+from simgpu.lanes.intrinsics.math.entry import Components, Lanes
+
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
+# Far outside any image, yet safe to turn into an integer and to add 1 to.
+_FAR = np.float32(2**30)
+
+
+class Tap(NamedTuple):
+    """One texel of an access, or one of its coordinates."""
+
+    index: Lanes
+    """The texel's number in the dense image, as int64. Always inside, so it is safe to load."""
+    border: Lanes | None = None
+    """True where the border colour stands in for the texel."""
+    weight: Lanes | None = None
+    """The texel's share under a linear filter."""
+
+
+class Access(NamedTuple):
+    """The texels that one call touches."""
+
+    taps: list[Tap]
+    outside: Lanes | None
+    """True where the coordinate leaves the image and no addressing mode allows that."""
+
+
+def undefined_use(sampler: Sampler, integer_coords: bool, suffix: str) -> str | None:
+    """Say why the specification leaves this read undefined, if it does."""
+    wraps = sampler.addressing in ("REPEAT", "MIRRORED_REPEAT")
+    if wraps and not sampler.normalized:
+        return f"CLK_ADDRESS_{sampler.addressing} needs CLK_NORMALIZED_COORDS_TRUE"
+    if integer_coords and sampler.normalized:
+        return "integer coordinates need CLK_NORMALIZED_COORDS_FALSE"
+    if integer_coords and sampler.filter == "LINEAR":
+        return "integer coordinates need CLK_FILTER_NEAREST"
+    if suffix != "f" and sampler.filter == "LINEAR":
+        return f"read_image{suffix} needs CLK_FILTER_NEAREST"
+    return None
+
+
+def locate(
+    image: ImageFormat, sampler: Sampler | None, coord: Lanes | Components, layered: bool = False
+) -> Access:
+    """Return the texels at `coord`, which is a scalar or a vector of int32 or float32.
+
+    In a `layered` image, the last of `image.size` counts layers. Integer coordinates name a
+    texel whatever the sampler's filter is, as they do on devices.
+    """
+    coords = coord if isinstance(coord, tuple) else (coord,)
+    axes: list[list[Tap]] = []
+    outside = []
+    for axis, (position, size) in enumerate(zip(coords, image.size, strict=False)):
+        if layered and sampler and axis == len(image.size) - 1:
+            axes.append([Tap(np.clip(_to_index(np.rint(position)), 0, size - 1))])
+            continue
+        taps, left = _locate_on_axis(position, size, sampler or Sampler())
+        axes.append(taps)
+        outside.append(left)
+    corners = [_corner(taps, image.size) for taps in itertools.product(*axes)]
+    return Access(corners, _combine(operator.or_, outside))
+
+
+def blend(image: ImageFormat, taps: Sequence[Tap], loaded: Sequence[Components]) -> Components:
+    """Return the four components of a read, given each tap's stored elements."""
+    layout = texels.layout(image)
+    weighted = []
+    for tap, stored in zip(taps, loaded, strict=True):
+        if tap.border is not None:
+            # Zero bits are the border colour in every format.
+            stored = tuple(np.where(tap.border, layout.dtype.type(0), each) for each in stored)
+        channels = layout.decode(stored)
+        if tap.weight is None or layout.suffix != "f":
+            return layout.to_colour(channels)
+        weighted.append([tap.weight * channel for channel in channels])
+    return layout.to_colour(tuple(_combine(operator.add, c) for c in zip(*weighted, strict=True)))
+
+
+def _combine(function: Callable[..., Lanes], values: Sequence[Lanes | None]) -> Lanes:
+    present = [value for value in values if value is not None]
+    return functools.reduce(function, present) if present else None
+
+
+def _corner(taps: Sequence[Tap], sizes: Sequence[int]) -> Tap:
+    index = taps[-1].index
+    for tap, size in zip(taps[-2::-1], sizes[-2::-1], strict=True):
+        index = index * size + tap.index
+    return Tap(
+        index,
+        _combine(operator.or_, [tap.border for tap in taps]),
+        _combine(operator.mul, [tap.weight for tap in taps]),
+    )
+
+
+def _to_index(whole: Lanes) -> Lanes:
+    """Convert whole numbers to int64; fmax also sends NaN to a place outside the image."""
+    return np.fmin(np.fmax(whole, -_FAR), _FAR).astype(np.int64)
+
+
+def _locate_on_axis(position: Lanes, size: int, sampler: Sampler) -> tuple[list[Tap], Lanes | None]:
+    mode = sampler.addressing
+    if position.dtype.kind != "f":
+        index = position.astype(np.int64)
+        outside = (index < 0) | (index >= size) if mode == "NONE" else None
+        return [_address(index, size, mode)], outside
+
+    if sampler.normalized:
+        if mode == "REPEAT":
+            position = position - np.floor(position)
+        elif mode == "MIRRORED_REPEAT":
+            position = np.abs(position - 2 * np.rint(_HALF * position))
+        position = position * np.float32(size)
+    if sampler.filter == "NEAREST":
+        outside = ~((position >= 0) & (position < size)) if mode == "NONE" else None
+        return [_address(_to_index(np.floor(position)), size, mode)], outside
+
+    # Within half a texel of the edge the filter reaches past it, but the coordinate does not.
+    outside = ~((position >= 0) & (position <= size)) if mode == "NONE" else None
+    shifted = position - _HALF
+    whole = np.floor(shifted)
+    share = shifted - whole
+    index = _to_index(whole)
+    return [
+        _address(index, size, mode)._replace(weight=_ONE - share),
+        _address(index + 1, size, mode)._replace(weight=share),
+    ], outside
+
+
+def _address(index: Lanes, size: int, mode: str) -> Tap:
+    if mode == "REPEAT":
+        return Tap(index % size)
+    inside = np.minimum(np.maximum(index, 0), size - 1)
+    return Tap(inside, inside != index if mode == "CLAMP" else None)

@@ -1,0 +1,48 @@
+"""The built-ins of OpenCL C 1.2 that touch neither memory nor other lanes, on NumPy arrays.
+
+A scalar is a NumPy array or NumPy scalar of the C type's dtype; the shapes in one call need only
+broadcast, and so does the result's. A vector is a tuple of its components, three for a 3-vector.
+No function changes its input. Call them inside `np.errstate(all="ignore")`.
+
+- `lookup(name, arg_types, result_type)` gives a `Builtin`, once, when a kernel is compiled.
+- `conversions.half_to_float(bits)` and `conversions.float_to_half(x, rounding)` serve
+  `vload_half` and `vstore_half`; `bits` is uint16, and `rounding` "rte", "rtz", "rtp" or "rtn".
+- `images` and `texels` have the arithmetic of image access. The engine does the loads and stores.
+- `printf.compile_format(text, operands)` gives a function from arguments to printed text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from simgpu.clc.types import Scalar, Type, Vector, element_of, width_of
+from simgpu.lanes.intrinsics.math import conversions, floats, geometric, integers, relational
+from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, Operand, Overload
+
+__all__ = ["Accuracy", "Builtin", "Operand", "lookup", "operand_of"]
+
+# `min`, `max` and `clamp` are in two tables, and the first argument decides.
+_FOR_FLOATS = integers.TABLE | floats.TABLE | geometric.TABLE | relational.TABLE
+_FOR_INTEGERS = _FOR_FLOATS | integers.TABLE
+
+
+def operand_of(type: Type) -> Operand:
+    """Describe a scalar or a vector type."""
+    return Operand(element_of(type).dtype, width_of(type))
+
+
+def lookup(name: str, arg_types: Sequence[Type], result_type: Type) -> Builtin | None:
+    """Return the overload for a call that the front end has checked; None if it is not pure.
+
+    `arg_types` has every C argument, a result pointer (`fract`, `sincos` ...) included.
+    """
+    if name not in _FOR_FLOATS and not name.startswith(("convert_", "as_")):
+        return None
+    args = tuple(operand_of(type) for type in arg_types if isinstance(type, Scalar | Vector))
+    overload = Overload(args, operand_of(result_type))
+    if name.startswith("convert_"):
+        return conversions.conversion(name, overload)
+    if name.startswith("as_"):
+        return conversions.reinterpretation(overload)
+    entry = (_FOR_FLOATS if args[0].dtype.kind == "f" else _FOR_INTEGERS)[name]
+    return entry if isinstance(entry, Builtin) else entry(overload)

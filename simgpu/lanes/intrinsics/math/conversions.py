@@ -1,0 +1,114 @@
+"""`convert_*`, `as_*`, and conversion to and from half."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from simgpu.lanes.intrinsics.math.entry import (
+    Builtin,
+    DType,
+    Lanes,
+    Operand,
+    Overload,
+    as_value,
+    components_of,
+)
+
+_TO_WHOLE = {"rte": np.rint, "rtz": np.trunc, "rtp": np.ceil, "rtn": np.floor}
+
+
+def conversion(name: str, overload: Overload) -> Builtin:
+    """Return `convert_<type>[_sat][_<rounding>]`."""
+    source, target = overload.args[0].dtype, overload.result.dtype
+    modifiers = name.split("_")[2:]
+    saturates = "sat" in modifiers
+    default = "rte" if target.kind == "f" else "rtz"
+    rounding = next((each for each in modifiers if each in _TO_WHOLE), default)
+    if target.kind == "f":
+        return Builtin(lambda x: _to_float(x, target, rounding))
+    if source.kind != "f":
+        return Builtin(lambda x: _saturate(x, target) if saturates else x.astype(target))
+
+    to_whole = _TO_WHOLE[rounding]
+    return Builtin(
+        lambda x: _whole_to_integer(to_whole(x), target),
+        unspecified=None if saturates else lambda x: ~in_range(to_whole(x), target),
+    )
+
+
+def reinterpretation(overload: Overload) -> Builtin:
+    """Return `as_<type>`, for a little-endian device."""
+    (source,), target = overload
+    if source.width == target.width:
+        return Builtin(lambda x: x.view(target.dtype), moves=1)
+    return Builtin(functools.partial(_repack, source, target), componentwise=False, moves=1)
+
+
+def float_to_integer(x: Lanes, target: DType) -> Lanes:
+    """Convert as a C cast does. A value out of range saturates, and NaN gives 0."""
+    return _whole_to_integer(np.trunc(x), target)
+
+
+def half_to_float(bits: Lanes) -> Lanes:
+    """Return the float that each uint16 holds as a half."""
+    return bits.view(np.float16).astype(np.float32)
+
+
+def float_to_half(x: Lanes, rounding: str = "rte") -> Lanes:
+    """Round floats or doubles to half, and return the bits as uint16."""
+    return _to_float(x, np.dtype(np.float16), rounding).view(np.uint16)
+
+
+def in_range(whole: Lanes, target: DType) -> Lanes:
+    # The maximum itself may not be a float, but the power of two above it is.
+    limits = np.iinfo(target)
+    return (whole >= float(limits.min)) & (whole < float(limits.max + 1))
+
+
+def _whole_to_integer(whole: Lanes, target: DType) -> Lanes:
+    """Saturate, even unasked: what NumPy's cast does out of range depends on the array's length."""
+    fits, result = in_range(whole, target), whole.astype(target)
+    if fits.all():
+        return result
+    limits, number = np.iinfo(target), target.type
+    not_above = np.where(whole < 0, number(limits.min), number(0))
+    return np.where(fits, result, np.where(whole > 0, number(limits.max), not_above))
+
+
+def _saturate(x: Lanes, target: DType) -> Lanes:
+    have, want = np.iinfo(x.dtype), np.iinfo(target)
+    if want.min > have.min:
+        x = np.maximum(x, want.min)
+    if want.max < have.max:
+        x = np.minimum(x, want.max)
+    return x.astype(target, copy=False)
+
+
+def _to_float(x: Lanes, target: DType, rounding: str) -> Lanes:
+    nearest = x.astype(target, copy=False)
+    if rounding == "rte":
+        return nearest
+    if x.dtype.kind == "f":
+        above, below = nearest > x, nearest < x
+    else:
+        # NumPy would compare a long with a float as two doubles, which is not exact.
+        fits, back = in_range(nearest, x.dtype), nearest.astype(x.dtype)
+        above, below = ~fits | (back > x), fits & (back < x)
+    wrong, direction = {
+        "rtp": (below, np.inf),
+        "rtn": (above, -np.inf),
+        "rtz": (np.where(x < 0, below, above), 0),
+    }[rounding]
+    return np.where(wrong, np.nextafter(nearest, target.type(direction)), nearest)
+
+
+def _repack(source: Operand, target: Operand, value: Any) -> Any:
+    parts = components_of(value)
+    if source.width == 3:
+        parts = (*parts, source.dtype.type(0))
+    packed = np.stack(np.broadcast_arrays(*parts), axis=-1)
+    elements = np.ascontiguousarray(packed).view(target.dtype)
+    return as_value(tuple(elements[..., index][()] for index in range(target.width)))

@@ -1,0 +1,237 @@
+"""The math functions, and the common functions on floats."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from simgpu.lanes.intrinsics.math import special
+from simgpu.lanes.intrinsics.math.bits import unsigned
+from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, Entry, Lanes, Overload
+from simgpu.lanes.intrinsics.math.fma import fma
+
+Function = Callable[..., Lanes]
+
+_INT = np.iinfo(np.int32)
+# remquo gives this many low values of the quotient: seven bits.
+_QUOTIENTS = 128
+
+
+def _in_double(function: Function) -> Function:
+    """Compute a float result in double.
+
+    NumPy's own float routines miss some of OpenCL's limits, and by how much depends on the CPU.
+    """
+
+    def call(*args: Lanes) -> Lanes:
+        return args[0].dtype.type(function(*map(np.float64, args)))
+
+    return call
+
+
+def _round(x: Lanes) -> Lanes:
+    whole = np.trunc(x)
+    return np.copysign(np.abs(whole) + (np.abs(x - whole) >= 0.5), x)
+
+
+def _fdim(x: Lanes, y: Lanes) -> Lanes:
+    return np.where(x <= y, x.dtype.type(0), x - y)
+
+
+def _by_magnitude(prefer: Function, on_tie: Function, x: Lanes, y: Lanes) -> Lanes:
+    size_x, size_y = np.abs(x), np.abs(y)
+    return np.where(prefer(size_x, size_y), x, np.where(prefer(size_y, size_x), y, on_tie(x, y)))
+
+
+def _fract(x: Lanes) -> tuple[Lanes, Lanes]:
+    whole = np.floor(x)
+    part = np.minimum(x - whole, 1 - np.finfo(x.dtype).epsneg)
+    return np.where(np.isinf(x) | (x == 0), np.copysign(0, x), part), whole
+
+
+def _frexp(x: Lanes) -> tuple[Lanes, Lanes]:
+    fraction, exponent = np.frexp(x)
+    return fraction, exponent * np.isfinite(x)
+
+
+def _ilogb(x: Lanes) -> Lanes:
+    exponent = np.where(np.isfinite(x), np.frexp(x)[1] - 1, np.int32(_INT.max))
+    return np.where(x == 0, np.int32(_INT.min), exponent)
+
+
+def _logb(x: Lanes) -> Lanes:
+    exponent = np.where(np.isfinite(x), (np.frexp(x)[1] - 1).astype(x.dtype), np.abs(x))
+    return np.where(x == 0, x.dtype.type(-np.inf), exponent)
+
+
+def _nan(code: Lanes) -> Lanes:
+    quiet = np.dtype(f"f{code.itemsize}").type(np.nan)
+    return (code | unsigned(quiet)).view(quiet.dtype)
+
+
+def _remquo(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    divisor = np.abs(y)
+    reduced = np.fmod(np.abs(x), divisor * _QUOTIENTS)
+    rest = np.fmod(reduced, divisor)
+    quotient = np.nan_to_num(np.rint((reduced - rest) / divisor)).astype(np.int32)
+    round_up = (2 * rest > divisor) | ((2 * rest == divisor) & (quotient % 2 == 1))
+    rest = np.where(round_up, rest - divisor, rest)
+    quotient = (quotient + round_up) % _QUOTIENTS
+    return (
+        np.where(np.signbit(x), -rest, rest),
+        np.where(np.signbit(x) != np.signbit(y), -quotient, quotient),
+    )
+
+
+def _powr(x: Lanes, y: Lanes) -> Lanes:
+    # exp(y * log(x)) is NaN in just the cases where powr differs from pow.
+    return np.where(np.isnan(y * np.log(x)), np.nan, np.float_power(np.abs(x), y))
+
+
+def _rootn(x: Lanes, n: Lanes) -> Lanes:
+    # Take whole multiples of n out of the exponent, or the rounding of 1 / n would be magnified.
+    whole = np.nan_to_num(np.trunc(np.frexp(x)[1] / n), posinf=0, neginf=0)
+    reduced = np.ldexp(np.abs(x), (-whole * n).astype(np.int32))
+    root = np.ldexp(np.float_power(reduced, 1 / n), whole.astype(np.int32))
+    odd = n % 2 == 1
+    undefined = (n == 0) | ((x < 0) & ~odd)
+    return np.where(undefined, np.nan, np.where(odd, np.copysign(root, x), root))
+
+
+def _sign(x: Lanes) -> Lanes:
+    return np.where(np.isnan(x), x.dtype.type(0), np.copysign(x != 0, x))
+
+
+def _clamp(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    return np.fmin(np.fmax(x, low), high)
+
+
+def _smoothstep(start: Lanes, end: Lanes, x: Lanes) -> Lanes:
+    t = _clamp((x - start) / (end - start), 0, 1)
+    return t * t * (3 - 2 * t)
+
+
+def _smoothstep_for(overload: Overload) -> Builtin:
+    """OpenCL 1.2 sets it no limit, and NVIDIA's for doubles is only as good as a float."""
+    accuracy = Accuracy.UNBOUNDED if overload.result.dtype == np.float64 else Accuracy.INEXACT
+    return Builtin(_smoothstep, accuracy, unspecified=lambda a, b, x: ~(a < b) | np.isnan(x))
+
+
+def _either_is_nan(x: Lanes, y: Lanes) -> Lanes:
+    return np.isnan(x) | np.isnan(y)
+
+
+def _rsqrt(x: Lanes) -> Lanes:
+    return 1 / np.sqrt(x)
+
+
+_EXACT: dict[str, Function] = {
+    "ceil": np.ceil,
+    "copysign": np.copysign,
+    "fabs": np.abs,
+    "fdim": _fdim,
+    "floor": np.floor,
+    "fma": fma,
+    "fmax": np.fmax,
+    "fmin": np.fmin,
+    "fmod": np.fmod,
+    "ldexp": np.ldexp,
+    "logb": _logb,
+    "maxmag": functools.partial(_by_magnitude, np.greater, np.fmax),
+    "minmag": functools.partial(_by_magnitude, np.less, np.fmin),
+    "nan": _nan,
+    "nextafter": np.nextafter,
+    "remainder": lambda x, y: _remquo(x, y)[0],
+    "rint": np.rint,
+    "round": _round,
+    "sign": _sign,
+    "step": lambda edge, x: (~(x < edge)).astype(x.dtype),
+    "trunc": np.trunc,
+}
+
+# np.power takes short cuts for some scalar exponents, which lose C's edge cases.
+_COMPUTED_IN_DOUBLE: dict[str, Function] = {
+    "acos": np.arccos,
+    "acosh": np.arccosh,
+    "acospi": lambda x: np.arccos(x) / np.pi,
+    "asin": np.arcsin,
+    "asinh": np.arcsinh,
+    "asinpi": lambda x: np.arcsin(x) / np.pi,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "atan2pi": lambda y, x: np.arctan2(y, x) / np.pi,
+    "atanh": np.arctanh,
+    "atanpi": lambda x: np.arctan(x) / np.pi,
+    "cbrt": np.cbrt,
+    "cosh": np.cosh,
+    "cospi": special.cospi,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "exp": np.exp,
+    "exp10": lambda x: np.float_power(10, x),
+    "exp2": np.exp2,
+    "expm1": np.expm1,
+    "hypot": np.hypot,
+    "log": np.log,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "pow": np.float_power,
+    "pown": np.float_power,
+    "powr": _powr,
+    "rootn": _rootn,
+    "sinh": np.sinh,
+    "sinpi": special.sinpi,
+    "tan": np.tan,
+    "tanh": np.tanh,
+    "tanpi": special.tanpi,
+    "tgamma": special.tgamma,
+}
+
+_INEXACT: dict[str, Function] = {
+    **{name: _in_double(function) for name, function in _COMPUTED_IN_DOUBLE.items()},
+    "cos": np.cos,
+    "degrees": lambda x: x * (180 / np.pi),
+    "mad": lambda a, b, c: a * b + c,
+    "mix": lambda x, y, share: x + (y - x) * share,
+    "radians": lambda x: x * (np.pi / 180),
+    "rsqrt": _rsqrt,
+    "sin": np.sin,
+    "sqrt": np.sqrt,
+}
+
+_ALSO_NATIVE = "cos exp exp2 exp10 log log2 log10 powr rsqrt sin sqrt tan"
+_NATIVE: dict[str, Function] = {
+    **{name: _INEXACT[name] for name in _ALSO_NATIVE.split()},
+    "divide": np.divide,
+    "recip": np.reciprocal,
+}
+
+_lgamma = _in_double(special.lgamma)
+
+TABLE: dict[str, Entry] = {
+    **{name: Builtin(function) for name, function in _EXACT.items()},
+    **{name: Builtin(function, Accuracy.INEXACT) for name, function in _INEXACT.items()},
+    **{
+        prefix + name: Builtin(function, Accuracy.UNBOUNDED)
+        for name, function in _NATIVE.items()
+        for prefix in ("native_", "half_")
+    },
+    "clamp": Builtin(_clamp, unspecified=lambda x, low, high: ~(low <= high)),
+    "fract": Builtin(_fract, stores=True),
+    "frexp": Builtin(_frexp, stores=True),
+    # FP_ILOGB0 and FP_ILOGBNAN are the device's choice.
+    "ilogb": Builtin(_ilogb, unspecified=lambda x: (x == 0) | np.isnan(x)),
+    "lgamma": Builtin(_lgamma, Accuracy.UNBOUNDED),
+    "lgamma_r": Builtin(
+        lambda x: (_lgamma(x), special.gamma_sign(x)), Accuracy.UNBOUNDED, stores=True
+    ),
+    "max": Builtin(np.fmax, unspecified=_either_is_nan),
+    "min": Builtin(np.fmin, unspecified=_either_is_nan),
+    "modf": Builtin(np.modf, stores=True),
+    "remquo": Builtin(_remquo, stores=True),
+    "sincos": Builtin(lambda x: (np.sin(x), np.cos(x)), Accuracy.INEXACT, stores=True),
+    "smoothstep": _smoothstep_for,
+}

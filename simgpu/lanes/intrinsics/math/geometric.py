@@ -1,0 +1,92 @@
+"""The geometric functions. Each takes vectors, or scalars as vectors of one component."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from simgpu.lanes.intrinsics.math.entry import (
+    Accuracy,
+    Builtin,
+    Components,
+    Entry,
+    Lanes,
+    as_value,
+    components_of,
+)
+
+
+def _dot(p: Components, q: Components) -> Lanes:
+    return functools.reduce(operator.add, map(operator.mul, p, q))
+
+
+def _cross(p: Components, q: Components) -> Components:
+    product = (p[1] * q[2] - p[2] * q[1], p[2] * q[0] - p[0] * q[2], p[0] * q[1] - p[1] * q[0])
+    return product if len(p) == 3 else (*product, p[0].dtype.type(0))
+
+
+def _fast_length(p: Components) -> Lanes:
+    return np.sqrt(_dot(p, p))
+
+
+def _widened(p: Components) -> Components:
+    return tuple(each.astype(np.float64) for each in p)
+
+
+def _length(p: Components) -> Lanes:
+    """The squares may overflow or vanish where the length does not."""
+    if p[0].dtype == np.float32:
+        return _fast_length(_widened(p)).astype(np.float32)
+    scaled, exponent = _near_one(p)
+    return np.ldexp(_fast_length(scaled), exponent)
+
+
+def _near_one(p: Components) -> tuple[Components, Lanes]:
+    """Scale p by the power of two that brings its largest component near 1."""
+    exponent = np.frexp(functools.reduce(np.fmax, map(np.abs, p)))[1]
+    return tuple(np.ldexp(each, -exponent) for each in p), exponent
+
+
+def _fast_normalize(p: Components) -> Components:
+    length = _fast_length(p)
+    divisor = length + (length == 0)
+    return tuple(each / divisor for each in p)
+
+
+def _normalize(p: Components) -> Components:
+    dtype = p[0].dtype
+    infinite = functools.reduce(operator.or_, map(np.isinf, p))
+    if infinite.any():
+        p = tuple(
+            np.where(np.isinf(each), np.sign(each), np.where(infinite, 0 * each, each))
+            for each in p
+        )
+    safe = _widened(p) if dtype == np.float32 else _near_one(p)[0]
+    return tuple(each.astype(dtype, copy=False) for each in _fast_normalize(safe))
+
+
+def _difference(p: Components, q: Components) -> Components:
+    return tuple(map(operator.sub, p, q))
+
+
+def _entry(function: Callable[..., Any], accuracy: Accuracy = Accuracy.INEXACT) -> Builtin:
+    def call(*values: Any) -> Any:
+        return as_value(components_of(function(*map(components_of, values))))
+
+    return Builtin(call, accuracy, componentwise=False)
+
+
+TABLE: dict[str, Entry] = {
+    "cross": _entry(_cross),
+    "distance": _entry(lambda p, q: _length(_difference(p, q))),
+    "dot": _entry(_dot),
+    "length": _entry(_length),
+    "normalize": _entry(_normalize),
+    "fast_distance": _entry(lambda p, q: _fast_length(_difference(p, q)), Accuracy.UNBOUNDED),
+    "fast_length": _entry(_fast_length, Accuracy.UNBOUNDED),
+    "fast_normalize": _entry(_fast_normalize, Accuracy.UNBOUNDED),
+}

@@ -1,0 +1,107 @@
+"""The integer functions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from simgpu.lanes.intrinsics.math.bits import unsigned, width_in_bits
+from simgpu.lanes.intrinsics.math.entry import Builtin, DType, Entry, Lanes
+
+_LOW_WORD = 0xFFFFFFFF
+
+
+def _is_signed(x: Lanes) -> bool:
+    return bool(x.dtype.kind == "i")
+
+
+def _twice_as_wide(x: Lanes) -> DType:
+    return np.dtype(f"{x.dtype.kind}{x.itemsize * 2}")
+
+
+def _limit_on_side_of(x: Lanes) -> Lanes:
+    """Return the signed type's minimum where x is negative, else its maximum."""
+    return (x >> (width_in_bits(x) - 1)) ^ np.iinfo(x.dtype).max
+
+
+def _add_sat(x: Lanes, y: Lanes) -> Lanes:
+    if not _is_signed(x):
+        return x + np.minimum(y, ~x)
+    total = x + y
+    return np.where((x ^ total) & (y ^ total) < 0, _limit_on_side_of(x), total)
+
+
+def _sub_sat(x: Lanes, y: Lanes) -> Lanes:
+    if not _is_signed(x):
+        return x - np.minimum(x, y)
+    difference = x - y
+    return np.where((x ^ y) & (x ^ difference) < 0, _limit_on_side_of(x), difference)
+
+
+def _clz(x: Lanes) -> Lanes:
+    smeared, distance = unsigned(x), 1
+    while distance < width_in_bits(x):
+        smeared = smeared | (smeared >> distance)
+        distance *= 2
+    return np.bitwise_count(~smeared).astype(x.dtype)
+
+
+def _mul_hi(x: Lanes, y: Lanes) -> Lanes:
+    if x.itemsize < 8:
+        return (np.multiply(x, y, dtype=_twice_as_wide(x)) >> width_in_bits(x)).astype(x.dtype)
+    # The high words keep the sign, so the same schoolbook sum serves both signs.
+    x_high, x_low, y_high, y_low = x >> 32, x & _LOW_WORD, y >> 32, y & _LOW_WORD
+    first = x_high * y_low + (unsigned(x_low * y_low) >> 32).view(x.dtype)
+    second = x_low * y_high + (first & _LOW_WORD)
+    return x_high * y_high + (first >> 32) + (second >> 32)
+
+
+def _mad_sat(x: Lanes, y: Lanes, z: Lanes) -> Lanes:
+    limits = np.iinfo(x.dtype)
+    if x.itemsize < 8:
+        exact = np.multiply(x, y, dtype=_twice_as_wide(x)) + z
+        return np.clip(exact, limits.min, limits.max).astype(x.dtype)
+    low = x * y + z
+    high = _mul_hi(x, y) + (unsigned(low) < unsigned(z))
+    if not _is_signed(x):
+        return np.where(high == 0, low, np.uint64(limits.max))
+    high = high + (z >> 63)
+    return np.where(high == low >> 63, low, _limit_on_side_of(high))
+
+
+def _rotate(x: Lanes, count: Lanes) -> Lanes:
+    bits, last = unsigned(x), width_in_bits(x) - 1
+    left = unsigned(count) & last
+    return ((bits << left) | (bits >> (-left & last))).view(x.dtype)
+
+
+def _upsample(high: Lanes, low: Lanes) -> Lanes:
+    return (high.astype(_twice_as_wide(high)) << width_in_bits(high)) | low
+
+
+def _beyond_24_bits(x: Lanes, y: Lanes, _addend: Lanes = None) -> Lanes:
+    return ((x << 8) >> 8 != x) | ((y << 8) >> 8 != y)
+
+
+TABLE: dict[str, Entry] = {
+    "abs": Builtin(lambda x: unsigned(np.abs(x))),
+    "abs_diff": Builtin(lambda x, y: unsigned(np.maximum(x, y) - np.minimum(x, y))),
+    "add_sat": Builtin(_add_sat),
+    "clamp": Builtin(
+        lambda x, low, high: np.minimum(np.maximum(x, low), high),
+        unspecified=lambda x, low, high: low > high,
+    ),
+    "clz": Builtin(_clz),
+    "hadd": Builtin(lambda x, y: (x & y) + ((x ^ y) >> 1)),
+    "mad24": Builtin(lambda x, y, z: x * y + z, unspecified=_beyond_24_bits),
+    "mad_hi": Builtin(lambda x, y, z: _mul_hi(x, y) + z),
+    "mad_sat": Builtin(_mad_sat),
+    "max": Builtin(np.maximum),
+    "min": Builtin(np.minimum),
+    "mul24": Builtin(np.multiply, unspecified=_beyond_24_bits),
+    "mul_hi": Builtin(_mul_hi),
+    "popcount": Builtin(lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype)),
+    "rhadd": Builtin(lambda x, y: (x | y) - ((x ^ y) >> 1)),
+    "rotate": Builtin(_rotate),
+    "sub_sat": Builtin(_sub_sat),
+    "upsample": Builtin(_upsample),
+}

@@ -1,0 +1,78 @@
+"""Showing from the shape of the indices alone that each element has one work-item to itself."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from simgpu.lanes.races.batches import Entry
+from simgpu.lanes.races.clock import Moment
+from simgpu.lanes.values.geometry import Lanes, Slope
+
+if TYPE_CHECKING:
+    from simgpu.lanes.access.loadstore import Access
+
+# Roughly in bytes: how much may be set aside, and what one access takes besides its lanes.
+_LIMIT = 1 << 26
+_ENTRY_BYTES = 512
+
+
+@dataclass(slots=True)
+class Pattern:
+    """Accesses that add one slope to indices from a range that is narrower than its gaps."""
+
+    slope: Slope
+    size: int
+    """Of an element."""
+    low: int
+    high: int
+    chunk: int
+
+    @property
+    def start(self) -> int:
+        return self.low * self.size
+
+    @property
+    def end(self) -> int:
+        return (self.high + self.slope.span) * self.size
+
+
+class Owners:
+    """Accesses that cannot race with each other, set aside in case a later one is less regular.
+
+    Each follows a pattern, and different patterns keep to different ranges of bytes.
+    """
+
+    def __init__(self) -> None:
+        self.aside: dict[tuple[Any, ...], tuple[Entry, Moment]] = {}
+        self._weight = 0
+        self._patterns: list[Pattern] = []
+        self._starts: list[int] = []
+
+    def admit(self, access: Access, lanes: Lanes, first: int, slope: Slope, now: Moment) -> bool:
+        """Set an access aside, if no other work-item has touched its elements."""
+        # Only the last of equal accesses is kept, and it goes to the end of the order.
+        key = (access, first, slope, now.chunk_start if lanes.full else lanes)
+        if self.aside.pop(key, None) is None:
+            pattern = Pattern(slope, access.size, first, first + access.count, now.chunk_start)
+            if self._weight > _LIMIT or access.proxy or not self._claim(pattern):
+                return False
+            self._weight += _ENTRY_BYTES + (0 if lanes.full else 16 * lanes.count)
+        self.aside[key] = ((access, lanes, first, slope, ()), now)
+        return True
+
+    def _claim(self, new: Pattern) -> bool:
+        """Add a pattern, or widen by it the one pattern that it meets, if they are alike."""
+        patterns, start = self._patterns, new.start
+        stop = at = bisect.bisect_left(self._starts, new.end)
+        if at and (old := patterns[at - 1]).end > start:
+            at -= 1
+            alike = old.slope is new.slope and (old.size, old.chunk) == (new.size, new.chunk)
+            if not alike or (at and patterns[at - 1].end > start):
+                return False
+            new.low, new.high = min(new.low, old.low), max(new.high, old.high)
+        if new.high - new.low > new.slope.gap:
+            return False
+        patterns[at:stop], self._starts[at:stop] = [new], [new.start]
+        return True

@@ -1,1 +1,0 @@
-"""What generated code calls: values over lanes, memory, control flow and every check."""
