@@ -43,7 +43,7 @@ class Block:
     def simplify(self) -> None:
         """Go back to a plain int if no byte has a flag left."""
         shadow = self.shadow
-        # Memory is mostly filled from one end, so a look at both usually saves the scan.
+        # Segment is mostly filled from one end, so a look at both usually saves the scan.
         if not isinstance(shadow, int) and not (
             shadow.size and (shadow[0] or shadow[-1] or shadow.max())
         ):

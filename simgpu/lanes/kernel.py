@@ -8,8 +8,8 @@ from simgpu.clc import ir, limits
 from simgpu.lanes.codegen import passes, steps
 from simgpu.lanes.codegen.analysis.liveness import Liveness
 from simgpu.lanes.codegen.analysis.loops import find_polls
-from simgpu.lanes.codegen.analysis.points_to import Reach, find_seeds
-from simgpu.lanes.codegen.emit.emitter import Printer
+from simgpu.lanes.codegen.analysis.points_to import PointsTo, find_seeds
+from simgpu.lanes.codegen.emit.emitter import Emitter
 from simgpu.lanes.codegen.lower.statements import Lowering
 from simgpu.lanes.codegen.portability import track_branches
 from simgpu.lanes.exec.run import Code, Run
@@ -59,34 +59,34 @@ def _compile(kernel: ir.Function, optimize: bool, track: bool) -> Code:
 def _generate(kernel: ir.Function, optimize: bool, track: bool) -> Code:
     lowered = Lowering(kernel, track)
     body = lowered.out
-    reach = Reach(body, lowered.pointers, lowered.homes)
+    points_to = PointsTo(body, lowered.pointers, lowered.homes)
     for pointer, type in lowered.dereferenced:
-        for number in reach.of(pointer):
+        for number in points_to.of(pointer):
             lowered.homes[number].used_as.add(type)
-    find_seeds(body, reach)
-    written = reach.written(body)
-    find_polls(body, reach)
+    find_seeds(body, points_to)
+    written = points_to.written(body)
+    find_polls(body, points_to)
     if optimize:
         passes.optimize(body)
     if track:
-        track_branches(body, Reach(body, lowered.pointers, lowered.homes))
+        track_branches(body, PointsTo(body, lowered.pointers, lowered.homes))
 
     liveness = Liveness(body)
     for reg in liveness.at_entry:
         if reg not in lowered.inputs:  # a jump passes over its declaration
-            declared = reg.declared or lowered.spot("declared", reg.name, kernel.pos)
+            declared = reg.declared or lowered.site("declared", reg.name, kernel.pos)
             body.insert(0, steps.Set(declared.pos, (reg,), (steps.Undef(reg.dtype, declared),)))
-    printer = Printer(kernel.name, lowered.inputs, body, liveness)
-    namespace = printer.names.namespace
-    exec(compile(printer.source, f"<kernel {kernel.name}>", "exec"), namespace)
+    emitter = Emitter(kernel.name, lowered.inputs, body, liveness)
+    namespace = emitter.names.namespace
+    exec(compile(emitter.source, f"<kernel {kernel.name}>", "exec"), namespace)
 
     leaves = (leaf for step in steps.walk(body) for leaf in steps.leaves(step.args))
     named = {leaf.home.number for leaf in leaves if isinstance(leaf, steps.Lit) and leaf.home}
     return Code(
         kernel.name,
-        namespace[printer.name],
-        printer.source,
-        tuple(lowered.spots.values()),
+        namespace[emitter.name],
+        emitter.source,
+        tuple(lowered.sites.values()),
         tuple(lowered.params),
         tuple(
             home

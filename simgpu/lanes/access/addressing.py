@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simgpu.lanes.findings import ASYNC_COPY, Spot
+from simgpu.lanes.findings import ASYNC_COPY, CheckSite
 from simgpu.lanes.flow.divergence import Values, take
 from simgpu.lanes.intrinsics.operators import offset
-from simgpu.lanes.memory.segments import REGION_SHIFT, Region, Spread
+from simgpu.lanes.memory.segments import REGION_SHIFT, MemoryRegion, Spread
 from simgpu.lanes.races.clock import PROXY
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import INTEGER_TYPES, Affine, DType, Value
 from simgpu.lanes.values.geometry import Indices, Lanes
-from simgpu.lanes.values.taint import CLEAN, Marked, mark, marks_of, plain, where, worst
+from simgpu.lanes.values.taint import CLEAN, Tainted, mark, plain, taint_of, where, worst
 
-Place = tuple[Region, int, Spread]
+Place = tuple[MemoryRegion, int, Spread]
 """The elements `first + spread` of a region's memory."""
 
 _UINT64 = np.uint64
@@ -46,8 +46,8 @@ class Addressing:
 
     def __init__(
         self,
-        spot: Spot,
-        kind: Kind,
+        site: CheckSite,
+        kind: AccessKind,
         dtype: DType,
         count: int,
         *,
@@ -56,22 +56,22 @@ class Addressing:
         scale: int = 0,
         shift: int = 0,
     ) -> None:
-        self.spot, self.kind, self.dtype, self.count = spot, kind, dtype, count
+        self.site, self.kind, self.dtype, self.count = site, kind, dtype, count
         self.align, self.phase, self.scale, self.shift = align, phase, scale, shift
         self.size, self.number_type = dtype.itemsize, dtype.type
         self.nbytes = self.size * count
-        self.number = spot.number
-        self.proxy = spot.name == ASYNC_COPY
-        self.tag = spot.number | PROXY * self.proxy
-        self.writes = spot.role != "read"
+        self.number = site.number
+        self.proxy = site.name == ASYNC_COPY
+        self.tag = site.number | PROXY * self.proxy
+        self.writes = site.role != "read"
 
     def locate(self, lanes: Lanes, pointer: Value, index: Value) -> Place | None:
         """Return the place if the shape of the address shows that every lane is sound."""
         kind = type(pointer)
         if kind is _UINT64:
-            at, slope = int(pointer), None
+            at, strides = int(pointer), None
         elif kind is Affine:
-            at, slope = pointer.base, pointer.slope
+            at, strides = pointer.base, pointer.strides
         else:
             return self._locate_addresses(lanes, pointer, index)
         region = lanes.run.regions.get(at >> REGION_SHIFT)
@@ -85,43 +85,43 @@ class Addressing:
             at += int(index) * self.scale
         elif kind is Affine:
             at += index.base * self.scale
-            scaled = index.slope.scaled(self.scale)
-            slope = scaled if slope is None else slope.plus(scaled)
+            scaled = index.strides.scaled(self.scale)
+            strides = scaled if strides is None else strides.plus(scaled)
         else:
-            simple = kind is _ARRAY and slope is None and region.low <= at <= last
+            simple = kind is _ARRAY and strides is None and region.low <= at <= last
             place = self._locate_indices(lanes, region, at, last, index) if simple else None
             return place or self._locate_addresses(lanes, pointer, index)
 
         if (at - self.phase) % self.align:
             return None
-        if slope is None:
+        if strides is None:
             if not region.low <= at <= last:
                 return None
-            slope = region.instances
-            if slope is None:
+            strides = region.instances
+            if strides is None:
                 return region, at // self.size, None
         else:
-            at += slope.low
-            if slope.grain % self.align:
+            at += strides.low
+            if strides.grain % self.align:
                 return None
-            if at < region.low or at + slope.span > last:
+            if at < region.low or at + strides.span > last:
                 # Lanes that a guard has sent elsewhere may be all that sticks out.
-                if lanes.full or slope.span >> 62:
+                if lanes.full or strides.span >> 62:
                     return None
-                offsets = lanes.offsets(slope)
+                offsets = lanes.offsets(strides)
                 lowest, highest = offsets.item(offsets.argmin()), offsets.item(offsets.argmax())
                 if at + lowest < region.low or at + highest > last:
                     return None
             if region.instances is not None:
-                at -= slope.low
-                slope = slope.plus(region.instances)
-                at += slope.low
+                at -= strides.low
+                strides = strides.plus(region.instances)
+                at += strides.low
         if lanes.count == 1:
-            return region, (at + slope.offsets.item(lanes.ids.item())) // self.size, None
-        return region, at // self.size, slope.scaled(1, self.size) if slope.span else None
+            return region, (at + strides.offsets.item(lanes.ids.item())) // self.size, None
+        return region, at // self.size, strides.scaled(1, self.size) if strides.span else None
 
     def _locate_indices(
-        self, lanes: Lanes, region: Region, at: int, last: int, index: Indices
+        self, lanes: Lanes, region: MemoryRegion, at: int, last: int, index: Indices
     ) -> Place | None:
         if (at - self.phase) % self.align or self.scale % self.align:
             return None
@@ -137,7 +137,7 @@ class Addressing:
 
     def _locate_addresses(self, lanes: Lanes, pointer: Value, index: Value) -> Place | None:
         """Return the place of an address for each lane, if all are sound and in one region."""
-        if type(pointer) is Marked or type(index) is Marked:
+        if type(pointer) is Tainted or type(index) is Tainted:
             return None
         addresses = plain(offset(pointer, index, self.scale)) if self.scale else pointer
         region = lanes.run.regions.get(plain(pointer).item(0) >> REGION_SHIFT)
@@ -160,10 +160,10 @@ class Addressing:
     def parts(self, lanes: Lanes, pointer: Value, index: Value) -> tuple[list[Part], Value]:
         """Check lane by lane and report what is wrong. Also return the marks for the result."""
         run = lanes.run
-        suspect = worst((marks_of(pointer), marks_of(index)))
+        suspect = worst((taint_of(pointer), taint_of(index)))
         usable = None
         if suspect is not CLEAN:
-            run.reports.bad_value(lanes, suspect, self.spot, "decides an address")
+            run.reports.bad_value(lanes, suspect, self.site, "decides an address")
             usable = np.broadcast_to(suspect < marks.UNWRITTEN, lanes.count)
             suspect = marks.unspecified(suspect)
         pointer = plain(pointer)
@@ -188,7 +188,9 @@ class Addressing:
                     region.distrust()
         return parts, suspect
 
-    def _check(self, lanes: Lanes, among: Value, region: Region, addresses: Indices) -> Part | None:
+    def _check(
+        self, lanes: Lanes, among: Value, region: MemoryRegion, addresses: Indices
+    ) -> Part | None:
         reports = lanes.run.reports
         at = addresses + (self.shift - region.origin)
         if self.writes and region.read_only:
@@ -224,14 +226,17 @@ def _both(among: Value, condition: Value) -> Value:
 class Subscript:
     """The check of an index into an array that is only a part of a variable or a buffer."""
 
-    def __init__(self, spot: Spot, length: int) -> None:
-        self.spot = spot
+    def __init__(self, site: CheckSite, length: int) -> None:
+        self.site = site
         self.length = length
 
     def check(self, lanes: Lanes, index: Value) -> Value:
         kind = type(index)
         if kind is Affine:
-            if index.base + index.slope.low >= 0 and index.base + index.slope.high < self.length:
+            if (
+                index.base + index.strides.low >= 0
+                and index.base + index.strides.high < self.length
+            ):
                 return index
         elif kind in INTEGER_TYPES and 0 <= int(index) < self.length:
             return index
@@ -239,6 +244,6 @@ class Subscript:
         unsigned = values.view(marks.WORDS[values.dtype.itemsize])
         if unsigned.max() < self.length:
             return index
-        outside = (unsigned >= self.length) & (marks_of(index) < marks.UNWRITTEN)
-        lanes.run.reports.bad_subscript(lanes, outside, self.spot, values, self.length)
+        outside = (unsigned >= self.length) & (taint_of(index) < marks.UNWRITTEN)
+        lanes.run.reports.bad_subscript(lanes, outside, self.site, values, self.length)
         return mark(index, where(outside, marks.REPORTED))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simgpu.lanes.memory.segments import Region
+from simgpu.lanes.memory.segments import MemoryRegion
 from simgpu.lanes.values.affine import INTEGER_TYPES, Value
 from simgpu.lanes.values.geometry import Lanes
 
@@ -20,7 +20,7 @@ _TRAIL_MASK = (1 << 16) - 1
 class Cursor:
     """One access of one lane to the region that it last went to, with its checks worked out."""
 
-    def __init__(self, access: Access, lanes: Lanes, region: Region) -> None:
+    def __init__(self, access: Access, lanes: Lanes, region: MemoryRegion) -> None:
         self.access, self.lanes, self.region = access, lanes, region
         self.memory, self.history = region.memory, region.memory.history
         self.view = region.memory.views[access.dtype]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from simgpu.lanes.access.addressing import Addressing, Part
 from simgpu.lanes.access.cursors import Cursor
 from simgpu.lanes.flow.divergence import Values, merge
-from simgpu.lanes.memory.segments import Region, Spread, gather, scatter
+from simgpu.lanes.memory.segments import MemoryRegion, Spread, gather, scatter
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import Affine, Value
 from simgpu.lanes.values.geometry import Lanes
-from simgpu.lanes.values.taint import Marked, mark
+from simgpu.lanes.values.taint import Tainted, mark
 
 _WARM_UP = 8
 
@@ -17,7 +17,7 @@ _WARM_UP = 8
 class Access(Addressing):
     """One load or store in the source."""
 
-    def _settle_in(self, lanes: Lanes, region: Region) -> None:
+    def _settle_in(self, lanes: Lanes, region: MemoryRegion) -> None:
         """Give a single lane a cursor, once it has been alone long enough to pay for one."""
         lanes.visits += 1
         if lanes.visits > _WARM_UP and lanes.run.code.shortcuts and not self.proxy:
@@ -72,7 +72,7 @@ class Access(Addressing):
         for part in self.parts(lanes, pointer, index)[0]:
             self.write(part.lanes, *part.place, part.of(values))
 
-    def read(self, lanes: Lanes, region: Region, first: int, spread: Spread) -> Value:
+    def read(self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread) -> Value:
         memory = region.memory
         if memory.history is not None:
             memory.history.log(self, region, lanes, first, spread, ())
@@ -80,7 +80,7 @@ class Access(Addressing):
             region.touched[0].add(self.size, self.count, lanes, first, spread)
         return self.fetch(lanes, region, first, spread)
 
-    def fetch(self, lanes: Lanes, region: Region, first: int, spread: Spread) -> Value:
+    def fetch(self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread) -> Value:
         memory = region.memory
         view = memory.views[self.dtype]
         if self.count == 1:
@@ -95,17 +95,17 @@ class Access(Addressing):
         ]
 
     def shadowed(
-        self, value: Value, lanes: Lanes, region: Region, first: int, spread: Spread
+        self, value: Value, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread
     ) -> Value:
         """Give a value that was just loaded the marks of its bytes."""
         shadow = region.memory.load_shadow(self.size, lanes, first, spread)
         if shadow is None:
             return value
-        lanes.run.reports.sources[self.spot.number] = region
-        return marks.from_shadow(value, shadow, self.spot.number, region.memory.division)
+        lanes.run.reports.sources[self.site.number] = region
+        return marks.from_shadow(value, shadow, self.site.number, region.memory.division)
 
     def write(
-        self, lanes: Lanes, region: Region, first: int, spread: Spread, values: Values
+        self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread, values: Values
     ) -> None:
         memory = region.memory
         if memory.history is not None:
@@ -114,12 +114,14 @@ class Access(Addressing):
             region.touched[1].add(self.size, self.count, lanes, first, spread)
         self.put(lanes, region, first, spread, values)
 
-    def put(self, lanes: Lanes, region: Region, first: int, spread: Spread, values: Values) -> None:
+    def put(
+        self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread, values: Values
+    ) -> None:
         memory = region.memory
         view = memory.views[self.dtype]
         for value in values:
             kind = type(value)
-            if kind is Marked:
+            if kind is Tainted:
                 shadow = self.shadow_for(lanes, region, value.marks)
                 memory.store_shadow(self.size, lanes, first, spread, shadow)
                 value = value.value
@@ -131,13 +133,13 @@ class Access(Addressing):
             scatter(view, lanes, first, spread, value)
             first += 1
 
-    def shadow_for(self, lanes: Lanes, region: Region, suspect: Value) -> Value:
+    def shadow_for(self, lanes: Lanes, region: MemoryRegion, suspect: Value) -> Value:
         """Return the shadow for a suspect value that is being stored, or report it."""
         highest = marks.highest(suspect)
         if highest >= marks.COMPUTED and region.space == "global":
             bad = suspect >= marks.COMPUTED
             use = f"is stored to `{region.name}`"
-            lanes.run.reports.bad_value(lanes, suspect * bad, self.spot, use)
+            lanes.run.reports.bad_value(lanes, suspect * bad, self.site, use)
             suspect = suspect * ~bad
         elif highest >= marks.ZERO_DIVISOR:
             region.memory.division = (highest & marks.ORIGIN) >> marks.ORIGIN_SHIFT

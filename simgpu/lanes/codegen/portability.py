@@ -6,12 +6,12 @@ import functools
 
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.analysis.liveness import Liveness
-from simgpu.lanes.codegen.analysis.points_to import Reach
+from simgpu.lanes.codegen.analysis.points_to import PointsTo
 from simgpu.lanes.codegen.steps import BOOL, Body, If, Join, Op, Reg, Set, number
 from simgpu.lanes.intrinsics import portability as doubts
 
 
-def track_branches(body: Body, reach: Reach) -> None:
+def track_branches(body: Body, points_to: PointsTo) -> None:
     """A branch decides all up to the end of the smallest construct that no lane jumps out of."""
     summaries = Liveness(body).summaries
     closed = {s for s in steps.walk(body) if isinstance(s, Join) and not summaries.of(s).exits}
@@ -21,7 +21,7 @@ def track_branches(body: Body, reach: Reach) -> None:
         for step in body:
             inner_doubt, inner_regions = doubt, regions
             if step in closed:
-                inner_doubt, inner_regions = Reg(BOOL, "doubt"), reach.written([step])
+                inner_doubt, inner_regions = Reg(BOOL, "doubt"), points_to.written([step])
                 result.append(Set(step.pos, (inner_doubt,), (number(BOOL, False),)))
             if isinstance(step, If):
                 assert inner_doubt is not None

@@ -1,7 +1,7 @@
 """The form in which a kernel is analysed and optimised: steps on scalar registers.
 
 Calls are inlined, vectors are split into components, and aggregates lie in memory. The only jump
-is an `Exit` to the end of an enclosing `Block`, so lanes always meet again at a known place.
+is an `Exit` to the end of an enclosing `Scope`, so lanes always meet again at a known place.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from simgpu.clc.source import Position
-from simgpu.lanes.exec.binding import Home
-from simgpu.lanes.findings import Spot
+from simgpu.lanes.exec.binding import MemoryObject
+from simgpu.lanes.findings import CheckSite
 from simgpu.lanes.memory.segments import address_of
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 from simgpu.lanes.values.affine import DType
 
 BOOL = np.dtype(np.bool_)
@@ -26,14 +26,14 @@ BOOL = np.dtype(np.bool_)
 class Reg:
     dtype: DType
     name: str = "t"
-    declared: Spot | None = None
+    declared: CheckSite | None = None
 
 
 @dataclass(eq=False, slots=True)
 class Lit:
     dtype: DType
     value: Any
-    home: Home | None = None
+    home: MemoryObject | None = None
     """What it points into, if it is an address."""
 
     @property
@@ -47,7 +47,7 @@ class Undef:
     """The value of a variable that was never written."""
 
     dtype: DType
-    declared: Spot
+    declared: CheckSite
 
 
 @dataclass(eq=False, slots=True)
@@ -95,7 +95,7 @@ class Forget(Step):
 class Choose(Step):
     """A branch on `args[0]` between the first half of the other arguments and the second."""
 
-    spot: Spot
+    site: CheckSite
 
 
 @dataclass(eq=False, slots=True)
@@ -107,9 +107,9 @@ class Call(Step):
     unpack: bool = False
     """It returns a sequence, even for one target."""
     pure: bool = False
-    kind: Kind | None = None
+    kind: AccessKind | None = None
     """How it accesses the memory that `args[0]` points to."""
-    gathers: bool = False
+    convergent: bool = False
     """The whole group must make the call together."""
 
 
@@ -117,8 +117,8 @@ class Call(Step):
 class Touch(Step):
     """Accesses `count` elements at `args[0]`; the other arguments are what it stores."""
 
-    spot: Spot
-    kind: Kind
+    site: CheckSite
+    kind: AccessKind
     dtype: DType
     count: int
     align: int
@@ -146,7 +146,7 @@ class Join(Step):
 class If(Join):
     """Runs `first` in the lanes where `args[0]` equals `sense`, and `second` in the others."""
 
-    spot: Spot
+    site: CheckSite
     first: Body
     second: Body
     sense: bool = True
@@ -154,7 +154,7 @@ class If(Join):
 
 
 @dataclass(eq=False, slots=True)
-class Block(Join):
+class Scope(Join):
     body: Body = field(default_factory=list)
 
 
@@ -162,14 +162,14 @@ class Block(Join):
 class Loop(Step):
     """Runs `body` until every lane has left by an `Exit`."""
 
-    spot: Spot
+    site: CheckSite
     body: Body
     carried: list[Reg] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
 class Exit(Step):
-    block: Block = field(repr=False)
+    block: Scope = field(repr=False)
 
 
 Body = list[Step]
@@ -178,7 +178,7 @@ Body = list[Step]
 def bodies(step: Step) -> tuple[Body, ...]:
     if isinstance(step, If):
         return step.first, step.second
-    return (step.body,) if isinstance(step, Block | Loop) else ()
+    return (step.body,) if isinstance(step, Scope | Loop) else ()
 
 
 def walk(body: Body) -> Iterator[Step]:
@@ -224,6 +224,6 @@ def rewritten(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     return rule(expr)
 
 
-def kind_of(step: Step) -> Kind | None:
+def kind_of(step: Step) -> AccessKind | None:
     """Return how a step accesses memory, if it does."""
     return step.kind if isinstance(step, Touch | Call) else None

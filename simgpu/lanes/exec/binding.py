@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from simgpu.clc import types
 from simgpu.lanes import block
-from simgpu.lanes.findings import Reports, Spot
+from simgpu.lanes.findings import CheckSite, Reports
 from simgpu.lanes.launch import Pointer
-from simgpu.lanes.memory.segments import FRESH, Memory, Region, address_of
+from simgpu.lanes.memory.segments import FRESH, MemoryRegion, Segment, address_of
 from simgpu.lanes.values.taint import SHADOW_PENDING
 
 _ALIGNMENT = 128
@@ -21,11 +21,11 @@ _LASTING = block.UNWRITTEN | block.UNSPECIFIED
 
 
 @dataclass(frozen=True)
-class Home:
+class MemoryObject:
     """What the compiler knows about a region: a parameter that names memory, or a variable."""
 
     number: int
-    spot: Spot
+    site: CheckSite
     space: types.Space
     size: int = 0
     """Of a variable."""
@@ -55,26 +55,26 @@ def _covered(type: types.Type) -> NDArray[np.bool_]:
 class Window:
     """The part of a block that some arguments cover, which overlap each other."""
 
-    def __init__(self, members: list[tuple[Home, Pointer]]) -> None:
+    def __init__(self, members: list[tuple[MemoryObject, Pointer]]) -> None:
         self.members = members
         first = members[0][1]
         self.block = first.block
         self.start = first.offset - first.offset % _ALIGNMENT
         self.end = max(pointer.offset + pointer.nbytes for _, pointer in members)
         shadow = self.block.shadow
-        self.memory = Memory(
+        self.memory = Segment(
             self.block.data[self.start : self.end],
             shadow if isinstance(shadow, int) else shadow[self.start : self.end],
             first.offset - self.start,
         )
 
-    def regions(self) -> Iterator[tuple[Home, Region]]:
+    def regions(self) -> Iterator[tuple[MemoryObject, MemoryRegion]]:
         # Where another argument may read the same bytes, the old contents still count.
         alone = all(pointer.write_only for _, pointer in self.members)
         for home, pointer in self.members:
             low = pointer.offset - self.start
             origin, high = address_of(home.number, self.start), low + pointer.nbytes
-            region = Region(home, self.memory, origin, low, high)
+            region = MemoryRegion(home, self.memory, origin, low, high)
             if home.const:
                 region.restrict("is declared const", pointer.owned)
             elif pointer.read_only:
@@ -116,7 +116,9 @@ class Window:
             self.block.shadow_bytes()[low : self.end] = shadow
             self.block.simplify()
 
-    def _check_output(self, home: Home, pointer: Pointer, reports: Reports, ended: bool) -> None:
+    def _check_output(
+        self, home: MemoryObject, pointer: Pointer, reports: Reports, ended: bool
+    ) -> None:
         low = pointer.offset - self.start
         shadow = self.memory.expand().data[low : low + pointer.nbytes]
         missed = shadow & SHADOW_PENDING != 0
@@ -129,7 +131,7 @@ class Window:
         count = int(np.count_nonzero(missed))
         if not count or not ended:
             return
-        first, name = int(missed.argmax()), home.spot.name
+        first, name = int(missed.argmax()), home.site.name
         total = pointer.nbytes if pointer.owned is None else np.count_nonzero(pointer.owned)
         element = f" (element {first // home.unit})" if home.unit else ""
         summary = (
@@ -137,16 +139,16 @@ class Window:
             f"from byte {first}{element}, though it was passed as a pure output"
         )
         fix = f"write every element of `{name}`, or pass the buffer without simgpu.out"
-        if not reports.repeats("incomplete-output", home.spot, 1):
-            reports.add("incomplete-output", home.spot, None, 1, summary, fix=fix)
+        if not reports.repeats("incomplete-output", home.site, 1):
+            reports.add("incomplete-output", home.site, None, 1, summary, fix=fix)
 
 
-def windows(pointers: list[tuple[Home, Pointer]]) -> list[Window]:
+def windows(pointers: list[tuple[MemoryObject, Pointer]]) -> list[Window]:
     """Gather the arguments that overlap, since they share their history and their shadow."""
-    by_block: dict[int, list[tuple[Home, Pointer]]] = {}
+    by_block: dict[int, list[tuple[MemoryObject, Pointer]]] = {}
     for member in pointers:
         by_block.setdefault(id(member[1].block), []).append(member)
-    clusters: list[list[tuple[Home, Pointer]]] = []
+    clusters: list[list[tuple[MemoryObject, Pointer]]] = []
     for members in by_block.values():
         end = -1
         for member in sorted(members, key=lambda member: member[1].offset):

@@ -13,8 +13,8 @@ import numpy as np
 from simgpu.backend.signature import ImageFormat, Local, Sampler, Sizes
 from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
 from simgpu.errors import UnsupportedError
-from simgpu.lanes.exec.binding import Home, windows
-from simgpu.lanes.findings import Reports, Spot
+from simgpu.lanes.exec.binding import MemoryObject, windows
+from simgpu.lanes.findings import CheckSite, Reports
 from simgpu.lanes.flow.watchdog import Progress, Stopped
 from simgpu.lanes.intrinsics.copies import Copies
 from simgpu.lanes.intrinsics.images import texels
@@ -23,8 +23,8 @@ from simgpu.lanes.launch import Footprint, Image, Launch, Outcome, Pointer
 from simgpu.lanes.memory.segments import (
     FRESH,
     REGION_SHIFT,
-    Memory,
-    Region,
+    MemoryRegion,
+    Segment,
     Touched,
     Views,
     address_of,
@@ -48,10 +48,10 @@ class Code:
     name: str
     function: Callable[..., None]
     source: str
-    spots: tuple[Spot, ...]
-    params: tuple[Home | tuple[DType, int], ...]
+    sites: tuple[CheckSite, ...]
+    params: tuple[MemoryObject | tuple[DType, int], ...]
     """A home, or the type and the number of the components of a value."""
-    variables: tuple[Home, ...]
+    variables: tuple[MemoryObject, ...]
     written: frozenset[int]
     """The regions that a store may reach."""
     shortcuts: bool
@@ -73,9 +73,9 @@ class Run:
     def __init__(self, code: Code, launch: Launch) -> None:
         self.code, self.launch = code, launch
         self.track = launch.track_unspecified
-        self.reports = Reports(code.name, code.spots, launch)
+        self.reports = Reports(code.name, code.sites, launch)
         self.printed: list[str] = []
-        self.regions: dict[int, Region] = {}
+        self.regions: dict[int, MemoryRegion] = {}
         self.images: dict[int, ImageFormat] = {}
         padding = (1,) * (3 - len(launch.global_size))
         self.sizes: dict[str, Sizes] = {
@@ -95,9 +95,9 @@ class Run:
         self._bind()
 
     def _bind(self) -> None:
-        pointers: list[tuple[Home, Pointer]] = []
+        pointers: list[tuple[MemoryObject, Pointer]] = []
         for param, argument in zip(self.code.params, self.launch.args, strict=True):
-            if not isinstance(param, Home):
+            if not isinstance(param, MemoryObject):
                 if isinstance(argument, Sampler):
                     self.values.append(np.uint64(sampler_bits(argument)))
                 else:
@@ -122,13 +122,13 @@ class Run:
                 self._add_constant(home, home.data)
         self._bind_pointers(pointers)
 
-    def _add_constant(self, home: Home, data: bytes) -> None:
-        memory = Memory(np.frombuffer(data, np.uint8), 0)
-        region = Region(home, memory, address_of(home.number), 0, len(data))
+    def _add_constant(self, home: MemoryObject, data: bytes) -> None:
+        memory = Segment(np.frombuffer(data, np.uint8), 0)
+        region = MemoryRegion(home, memory, address_of(home.number), 0, len(data))
         region.restrict("is constant")
         self.regions[home.number] = region
 
-    def _bind_pointers(self, pointers: list[tuple[Home, Pointer]]) -> None:
+    def _bind_pointers(self, pointers: list[tuple[MemoryObject, Pointer]]) -> None:
         self.windows = windows(pointers)
         for window in self.windows:
             for home, region in window.regions():
@@ -147,7 +147,7 @@ class Run:
             for home, pointer in pointers:
                 self.aliases[home.number] = home.number - firsts[id(pointer.block)] << REGION_SHIFT
 
-    def _watch(self, memory: Memory, fence: int) -> None:
+    def _watch(self, memory: Segment, fence: int) -> None:
         memory.history = History(memory, self.clocks[fence], self.reports, self.code.shortcuts)
         self.histories[fence].append(memory.history)
 
@@ -209,9 +209,9 @@ class Run:
             copies = layout.group if local else layout.lane
             # Copies that are a multiple of the cache's stride apart would evict each other.
             distance = -(-size // 8) * 8 + (64 if size % 512 == 0 and not local else 0)
-            memory = Memory(np.zeros((copies.span + 1) * distance, np.uint8), FRESH)
+            memory = Segment(np.zeros((copies.span + 1) * distance, np.uint8), FRESH)
             memory.shape, memory.frozen = (size, distance), False
-            region = Region(home, memory, address_of(home.number), 0, size)
+            region = MemoryRegion(home, memory, address_of(home.number), 0, size)
             region.instances = copies.scaled(distance) if copies.span else None
             self.regions[home.number] = region
             if local and layout.group_size > 1:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from simgpu.lanes.findings import Spot
+from simgpu.lanes.findings import CheckSite
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import Affine, Value
 from simgpu.lanes.values.geometry import Indices, Lanes
-from simgpu.lanes.values.taint import Marked, mark, marks_of, plain
+from simgpu.lanes.values.taint import Tainted, mark, plain, taint_of
 
 Values = Sequence[Value]
-Parcel = tuple[Lanes, Values]
+Parked = tuple[Lanes, Values]
 """Lanes that wait for others, and their values of the variables that changed."""
 State = list[Any]
 """The lanes that go on, or None if there are none, followed by the values of variables."""
@@ -32,7 +32,7 @@ def take(value: Value, positions: Indices, lanes: Lanes) -> Value:
         return value.take(positions, mode="wrap") if lanes.count > 1 else value[positions[0]]
     if kind is Affine:
         return value.within(lanes)
-    if kind is Marked:
+    if kind is Tainted:
         return mark(take(value.value, positions, lanes), take(value.marks, positions, lanes))
     return value
 
@@ -45,7 +45,7 @@ def narrow(lanes: Lanes, positions: Indices, values: Values) -> State:
 def _same(first: Value, others: Values) -> bool:
     """Say whether the values are one scalar or one linear function."""
     kind = type(first)
-    if kind is np.ndarray or kind is Marked:
+    if kind is np.ndarray or kind is Tainted:
         return False
     for other in others:
         if other is first:
@@ -53,7 +53,7 @@ def _same(first: Value, others: Values) -> bool:
         if type(other) is not kind:
             return False
         if kind is Affine:
-            if other.base != first.base or other.slope is not first.slope:
+            if other.base != first.base or other.strides is not first.strides:
                 return False
         elif other != first or (not first and np.signbit(first) != np.signbit(other)):
             return False
@@ -65,37 +65,37 @@ def merge(lanes: Lanes, places: Sequence[Indices | slice], values: Values) -> Va
     first = values[0]
     if _same(first, values):
         return first.within(lanes) if type(first) is Affine else first
-    if Marked in map(type, values):
+    if Tainted in map(type, values):
         merged = merge(lanes, places, [plain(value) for value in values])
-        return mark(merged, merge(lanes, places, [marks_of(value) for value in values]))
+        return mark(merged, merge(lanes, places, [taint_of(value) for value in values]))
     merged = np.empty(lanes.count, first.dtype)
     for place, value in zip(places, values, strict=True):
         merged[place] = value.array() if type(value) is Affine else value
     return merged
 
 
-def reunite(entry: Lanes, kept: Values, parcels: list[Parcel], changed: int) -> State:
+def reconverge(entry: Lanes, kept: Values, parked: list[Parked], changed: int) -> State:
     """Join the lanes that reached the end of a construct, which `entry` went into.
 
     Each parcel brings `changed` values. `kept` has the values from the entry of the variables
     that the construct does not change.
     """
-    if not parcels:
+    if not parked:
         return [None] * (1 + changed + len(kept))
-    if len(parcels) == 1:
-        lanes, values = parcels[0]
+    if len(parked) == 1:
+        lanes, values = parked[0]
         if lanes.count == entry.count:
             return [entry, *values, *kept]
     else:
-        ids = np.concatenate([part.ids for part, _ in parcels])
+        ids = np.concatenate([part.ids for part, _ in parked])
         lanes = entry if len(ids) == entry.count else Lanes(entry.run, np.sort(ids))
         values = ()
         if changed:
             positions, places, start = lanes.positions(ids), [], 0
-            for part, _ in parcels:
+            for part, _ in parked:
                 places.append(positions[start : start + part.count])
                 start += part.count
-            columns = zip(*[values for _, values in parcels], strict=True)
+            columns = zip(*[values for _, values in parked], strict=True)
             values = [merge(lanes, places, column) for column in columns]
     if kept and lanes is not entry:
         positions = entry.positions(lanes.ids)
@@ -103,10 +103,10 @@ def reunite(entry: Lanes, kept: Values, parcels: list[Parcel], changed: int) -> 
     return [lanes, *values, *kept]
 
 
-class Fork:
+class DivergentBranch:
     """An `if` on which the lanes disagree. Those that pass run first, and then the others."""
 
-    __slots__ = ("first", "kept", "lanes", "mask", "others", "parcels", "passed", "second")
+    __slots__ = ("first", "kept", "lanes", "mask", "others", "parked", "passed", "second")
 
     def __init__(self, lanes: Lanes, mask: Value) -> None:
         self.lanes = lanes
@@ -122,22 +122,22 @@ class Fork:
 
     def switch(self, lanes: Lanes | None, changed: Values) -> State:
         """End the first branch and start the second."""
-        self.parcels = [] if lanes is None else [(lanes, changed)]
+        self.parked = [] if lanes is None else [(lanes, changed)]
         self.second = (~self.mask).nonzero()[0]
         return narrow(self.lanes, self.second, self.others)
 
     def join(self, lanes: Lanes | None, changed: Values) -> State:
         """End the second branch."""
-        entry, parcels = self.lanes, self.parcels
+        entry, parked = self.lanes, self.parked
         if lanes is not None:
-            if not parcels and lanes.count == len(self.second):
+            if not parked and lanes.count == len(self.second):
                 return [lanes, *changed, *[take(value, self.second, lanes) for value in self.kept]]
-            if parcels and parcels[0][0].count + lanes.count == entry.count:
+            if parked and parked[0][0].count + lanes.count == entry.count:
                 places = (self.passed, self.second)
-                pairs = zip(parcels[0][1], changed, strict=True)
+                pairs = zip(parked[0][1], changed, strict=True)
                 return [entry, *[merge(entry, places, pair) for pair in pairs], *self.kept]
-            parcels.append((lanes, changed))
-        return reunite(entry, self.kept, parcels, len(changed))
+            parked.append((lanes, changed))
+        return reconverge(entry, self.kept, parked, len(changed))
 
     def close(self, lanes: Lanes | None, changed: Values) -> State:
         """End the first branch where there is no second."""
@@ -149,41 +149,41 @@ class Fork:
         return [self.lanes, *[merge(self.lanes, places, pair) for pair in pairs], *self.kept]
 
 
-def decide(lanes: Lanes, condition: Marked, spot: Spot) -> Value:
+def decide(lanes: Lanes, condition: Tainted, site: CheckSite) -> Value:
     """Check a suspect value that is about to decide a branch, and return what it holds."""
-    lanes.run.reports.bad_value(lanes, condition.marks, spot, "decides a branch")
+    lanes.run.reports.bad_value(lanes, condition.marks, site, "decides a branch")
     return condition.value
 
 
-def when(lanes: Lanes, condition: Value, spot: Spot) -> bool | Fork:
-    """Return True if all lanes pass, False if none does, and else a `Fork`."""
+def when(lanes: Lanes, condition: Value, site: CheckSite) -> bool | DivergentBranch:
+    """Return True if all lanes pass, False if none does, and else a `DivergentBranch`."""
     if condition is _TRUE:
         return True
     if condition is _FALSE:
         return False
-    if type(condition) is Marked:
-        return when(lanes, decide(lanes, condition, spot), spot)
+    if type(condition) is Tainted:
+        return when(lanes, decide(lanes, condition, site), site)
     passing = np.count_nonzero(condition)
     if passing == condition.size:
         return True
-    return Fork(lanes, condition) if passing else False
+    return DivergentBranch(lanes, condition) if passing else False
 
 
-def unless(lanes: Lanes, condition: Value, spot: Spot) -> bool | Fork:
+def unless(lanes: Lanes, condition: Value, site: CheckSite) -> bool | DivergentBranch:
     """`when`, for the lanes in which `condition` is false."""
     if condition is _TRUE:
         return False
-    way = when(lanes, condition, spot)
-    return Fork(lanes, ~way.mask) if isinstance(way, Fork) else not way
+    way = when(lanes, condition, site)
+    return DivergentBranch(lanes, ~way.mask) if isinstance(way, DivergentBranch) else not way
 
 
 def blend(condition: Value, first: Value, second: Value) -> Value:
     """Return `first` where `condition` holds, else `second`. Only its marks reach the result."""
     if condition.ndim == 0:
         return first if condition else second
-    if type(first) is Marked or type(second) is Marked:
+    if type(first) is Tainted or type(second) is Tainted:
         value = blend(condition, plain(first), plain(second))
-        return mark(value, blend(condition, marks_of(first), marks_of(second)))
+        return mark(value, blend(condition, taint_of(first), taint_of(second)))
     if second is _FALSE:
         return condition & first
     if first is _TRUE:
@@ -191,11 +191,11 @@ def blend(condition: Value, first: Value, second: Value) -> Value:
     return np.where(condition, plain(first), plain(second))
 
 
-def choose(lanes: Lanes, spot: Spot, condition: Value, *choices: Value) -> Values:
+def choose(lanes: Lanes, site: CheckSite, condition: Value, *choices: Value) -> Values:
     """Stand in for a branch that only picks values: the first half of `choices`, or the second."""
-    if type(condition) is Marked:
+    if type(condition) is Tainted:
         doubt = marks.unspecified(condition.marks)
-        chosen = choose(lanes, spot, decide(lanes, condition, spot), *choices)
+        chosen = choose(lanes, site, decide(lanes, condition, site), *choices)
         return [mark(value, doubt) for value in chosen]
     half = len(choices) // 2
     if condition is _TRUE:
@@ -210,6 +210,6 @@ def choose(lanes: Lanes, spot: Spot, condition: Value, *choices: Value) -> Value
 
 def reached(condition: Value, outer: Value, sense: bool) -> Value:
     """Clear the marks of a condition in lanes that an outer branch would have sent elsewhere."""
-    if type(condition) is not Marked:
+    if type(condition) is not Tainted:
         return condition
     return mark(condition.value, condition.marks * (plain(outer) == sense))

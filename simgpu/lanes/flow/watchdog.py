@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from simgpu.lanes.findings import Spot
+from simgpu.lanes.findings import CheckSite
 from simgpu.lanes.flow.divergence import State, Values, narrow
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices, Lanes
@@ -40,7 +40,7 @@ class Stopped(Exception):
 class LoopFacts:
     """What the compiler knows about a loop."""
 
-    spot: Spot
+    site: CheckSite
     deciding: tuple[int, ...]
     """The positions, among the variables of a review, of those that its branches depend on."""
     reads_memory: bool
@@ -196,7 +196,7 @@ class Progress:
         elif not what:
             what = "is in an endless loop: a turn changes nothing that its conditions depend on"
             fix = "change what the loop's condition tests in every turn"
-        reports.add("no-progress", loop.spot, item, 1, f"{item} {what}", fix=fix)
+        reports.add("no-progress", loop.site, item, 1, f"{item} {what}", fix=fix)
         raise Stopped
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from simgpu.lanes.access.loadstore import Access
 from simgpu.lanes.flow.divergence import Values
-from simgpu.lanes.memory.segments import Region, Spread, gather, indices
-from simgpu.lanes.races.clock import ITEM_BITS, SPOT_MASK
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.memory.segments import MemoryRegion, Spread, gather, indices
+from simgpu.lanes.races.clock import ITEM_BITS, SITE_MASK
+from simgpu.lanes.races.history import AccessKind
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices, Lanes
-from simgpu.lanes.values.taint import CLEAN, Marked, mark, marks_of, plain, worst
+from simgpu.lanes.values.taint import CLEAN, Tainted, mark, plain, taint_of, worst
 
 # `sub`, `inc` and `dec` arrive as `add`.
 _COMMUTATIVE: dict[str, Any] = {
@@ -59,17 +59,17 @@ class Atomic:
         return mark(access.collect(lanes, parts, olds), suspect) if self.used else None
 
     def _at(
-        self, lanes: Lanes, region: Region, first: int, spread: Spread, operands: Values
+        self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread, operands: Values
     ) -> Value:
         access, memory = self.access, region.memory
         if memory.history is not None:
             memory.history.log(access, region, lanes, first, spread, ())
         for touched in region.touched or ():
             touched.add(access.size, 1, lanes, first, spread)
-        if access.kind is Kind.SEED:
+        if access.kind is AccessKind.SEED:
             self._check_wait(lanes, region, first, spread)
         suspect = CLEAN
-        if not memory.clean or lanes.run.track or Marked in map(type, operands):
+        if not memory.clean or lanes.run.track or Tainted in map(type, operands):
             suspect = self._carry_marks(lanes, region, first, spread, operands)
         view, values = memory.views[access.dtype], [plain(operand) for operand in operands]
 
@@ -86,13 +86,13 @@ class Atomic:
             return None
         return mark(old, suspect)
 
-    def _check_wait(self, lanes: Lanes, region: Region, first: int, spread: Spread) -> None:
+    def _check_wait(self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread) -> None:
         """Report a loop that polls what another group updates, even if that has run already."""
-        history, reports, spot = region.memory.history, lanes.run.reports, self.access.spot
+        history, reports, site = region.memory.history, lanes.run.reports, self.access.site
         if history is None or region.space != "global":
             return
         updates = history.foreign_update(lanes, self.access, first, spread)
-        if news := reports.first("no-progress", spot, lanes, updates != 0):
+        if news := reports.first("no-progress", site, lanes, updates != 0):
             position, item, count = news
             stamp = int(updates[position])
             other = reports.item(*history.clock.author(stamp))
@@ -100,10 +100,10 @@ class Atomic:
                 f"{item.in_group} spins until another work-group updates `{region.name}`, "
                 "and a device need not start that group before this one ends"
             )
-            update = reports.spots[stamp & SPOT_MASK].quote()
-            details = (spot.quote("waits"), f"{update}   ({other.in_group})")
+            update = reports.sites[stamp & SITE_MASK].quote()
+            details = (site.quote("waits"), f"{update}   ({other.in_group})")
             fix = "split the kernel in two launches; work-groups cannot wait for each other"
-            reports.add("no-progress", spot, item, count, summary, *details, fix=fix)
+            reports.add("no-progress", site, item, count, summary, *details, fix=fix)
 
     def _in_order(self, lanes: Lanes, view: Any, cells: Indices, operand: Value) -> Value:
         """Sort the lanes into a run for each cell, and scan each run."""
@@ -135,21 +135,21 @@ class Atomic:
         return old
 
     def _carry_marks(
-        self, lanes: Lanes, region: Region, first: int, spread: Spread, operands: Values
+        self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread, operands: Values
     ) -> Value:
         """Update the shadow of the cells, and return the marks of their old values."""
         access, memory, run = self.access, region.memory, lanes.run
         held = CLEAN
         if not memory.clean:
             old = gather(memory.views[access.dtype], lanes, first, spread)
-            held = marks_of(access.shadowed(old, lanes, region, first, spread))
-        left = marks_of(operands[-1])
+            held = taint_of(access.shadowed(old, lanes, region, first, spread))
+        left = taint_of(operands[-1])
         if self.operation == "cmpxchg":
-            compared = worst((held, marks_of(operands[0])))
-            run.reports.bad_value(lanes, compared, access.spot, "decides a compare-and-swap")
+            compared = worst((held, taint_of(operands[0])))
+            run.reports.bad_value(lanes, compared, access.site, "decides a compare-and-swap")
             held = held * (held < marks.UNWRITTEN)
         elif self.operation != "xchg":
-            left = marks_of(marks.derived(access.dtype.type(0), worst((held, left))))
+            left = taint_of(marks.derived(access.dtype.type(0), worst((held, left))))
 
         if run.track and run.shared:
             held = worst((held, np.uint32(marks.UNSPECIFIED)))
@@ -165,7 +165,7 @@ class Atomic:
             np.bitwise_or.at(words, cells, np.broadcast_to(shadow, lanes.count))
         return held
 
-    def _commutes(self, lanes: Lanes, region: Region, first: int, spread: Spread) -> bool:
+    def _commutes(self, lanes: Lanes, region: MemoryRegion, first: int, spread: Spread) -> bool:
         """Say whether the order is immaterial: it is while each cell sees one operation."""
         if self.operation not in _COMMUTATIVE:
             return False

@@ -12,7 +12,7 @@ from simgpu.lanes.intrinsics.math.conversions import float_to_integer, in_range
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import INTEGER_TYPES, Affine, DType, Value, linear
 from simgpu.lanes.values.geometry import Lanes
-from simgpu.lanes.values.taint import Marked, derived, mark, marks_of, plain, where, worst
+from simgpu.lanes.values.taint import Tainted, derived, mark, plain, taint_of, where, worst
 
 Function = Callable[[Value], Value]
 ADDRESS = np.dtype(np.uint64)
@@ -40,7 +40,7 @@ def _saturated(x: Value, target: DType) -> Value:
     return float_to_integer(x, target)[()]
 
 
-def _resized(x: Marked, value: Value) -> Value:
+def _resized(x: Tainted, value: Value) -> Value:
     """Mark an integer of another width, which is still a mere copy: C promotes as it copies."""
     unwritten = x.marks & marks.BYTES
     source, target = x.value.dtype, value.dtype
@@ -64,9 +64,9 @@ def caster(source: DType, target: DType, track: bool) -> Function:
         if kind is scalar_type:
             return scalar_cast(x)
         if kind is Affine:
-            result = None if target.kind == "f" else linear(x.base, x.slope, target, x.lanes)
+            result = None if target.kind == "f" else linear(x.base, x.strides, target, x.lanes)
             return x.array().astype(target) if result is None else result
-        if kind is Marked:
+        if kind is Tainted:
             value = cast(x.value)
             resizes = source.kind in "iu" and target.kind in "iu"
             return _resized(x, value) if resizes else derived(value, x.marks)
@@ -87,9 +87,9 @@ def bitcast(lanes: Lanes, x: Value, target: DType) -> Value:
         return x.view(target)
     if kind is Affine:
         return x.array().view(target)
-    if kind is Marked:
+    if kind is Tainted:
         exposed = x.marks if target.kind == "f" else x.marks | (x.marks & marks.INEXACT) << 1
-        return Marked(bitcast(lanes, x.value, target), exposed)
+        return Tainted(bitcast(lanes, x.value, target), exposed)
     word = lanes.run.word
     word[x.dtype][0] = x
     return word[target][0]
@@ -113,7 +113,7 @@ class Division:
                 # Floor division of the magnitude; an int holds that even for the lowest value.
                 quotient, remainder = divmod(-int(left), int(right))
                 return self.zero + -(remainder if self.remainder else quotient)
-            elif type(left) is not Marked and self._natural(left):
+            elif type(left) is not Tainted and self._natural(left):
                 # NumPy divides by a scalar with a multiplication, but has no such `%`.
                 left = plain(left)
                 quotient = left // right
@@ -123,10 +123,10 @@ class Division:
     def _natural(self, x: Value) -> bool:
         if not self.signed:
             return True
-        return bool((x.base + x.slope.low if type(x) is Affine else x[x.argmin()]) >= 0)
+        return bool((x.base + x.strides.low if type(x) is Affine else x[x.argmin()]) >= 0)
 
     def _in_general(self, left: Value, right: Value) -> Value:
-        suspect = worst((marks_of(left), marks_of(right)))
+        suspect = worst((taint_of(left), taint_of(right)))
         left, right = plain(left), plain(right)
         result = np.fmod(left, right)
         if not self.remainder:
@@ -143,18 +143,18 @@ def offset(pointer: Value, index: Value, scale: int) -> Value:
     if kind in INTEGER_TYPES:
         distance = int(index) * scale
         if type(pointer) is Affine:
-            moved = linear(pointer.base + distance, pointer.slope, ADDRESS, pointer.lanes)
+            moved = linear(pointer.base + distance, pointer.strides, ADDRESS, pointer.lanes)
             if moved is not None:
                 return moved
         return pointer + (_NULL + (distance & _ADDRESS_MASK))
-    if kind is Marked:
+    if kind is Tainted:
         return mark(offset(pointer, index.value, scale), derived(_NULL, index.marks).marks)
     if kind is Affine and type(pointer) in (np.uint64, Affine):
-        base, slope = index.base * scale, index.slope.scaled(scale)
+        base, strides = index.base * scale, index.strides.scaled(scale)
         if type(pointer) is Affine:
-            moved = linear(pointer.base + base, pointer.slope.plus(slope), ADDRESS, index.lanes)
+            moved = linear(pointer.base + base, pointer.strides.plus(strides), ADDRESS, index.lanes)
         else:
-            moved = linear(int(pointer) + base, slope, ADDRESS, index.lanes)
+            moved = linear(int(pointer) + base, strides, ADDRESS, index.lanes)
         if moved is not None:
             return moved
     distances = plain(index).astype(ADDRESS)
@@ -172,7 +172,7 @@ class CaseTable:
         self.numbers = np.array([cases[value] for value in sorted(cases)], np.int32)
 
     def find(self, x: Value) -> Value:
-        if type(x) is Marked:
+        if type(x) is Tainted:
             return derived(self.find(x.value), x.marks)
         if type(x) in INTEGER_TYPES:
             return self.cases.get(int(x), self.default)

@@ -7,7 +7,7 @@ import numpy as np
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes
-from simgpu.lanes.values.taint import Marked, mark, marks_of, plain
+from simgpu.lanes.values.taint import Tainted, mark, plain, taint_of
 
 # How far a nudge moves a result, in units of the type's epsilon: the widest limit is 16 ULP.
 _NUDGE = (8, 16)
@@ -22,7 +22,7 @@ def inexact(lanes: Lanes, value: Value) -> Value:
         shares = run.nudges.uniform(*_NUDGE, lanes.count) * run.nudges.choice((-1, 1), lanes.count)
         factors = 1 + np.sign(run.launch.nudge) * np.finfo(number.dtype).eps * shares
         moved = (number * factors).astype(number.dtype)
-        value = mark(moved if lanes.count > 1 else moved[0], marks_of(value))
+        value = mark(moved if lanes.count > 1 else moved[0], taint_of(value))
     return mark(value, np.uint32(marks.INEXACT))
 
 
@@ -32,7 +32,7 @@ def note_branch(regions: frozenset[int], lanes: Lanes, doubt: Value, condition: 
     A store that we skip may happen on the device, and we cannot know its address. So all of each
     region that the branch decides a store to becomes unspecified.
     """
-    if type(condition) is not Marked:
+    if type(condition) is not Tainted:
         return doubt
     open_ = marks.unspecified(condition.marks)
     if np.count_nonzero(open_):
@@ -42,4 +42,4 @@ def note_branch(regions: frozenset[int], lanes: Lanes, doubt: Value, condition: 
 
 
 def doubted(value: Value, doubt: Value) -> Value:
-    return mark(value, marks_of(doubt))
+    return mark(value, taint_of(doubt))

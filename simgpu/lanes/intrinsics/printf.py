@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simgpu.errors import UnsupportedError
-from simgpu.lanes.intrinsics.math.entry import Operand, components_of
+from simgpu.lanes.intrinsics.math.entry import NumberType, components_of
 
 _SPECIFIER = re.compile(
     r"%(?P<flags>[-+ #0]*)(?P<width>\d*)(?:\.(?P<precision>\d*))?"
@@ -25,7 +25,7 @@ _FRACTION_DIGITS = 13
 # Wider than any real table, and small enough that a typo cannot exhaust memory.
 _MAX_WIDTH = 4096
 
-Printer = Callable[[Sequence[Any], int], list[str]]
+Formatter = Callable[[Sequence[Any], int], list[str]]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class _Conversion:
         return f"{whole}{'.' * bool(fraction or '#' in self.flags)}{fraction}p{exponent}"
 
 
-def _parse(match: re.Match[str], operand: Operand | str | None) -> _Conversion:
+def _parse(match: re.Match[str], operand: NumberType | str | None) -> _Conversion:
     letter = match["letter"]
     if operand is None:
         raise UnsupportedError(f"printf has no argument for `{match[0]}`")
@@ -123,7 +123,7 @@ def _parse(match: re.Match[str], operand: Operand | str | None) -> _Conversion:
     return _Conversion(match["flags"], width, precision, match["length"], letter)
 
 
-def compile_format(text: str, operands: Sequence[Operand | str]) -> Printer:
+def compile_format(text: str, operands: Sequence[NumberType | str]) -> Formatter:
     """Return `printer(values, count)`, which gives the text that each of `count` lanes prints.
 
     `operands` has the type of each argument (ulong for a pointer), or the text of a string

@@ -7,15 +7,15 @@ import numpy as np
 from simgpu.lanes.intrinsics.operators import ADDRESS
 from simgpu.lanes.memory.segments import REGION_SHIFT
 from simgpu.lanes.values.affine import Value, linear
-from simgpu.lanes.values.geometry import Lanes, Slope
-from simgpu.lanes.values.taint import Marked, mark, plain
+from simgpu.lanes.values.geometry import Lanes, Strides
+from simgpu.lanes.values.taint import Tainted, mark, plain
 
 
-def _id(lanes: Lanes, base: int, slope: Slope) -> Value:
-    value = linear(base, slope, ADDRESS, lanes)
+def _id(lanes: Lanes, base: int, strides: Strides) -> Value:
+    value = linear(base, strides, ADDRESS, lanes)
     if value is None:  # a huge global offset
-        return lanes.offsets(slope).astype(ADDRESS) + np.uint64(base)
-    if not slope.span:
+        return lanes.offsets(strides).astype(ADDRESS) + np.uint64(base)
+    if not strides.span:
         return value
     return value.within(lanes) if lanes.run.code.shortcuts else plain(value.within(lanes))
 
@@ -33,8 +33,8 @@ def global_id(lanes: Lanes, axis: int) -> Value:
     run = lanes.run
     layout, corner = run.chunk
     size = layout.extents[axis]
-    slope = layout.axes[axis].plus(layout.axes[3 + axis].scaled(size))
-    return _id(lanes, run.sizes["global_offset"][axis] + corner[axis] * size, slope)
+    strides = layout.axes[axis].plus(layout.axes[3 + axis].scaled(size))
+    return _id(lanes, run.sizes["global_offset"][axis] + corner[axis] * size, strides)
 
 
 def launch_size(lanes: Lanes, name: str, axis: int) -> Value:
@@ -53,4 +53,4 @@ def comparable(lanes: Lanes, pointer: Value) -> Value:
     address = plain(pointer)
     numbers = (address >> REGION_SHIFT).astype(np.int64)
     address = address - aliases.take(numbers, mode="clip").astype(ADDRESS)
-    return mark(address, pointer.marks) if type(pointer) is Marked else address
+    return mark(address, pointer.marks) if type(pointer) is Tainted else address

@@ -1,4 +1,4 @@
-"""Memory as a run sees it, and what a pointer is.
+"""Segment as a run sees it, and what a pointer is.
 
 A pointer is a plain uint64: the number of a region, above a byte offset from the middle of that
 region's address range. So pointers are split, merged, stored and cast like any other number.
@@ -15,18 +15,18 @@ from simgpu.lanes import block
 from simgpu.lanes.block import Bytes
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import DType, Value
-from simgpu.lanes.values.geometry import Indices, Lanes, Slope
+from simgpu.lanes.values.geometry import Indices, Lanes, Strides
 
 if TYPE_CHECKING:
-    from simgpu.lanes.exec.binding import Home
+    from simgpu.lanes.exec.binding import MemoryObject
     from simgpu.lanes.races.history import History
 
 REGION_SHIFT = 48
 MAX_REGIONS = 1 << 13
 FRESH = block.UNWRITTEN | marks.SHADOW_PENDING
 
-Spread = Slope | Indices | None
-"""What each lane adds to a common first index: nothing, `Slope.offsets`, or an array."""
+Spread = Strides | Indices | None
+"""What each lane adds to a common first index: nothing, `Strides.offsets`, or an array."""
 
 
 def address_of(region: int, offset: int = 0) -> int:
@@ -38,7 +38,7 @@ def gather(view: Any, lanes: Lanes, first: int, spread: Spread, borrow: bool = F
     """Return `view[first + spread]`. Only with `borrow` may the result share memory with it."""
     if spread is None:
         return view[first]
-    if type(spread) is Slope:
+    if type(spread) is Strides:
         if spread.stride and lanes.full:
             run = view[first : first + spread.span + 1 : spread.stride]
             return run if borrow and spread.stride == 1 else run.copy()
@@ -54,7 +54,7 @@ def scatter(view: Any, lanes: Lanes, first: int, spread: Spread, value: Value) -
     if spread is None:
         view[first] = value[-1] if type(value) is np.ndarray else value
         return
-    if type(spread) is Slope:
+    if type(spread) is Strides:
         if spread.stride and lanes.full:
             view[first : first + spread.span + 1 : spread.stride] = value
             return
@@ -69,7 +69,7 @@ def indices(lanes: Lanes, first: int, spread: Spread) -> Indices:
     """Return `first + spread` with an element for every lane."""
     if spread is None:
         return np.full(lanes.count, first)
-    offsets = lanes.offsets(spread) if isinstance(spread, Slope) else spread
+    offsets = lanes.offsets(spread) if isinstance(spread, Strides) else spread
     return offsets + first if first else offsets
 
 
@@ -85,7 +85,7 @@ class Views(dict[DType, Any]):
         return view
 
 
-class Memory:
+class Segment:
     """Bytes and their shadow: a window on a block, or all of a chunk's copies of a variable."""
 
     def __init__(self, data: Bytes, shadow: int | Bytes, low: int = 0) -> None:
@@ -105,7 +105,7 @@ class Memory:
         self.doubt = 0
         """Shadow bits that every store leaves behind."""
         self.division = 0
-        """The spot of the last division by zero whose result was stored here."""
+        """The site of the last division by zero whose result was stored here."""
         self.atomics: Bytes | None = None
         """The last atomic operation on every four bytes, where the launch tracks that."""
         self._stored = 0 if self.shadow is None else data.size + 4096
@@ -151,7 +151,7 @@ class Memory:
             doubt = marks.WORDS[size].type(self.doubt * marks.ONES[size])
             shadow = doubt if shadow is None else shadow | doubt
         elif shadow is None and self.shadow is None:
-            dense = type(spread) is Slope and spread.gap
+            dense = type(spread) is Strides and spread.gap
             if self.clean or (dense and nbytes == self.data.size - self.low):
                 self.reset(0)
                 return
@@ -180,7 +180,7 @@ class Touched:
     def add(self, size: int, count: int, lanes: Lanes, first: int, spread: Spread) -> None:
         if self.everything:
             return
-        apart = type(spread) is Slope and spread.gap >= count
+        apart = type(spread) is Strides and spread.gap >= count
         if apart and lanes.count * count * size == self.high - self.low:
             self.everything = True
             return
@@ -197,16 +197,18 @@ class Touched:
         return True if mask.all() else mask
 
 
-class Region:
+class MemoryRegion:
     """What one pointer argument or one variable may reach: bytes `low` to `high` of a memory."""
 
     owned: NDArray[np.bool_] | None = None
-    instances: Slope | None = None
+    instances: Strides | None = None
     """For a private or a local variable, the byte at which each lane's copy starts."""
     touched: tuple[Touched, Touched] | None = None
 
-    def __init__(self, home: Home, memory: Memory, origin: int, low: int, high: int) -> None:
-        self.name, self.space, self.unit = home.spot.name, home.space, home.unit
+    def __init__(
+        self, home: MemoryObject, memory: Segment, origin: int, low: int, high: int
+    ) -> None:
+        self.name, self.space, self.unit = home.site.name, home.space, home.unit
         self.memory = memory
         self.origin = origin
         """The address of the memory's first byte."""

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simgpu.lanes.memory.segments import Spread, indices
-from simgpu.lanes.races.clock import Moment
+from simgpu.lanes.races.clock import Epoch
 from simgpu.lanes.values.affine import Value
-from simgpu.lanes.values.geometry import Indices, Lanes, Slope
+from simgpu.lanes.values.geometry import Indices, Lanes, Strides
 from simgpu.lanes.values.taint import WORDS, plain
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Batch:
     cells: Indices
     stamps: Indices
 
-    def __init__(self, entries: list[Entry], cell: int, moment: Moment) -> None:
+    def __init__(self, entries: list[Entry], cell: int, moment: Epoch) -> None:
         self.cell = cell
         self.runs = [
             (alone, list(run))
@@ -75,7 +75,7 @@ class Batch:
         for access, lanes, first, spread, _ in entries:
             if spread is None:
                 spread = np.zeros(lanes.count, np.int64)
-            elif isinstance(spread, Slope):
+            elif isinstance(spread, Strides):
                 spread = lanes.offsets(spread)
             if (factor := access.size // self.cell) > 1:
                 spread, first = spread * factor, first * factor
@@ -102,7 +102,7 @@ class Batch:
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def in_batches(entries: list[Entry], cell: int, moment: Moment) -> Iterator[Batch]:
+def in_batches(entries: list[Entry], cell: int, moment: Epoch) -> Iterator[Batch]:
     """Yield large accesses one by one, which suits the cache, and then the small ones joined."""
     small = []
     for entry in entries:

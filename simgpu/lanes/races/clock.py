@@ -9,18 +9,18 @@ import numpy as np
 
 from simgpu.lanes.values.geometry import Chunk, Indices, Lanes
 
-# A stamp holds, from its lowest bits: the spot, PROXY, the local id, the group in the chunk, and
+# A stamp holds, from its lowest bits: the site, PROXY, the local id, the group in the chunk, and
 # the epoch.
-SPOT_BITS = 16
-PROXY = 1 << SPOT_BITS
+SITE_BITS = 16
+PROXY = 1 << SITE_BITS
 """An asynchronous copy made the access, so it is unordered even with its own work-item."""
-ITEM_SHIFT = SPOT_BITS + 1
+ITEM_SHIFT = SITE_BITS + 1
 ITEM_BITS = 17
 EPOCH_SHIFT = ITEM_SHIFT + ITEM_BITS
-SPOT_MASK = (1 << SPOT_BITS) - 1
+SITE_MASK = (1 << SITE_BITS) - 1
 
 
-class Moment:
+class Epoch:
     """The epochs that the groups of a chunk are in, between two barriers."""
 
     def __init__(self, chunk: Chunk, chunk_start: int, latest: int, epochs: Indices | None) -> None:
@@ -54,7 +54,7 @@ class Moment:
 class Clock:
     """Counts the barriers that order one address space."""
 
-    now: Moment
+    now: Epoch
 
     def __init__(self, local: bool) -> None:
         self.local = local
@@ -67,7 +67,7 @@ class Clock:
         epoch = self.now.latest + 1 if self._chunks else 1
         self._starts.append(epoch)
         self._chunks.append(chunk)
-        self._move(Moment(chunk, epoch, epoch, None))
+        self._move(Epoch(chunk, epoch, epoch, None))
 
     def advance(self, groups: Indices | None) -> None:
         """Start a new epoch for some groups of the chunk, or for all."""
@@ -76,23 +76,23 @@ class Clock:
             count = now.chunk.layout.group_count
             epochs = np.full(count, now.latest) if now.epochs is None else now.epochs.copy()
             epochs[groups] = now.latest + 1
-        self._move(Moment(now.chunk, now.chunk_start, now.latest + 1, epochs))
+        self._move(Epoch(now.chunk, now.chunk_start, now.latest + 1, epochs))
 
-    def _move(self, moment: Moment) -> None:
+    def _move(self, moment: Epoch) -> None:
         self.now = moment
         if self.local and moment.epochs is None:
             self.floor = moment.latest << EPOCH_SHIFT
 
     def unordered(
-        self, earlier: Indices, stamps: Indices, moment: Moment | None = None
+        self, earlier: Indices, stamps: Indices, moment: Epoch | None = None
     ) -> Indices | None:
         """Return the positions at which nothing orders the two accesses, if there are any."""
         if earlier[earlier.argmax()] < self.floor:
             return None
         difference = earlier ^ stamps
-        if difference[difference.argmax()] <= SPOT_MASK:
+        if difference[difference.argmax()] <= SITE_MASK:
             return None
-        unordered = (difference > SPOT_MASK) & (difference < 1 << EPOCH_SHIFT)
+        unordered = (difference > SITE_MASK) & (difference < 1 << EPOCH_SHIFT)
         if not self.local:
             unordered |= (moment or self.now).other_group(earlier, stamps) & (earlier != 0)
         positions = unordered.nonzero()[0]

@@ -1,6 +1,6 @@
 """Finding data races from the history of accesses, never from the values that lockstep gives.
 
-Each access has a *stamp* for each lane: epoch, group, local id and spot, in one integer. A barrier
+Each access has a *stamp* for each lane: epoch, group, local id and site, in one integer. A barrier
 starts a new epoch for its group. Two accesses to a cell are unordered if they come from different
 work-items, and either from different groups or from one epoch.
 
@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simgpu.lanes.memory.segments import Memory, Region, Spread, gather
+from simgpu.lanes.memory.segments import MemoryRegion, Segment, Spread, gather
 from simgpu.lanes.races.batches import Batch, Entry, in_batches
-from simgpu.lanes.races.clock import EPOCH_SHIFT, SPOT_BITS, Clock, Moment
+from simgpu.lanes.races.clock import EPOCH_SHIFT, SITE_BITS, Clock, Epoch
 from simgpu.lanes.races.owners import Owners
 from simgpu.lanes.races.symmetry import surely_private
 from simgpu.lanes.values.affine import Value
-from simgpu.lanes.values.geometry import Indices, Lanes, Slope
+from simgpu.lanes.values.geometry import Indices, Lanes, Strides
 from simgpu.lanes.values.taint import WORDS
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ _SHORT_TRAIL = 8
 _SAMPLED = 1024
 
 
-class Kind(enum.IntEnum):
+class AccessKind(enum.IntEnum):
     WRITE = 0
     ATOMIC = 1
     SEED = 2
@@ -49,10 +49,14 @@ class Kind(enum.IntEnum):
 
 
 _RACES_WITH = {
-    Kind.WRITE: (Kind.ATOMIC, Kind.SEED, Kind.READ),  # and with other values: see `_write`
-    Kind.ATOMIC: (Kind.WRITE, Kind.READ),
-    Kind.SEED: (Kind.WRITE,),
-    Kind.READ: (Kind.WRITE, Kind.ATOMIC),
+    AccessKind.WRITE: (
+        AccessKind.ATOMIC,
+        AccessKind.SEED,
+        AccessKind.READ,
+    ),  # and with other values: see `_write`
+    AccessKind.ATOMIC: (AccessKind.WRITE, AccessKind.READ),
+    AccessKind.SEED: (AccessKind.WRITE,),
+    AccessKind.READ: (AccessKind.WRITE, AccessKind.ATOMIC),
 }
 
 
@@ -77,14 +81,14 @@ class Table:
 class History:
     """The accesses to one memory that several work-items share."""
 
-    def __init__(self, memory: Memory, clock: Clock, reports: Reports, shortcuts: bool) -> None:
+    def __init__(self, memory: Segment, clock: Clock, reports: Reports, shortcuts: bool) -> None:
         self.memory, self.clock, self.reports = memory, clock, reports
         self.shortcuts = shortcuts
         self.owners = Owners() if shortcuts else None
-        self.regions: dict[int, Region] = {}
-        """The region that each spot last went through."""
+        self.regions: dict[int, MemoryRegion] = {}
+        """The region that each site last went through."""
         self.cell = 8
-        self.tables: dict[Kind, Table] = {}
+        self.tables: dict[AccessKind, Table] = {}
         self.values: Any = None
         """What the latest write in the table put in each cell."""
         self.entries: list[Entry] = []
@@ -98,7 +102,7 @@ class History:
     def log(
         self,
         access: Access,
-        region: Region,
+        region: MemoryRegion,
         lanes: Lanes,
         first: int,
         spread: Spread,
@@ -109,7 +113,9 @@ class History:
         if self.cursors:
             self._collect_trails()
         if (owners := self.owners) is not None:
-            if type(spread) is Slope and owners.admit(access, lanes, first, spread, self.clock.now):
+            if type(spread) is Strides and owners.admit(
+                access, lanes, first, spread, self.clock.now
+            ):
                 return
             self._disown(owners)
         self.entries.append((access, lanes, first, spread, values))
@@ -117,7 +123,7 @@ class History:
             lanes.run.copies.note(functools.partial(self._log_again, self.entries[-1]))
         if access.writes:
             self.written = True
-        elif type(spread) is Slope and lanes.full:
+        elif type(spread) is Strides and lanes.full:
             self.weight -= lanes.count  # this holds no array of its own
         self.weight += lanes.count + _ENTRY_WEIGHT
         if self.weight > self.limit:
@@ -157,15 +163,15 @@ class History:
 
     def _recalled(self, access: Access, lanes: Lanes, first: int, spread: Spread) -> Entry:
         """Return the entry of a past access, whose elements no other lane has written since."""
-        stored = range(first, first + access.count) if access.kind is Kind.WRITE else ()
+        stored = range(first, first + access.count) if access.kind is AccessKind.WRITE else ()
         view = self.memory.views[access.dtype]
         return access, lanes, first, spread, [gather(view, lanes, each, spread) for each in stored]
 
     def _disown(self, owners: Owners) -> None:
         """Enter what was set aside."""
         self.owners = None
-        for (access, lanes, first, slope, _), moment in owners.aside.values():
-            entry = self._recalled(access, lanes, first, slope)
+        for (access, lanes, first, strides, _), moment in owners.aside.values():
+            entry = self._recalled(access, lanes, first, strides)
             if moment is self.clock.now:
                 self.entries.append(entry)
                 self.written |= access.writes
@@ -173,7 +179,7 @@ class History:
             self._refine(access.size)
             batch = Batch([entry], self.cell, moment)
             self._enter(access.kind, batch, moment, keep=True)
-            if access.kind is Kind.WRITE:
+            if access.kind is AccessKind.WRITE:
                 self._values()[batch.cells] = batch.written()
 
     def close_epoch(self) -> None:
@@ -190,7 +196,11 @@ class History:
         if not entries:
             return
         self.entries, self.weight, self.written = [], 0, False
-        if last and not written and not (self._live(Kind.WRITE) or self._live(Kind.ATOMIC)):
+        if (
+            last
+            and not written
+            and not (self._live(AccessKind.WRITE) or self._live(AccessKind.ATOMIC))
+        ):
             return
         if last and self._groups_are_alike_and_sound(entries):
             return
@@ -202,10 +212,10 @@ class History:
         for kind in kinds:
             keep = not last or any(rival > kind and rival in kinds for rival in _RACES_WITH[kind])
             rivals = [table for rival in _RACES_WITH[kind] if (table := self._live(rival))]
-            if not (keep or rivals or kind is Kind.WRITE):
+            if not (keep or rivals or kind is AccessKind.WRITE):
                 continue
             ours = [entry for entry in entries if entry[0].kind is kind]
-            writes = kind is Kind.WRITE
+            writes = kind is AccessKind.WRITE
             for batch in (
                 [Batch(ours, self.cell, now)] if writes else in_batches(ours, self.cell, now)
             ):
@@ -220,12 +230,12 @@ class History:
         layout, shape = self.clock.now.chunk.layout, self.memory.shape
         if not self.shortcuts or shape is None or layout.count < _SAMPLED or layout.group_count < 4:
             return False
-        return not any(map(self._live, Kind)) and surely_private(entries, layout, shape[1])
+        return not any(map(self._live, AccessKind)) and surely_private(entries, layout, shape[1])
 
     def foreign_update(self, lanes: Lanes, access: Access, first: int, spread: Spread) -> Indices:
         """Return for each lane the stamp of another group's atomic on its element, or 0."""
         self.settle(last=False)
-        found, table = np.zeros(lanes.count, np.int64), self._live(Kind.ATOMIC)
+        found, table = np.zeros(lanes.count, np.int64), self._live(AccessKind.ATOMIC)
         if table is not None:
             batch = Batch([(access, lanes, first, spread, ())], self.cell, self.clock.now)
             for earlier in table.at(batch.cells[: lanes.count]):
@@ -233,7 +243,7 @@ class History:
                 found = np.maximum(found, earlier * foreign)
         return found
 
-    def _live(self, kind: Kind) -> Table | None:
+    def _live(self, kind: AccessKind) -> Table | None:
         table = self.tables.get(kind)
         return table if table is not None and table.ceiling >= self.clock.floor else None
 
@@ -256,7 +266,7 @@ class History:
             self.values = np.zeros(self._cell_count(), WORDS[self.cell])
         return self.values
 
-    def _enter(self, kind: Kind, batch: Batch, moment: Moment, keep: bool) -> list[Indices]:
+    def _enter(self, kind: AccessKind, batch: Batch, moment: Epoch, keep: bool) -> list[Indices]:
         """Put a batch in its table; unless it is to `keep`, only as the latest accesses.
 
         Return for each access the stamp that is now the latest of its cell, then those before.
@@ -281,7 +291,7 @@ class History:
         return [latest, *before]
 
     def _keep_other(
-        self, table: Table, cells: Indices, displaced: Indices, latest: Indices, moment: Moment
+        self, table: Table, cells: Indices, displaced: Indices, latest: Indices, moment: Epoch
     ) -> None:
         rivals = self.clock.unordered(displaced, latest, moment)
         if rivals is None:
@@ -301,7 +311,7 @@ class History:
     def _write(self, batch: Batch, keep: bool, last: bool) -> None:
         """Enter writes. Two work-items may write a cell if they leave equal values there."""
         cells, stamps = batch.cells, batch.stamps
-        others = self._enter(Kind.WRITE, batch, self.clock.now, keep)
+        others = self._enter(AccessKind.WRITE, batch, self.clock.now, keep)
         rivals = [self.clock.unordered(earlier, stamps) for earlier in others]
         if last and all(among is None for among in rivals):
             return
@@ -322,7 +332,7 @@ class History:
 
 def _final(cells: Indices, stamps: Indices) -> Any:
     """Say which writes are the last of their work-item to their cell."""
-    items = stamps >> SPOT_BITS
+    items = stamps >> SITE_BITS
     order = np.lexsort((items, cells))
     cells, items = cells[order], items[order]
     final = np.ones(len(order), np.bool_)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from simgpu.lanes.races.batches import Entry
-from simgpu.lanes.races.clock import Moment
-from simgpu.lanes.values.geometry import Lanes, Slope
+from simgpu.lanes.races.clock import Epoch
+from simgpu.lanes.values.geometry import Lanes, Strides
 
 if TYPE_CHECKING:
     from simgpu.lanes.access.loadstore import Access
@@ -20,9 +20,9 @@ _ENTRY_BYTES = 512
 
 @dataclass(slots=True)
 class Pattern:
-    """Accesses that add one slope to indices from a range that is narrower than its gaps."""
+    """Accesses that add one strides to indices from a range that is narrower than its gaps."""
 
-    slope: Slope
+    strides: Strides
     size: int
     """Of an element."""
     low: int
@@ -35,7 +35,7 @@ class Pattern:
 
     @property
     def end(self) -> int:
-        return (self.high + self.slope.span) * self.size
+        return (self.high + self.strides.span) * self.size
 
 
 class Owners:
@@ -45,21 +45,21 @@ class Owners:
     """
 
     def __init__(self) -> None:
-        self.aside: dict[tuple[Any, ...], tuple[Entry, Moment]] = {}
+        self.aside: dict[tuple[Any, ...], tuple[Entry, Epoch]] = {}
         self._weight = 0
         self._patterns: list[Pattern] = []
         self._starts: list[int] = []
 
-    def admit(self, access: Access, lanes: Lanes, first: int, slope: Slope, now: Moment) -> bool:
+    def admit(self, access: Access, lanes: Lanes, first: int, strides: Strides, now: Epoch) -> bool:
         """Set an access aside, if no other work-item has touched its elements."""
         # Only the last of equal accesses is kept, and it goes to the end of the order.
-        key = (access, first, slope, now.chunk_start if lanes.full else lanes)
+        key = (access, first, strides, now.chunk_start if lanes.full else lanes)
         if self.aside.pop(key, None) is None:
-            pattern = Pattern(slope, access.size, first, first + access.count, now.chunk_start)
+            pattern = Pattern(strides, access.size, first, first + access.count, now.chunk_start)
             if self._weight > _LIMIT or access.proxy or not self._claim(pattern):
                 return False
             self._weight += _ENTRY_BYTES + (0 if lanes.full else 16 * lanes.count)
-        self.aside[key] = ((access, lanes, first, slope, ()), now)
+        self.aside[key] = ((access, lanes, first, strides, ()), now)
         return True
 
     def _claim(self, new: Pattern) -> bool:
@@ -68,11 +68,11 @@ class Owners:
         stop = at = bisect.bisect_left(self._starts, new.end)
         if at and (old := patterns[at - 1]).end > start:
             at -= 1
-            alike = old.slope is new.slope and (old.size, old.chunk) == (new.size, new.chunk)
+            alike = old.strides is new.strides and (old.size, old.chunk) == (new.size, new.chunk)
             if not alike or (at and patterns[at - 1].end > start):
                 return False
             new.low, new.high = min(new.low, old.low), max(new.high, old.high)
-        if new.high - new.low > new.slope.gap:
+        if new.high - new.low > new.strides.gap:
             return False
         patterns[at:stop], self._starts[at:stop] = [new], [new.start]
         return True

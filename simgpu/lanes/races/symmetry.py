@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from simgpu.lanes.races.batches import Entry
-from simgpu.lanes.values.geometry import Indices, Lanes, Layout, Slope
+from simgpu.lanes.values.geometry import ChunkShape, Indices, Lanes, Strides
 
 
 class _Sample:
     """One group that makes the accesses of all, so it has every race that any of them has."""
 
-    def __init__(self, layout: Layout, distance: int) -> None:
+    def __init__(self, layout: ChunkShape, distance: int) -> None:
         self.layout, self.distance = layout, distance
         self._items: dict[Lanes, Indices] = {}
 
@@ -31,7 +31,7 @@ class _Sample:
         copies = layout.group.scaled(self.distance // access.size)
         if spread is None or access.proxy:
             return None
-        if isinstance(spread, Slope):
+        if isinstance(spread, Strides):
             if spread.steps[3:] != copies.steps[3:]:
                 return None
             return spread.offsets[layout.first_group[self.items(lanes)]] + first
@@ -43,7 +43,7 @@ class _Sample:
         return by_item[self.items(lanes)] + first
 
 
-def surely_private(entries: list[Entry], layout: Layout, distance: int) -> bool:
+def surely_private(entries: list[Entry], layout: ChunkShape, distance: int) -> bool:
     """Say whether no work-item touches a byte that another writes. False may mean "unknown".
 
     The groups' copies of the memory are `distance` bytes apart.

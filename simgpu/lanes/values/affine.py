@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from simgpu.lanes.values.geometry import Lanes, Slope
+from simgpu.lanes.values.geometry import Lanes, Strides
 
 Value = Any
-"""A C scalar in some lanes: a NumPy scalar if uniform, else an array, `Affine` or `Marked`."""
+"""A C scalar in some lanes: a NumPy scalar if uniform, else an array, `Affine` or `Tainted`."""
 DType = np.dtype[Any]
 
 INTEGER_TYPES = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])])
@@ -26,12 +26,12 @@ _LIMITS = {
 }
 
 
-def linear(base: int, slope: Slope, dtype: DType, lanes: Lanes) -> Value:
-    """Return `base + slope` in the simplest form, or None if it may wrap around."""
+def linear(base: int, strides: Strides, dtype: DType, lanes: Lanes) -> Value:
+    """Return `base + strides` in the simplest form, or None if it may wrap around."""
     low, high = _LIMITS[dtype]
-    if base + slope.low < low or base + slope.high > high:
+    if base + strides.low < low or base + strides.high > high:
         return None
-    return Affine(base, slope, dtype, lanes) if slope.span else dtype.type(base)
+    return Affine(base, strides, dtype, lanes) if strides.span else dtype.type(base)
 
 
 def _on_array(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
@@ -46,52 +46,52 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
     def method(self: Affine, other: Value) -> Value:
         if type(other) not in INTEGER_TYPES:
             return compare(self.array(), other)
-        slope = self.slope
-        bound = int(other) - self.base - slope.low
+        strides = self.strides
+        bound = int(other) - self.base - strides.low
         first = compare(0, bound)
-        if first == compare(slope.span, bound) and (ordering or not 0 <= bound <= slope.span):
+        if first == compare(strides.span, bound) and (ordering or not 0 <= bound <= strides.span):
             return np.True_ if first else np.False_
-        return compare(self.lanes.offsets(slope), bound)
+        return compare(self.lanes.offsets(strides), bound)
 
     return method
 
 
 class Affine:
-    """`base + slope` in each of `lanes`. What cannot stay linear falls back to an array."""
+    """`base + strides` in each of `lanes`. What cannot stay linear falls back to an array."""
 
-    __slots__ = ("_array", "base", "dtype", "lanes", "slope")
+    __slots__ = ("_array", "base", "dtype", "lanes", "strides")
     __array_ufunc__ = None  # makes NumPy hand `array + self` to __radd__
 
-    def __init__(self, base: int, slope: Slope, dtype: DType, lanes: Lanes) -> None:
+    def __init__(self, base: int, strides: Strides, dtype: DType, lanes: Lanes) -> None:
         self.base = base
-        self.slope = slope
+        self.strides = strides
         self.dtype = dtype
         self.lanes = lanes
         self._array: Value = None
 
     def array(self) -> Value:
         if self._array is None:
-            array = self.lanes.offsets(self.slope).astype(self.dtype)
-            array += self.base + self.slope.low
+            array = self.lanes.offsets(self.strides).astype(self.dtype)
+            array += self.base + self.strides.low
             self._array = array
         return self._array
 
     def within(self, lanes: Lanes) -> Value:
         """Return the same function in other lanes of the chunk."""
         if lanes.count > 1:
-            return Affine(self.base, self.slope, self.dtype, lanes)
-        offset = self.slope.offsets.item(lanes.ids.item())
-        return self.dtype.type(self.base + self.slope.low + offset)
+            return Affine(self.base, self.strides, self.dtype, lanes)
+        offset = self.strides.offsets.item(lanes.ids.item())
+        return self.dtype.type(self.base + self.strides.low + offset)
 
     def times(self, factor: int) -> Value:
-        return linear(self.base * factor, self.slope.scaled(factor), self.dtype, self.lanes)
+        return linear(self.base * factor, self.strides.scaled(factor), self.dtype, self.lanes)
 
     def _sum(self, other: Value, sign: int) -> Value:
         if type(other) in INTEGER_TYPES:
-            return linear(self.base + sign * int(other), self.slope, self.dtype, self.lanes)
+            return linear(self.base + sign * int(other), self.strides, self.dtype, self.lanes)
         if type(other) is Affine:
-            slope = self.slope.plus(other.slope.scaled(sign))
-            return linear(self.base + sign * other.base, slope, self.dtype, self.lanes)
+            strides = self.strides.plus(other.strides.scaled(sign))
+            return linear(self.base + sign * other.base, strides, self.dtype, self.lanes)
         return None
 
     def __add__(self, other: Value) -> Value:
@@ -105,7 +105,7 @@ class Affine:
     def __rsub__(self, other: Value) -> Value:
         result = None
         if type(other) in INTEGER_TYPES:
-            result = linear(int(other) - self.base, self.slope.scaled(-1), self.dtype, self.lanes)
+            result = linear(int(other) - self.base, self.strides.scaled(-1), self.dtype, self.lanes)
         return other - self.array() if result is None else result
 
     def __mul__(self, other: Value) -> Value:

@@ -24,13 +24,13 @@ Steps = tuple[int, ...]
 # From the fastest axis to the slowest. Lanes are in the order of their global ids, so the usual
 # `y * width + x` walks through memory.
 _LANE_ORDER = (0, 3, 1, 4, 2, 5)
-_MAX_SLOPES = 128
+_MAX_STRIDES = 128
 
 
-class Slope:
+class Strides:
     """A linear function of the six ids of a lane, which is 0 in the first lane of a chunk."""
 
-    def __init__(self, layout: Layout, steps: Steps) -> None:
+    def __init__(self, layout: ChunkShape, steps: Steps) -> None:
         self.layout = layout
         self.steps = steps
         reaches = [step * (extent - 1) for step, extent in zip(steps, layout.extents, strict=True)]
@@ -61,26 +61,26 @@ class Slope:
                 covered += step * (extent - 1)
         return max(gap, 0)
 
-    def scaled(self, factor: int, divisor: int = 1) -> Slope:
+    def scaled(self, factor: int, divisor: int = 1) -> Strides:
         if factor == divisor:
             return self
         layout = self.layout
-        slope = layout.derived.get((self, factor, divisor))
-        if slope is None:
-            slope = layout.slope([step * factor // divisor for step in self.steps])
-            layout.derived[self, factor, divisor] = slope
-        return slope
+        strides = layout.derived.get((self, factor, divisor))
+        if strides is None:
+            strides = layout.strides([step * factor // divisor for step in self.steps])
+            layout.derived[self, factor, divisor] = strides
+        return strides
 
-    def plus(self, other: Slope) -> Slope:
+    def plus(self, other: Strides) -> Strides:
         layout = self.layout
-        slope = layout.derived.get((self, other))
-        if slope is None:
-            slope = layout.slope([a + b for a, b in zip(self.steps, other.steps, strict=True)])
-            layout.derived[self, other] = slope
-        return slope
+        strides = layout.derived.get((self, other))
+        if strides is None:
+            strides = layout.strides([a + b for a, b in zip(self.steps, other.steps, strict=True)])
+            layout.derived[self, other] = strides
+        return strides
 
 
-class Layout:
+class ChunkShape:
     """The shape of a chunk. It caches pure results only, so launches and threads can share it."""
 
     def __init__(self, local_size: Triple, groups: Triple) -> None:
@@ -88,13 +88,13 @@ class Layout:
         self.group_size = math.prod(local_size)
         self.group_count = math.prod(groups)
         self.count = self.group_size * self.group_count
-        self.derived: dict[tuple[Any, ...], Slope] = {}
-        self._slopes: dict[Steps, Slope] = {}
+        self.derived: dict[tuple[Any, ...], Strides] = {}
+        self._slopes: dict[Steps, Strides] = {}
         self.lane_steps = self._counting(_LANE_ORDER)
-        self.lane = self.slope(self.lane_steps)
-        self.local = self.slope(self._counting((0, 1, 2)))
-        self.group = self.slope(self._counting((3, 4, 5)))
-        self.axes = [self.slope(self._counting((axis,))) for axis in range(6)]
+        self.lane = self.strides(self.lane_steps)
+        self.local = self.strides(self._counting((0, 1, 2)))
+        self.group = self.strides(self._counting((3, 4, 5)))
+        self.axes = [self.strides(self._counting((axis,))) for axis in range(6)]
 
     @functools.cached_property
     def first_group(self) -> Indices:
@@ -109,23 +109,23 @@ class Layout:
             step *= self.extents[axis]
         return tuple(steps)
 
-    def slope(self, steps: Sequence[int]) -> Slope:
+    def strides(self, steps: Sequence[int]) -> Strides:
         key = tuple(steps)
-        slope = self._slopes.get(key)
-        if slope is None:
-            if len(self._slopes) >= _MAX_SLOPES:
+        strides = self._slopes.get(key)
+        if strides is None:
+            if len(self._slopes) >= _MAX_STRIDES:
                 self._slopes, self.derived = {}, {}
-            slope = self._slopes[key] = Slope(self, key)
-        return slope
+            strides = self._slopes[key] = Strides(self, key)
+        return strides
 
 
-_layout = functools.lru_cache(maxsize=16)(Layout)
+_layout = functools.lru_cache(maxsize=16)(ChunkShape)
 
 
 class Chunk(NamedTuple):
     """A box of work-groups that run together."""
 
-    layout: Layout
+    layout: ChunkShape
     corner: Triple
     """The id of its first group."""
 
@@ -170,21 +170,23 @@ class Lanes:
         self.cursors: dict[Access, Cursor] | None = None
         self.visits = 0
         """The accesses that a single lane has made without a cursor."""
-        self._offsets: dict[Slope, Indices] = {}
+        self._offsets: dict[Strides, Indices] = {}
 
     def subset(self, positions: Indices) -> Lanes:
         return Lanes(self.run, positions if self.full else self.ids[positions])
 
-    def offsets(self, slope: Slope) -> Indices:
-        """Return `slope.offsets` in these lanes."""
+    def offsets(self, strides: Strides) -> Indices:
+        """Return `strides.offsets` in these lanes."""
         if self.full:
-            return slope.offsets
-        offsets = self._offsets.get(slope)
+            return strides.offsets
+        offsets = self._offsets.get(strides)
         if offsets is None:
-            if len(self._offsets) >= _MAX_SLOPES:
+            if len(self._offsets) >= _MAX_STRIDES:
                 self._offsets.clear()
-            offsets = self.ids if slope.stride == 1 else slope.offsets.take(self.ids, mode="wrap")
-            self._offsets[slope] = offsets
+            offsets = (
+                self.ids if strides.stride == 1 else strides.offsets.take(self.ids, mode="wrap")
+            )
+            self._offsets[strides] = offsets
         return offsets
 
     def positions(self, ids: Indices) -> Indices:

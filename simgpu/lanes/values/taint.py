@@ -1,6 +1,6 @@
 """Values that are suspect in some lanes: never written, divided by zero, or left to the device.
 
-A sound value is a bare NumPy object and pays nothing. A suspect one is a `Marked`, whose
+A sound value is a bare NumPy object and pays nothing. A suspect one is a `Tainted`, whose
 operators carry a mark for each lane to the result, until a branch, an address or a store uses it.
 """
 
@@ -20,7 +20,7 @@ BYTES = 0xFF
 """Under UNWRITTEN, which bytes of the value are."""
 ORIGIN_SHIFT = 8
 ORIGIN = 0xFFFF << ORIGIN_SHIFT
-"""The number of the spot where the trouble began."""
+"""The number of the site where the trouble began."""
 INEXACT = 1 << 24
 """A float that a device may round otherwise."""
 UNSPECIFIED = 1 << 25
@@ -60,18 +60,18 @@ def all_bytes(dtype: DType) -> int:
     return (1 << dtype.itemsize) - 1
 
 
-def never_written(dtype: DType, origin: int) -> Marked:
-    return Marked(poison(dtype), np.uint32(UNWRITTEN | origin << ORIGIN_SHIFT | all_bytes(dtype)))
+def never_written(dtype: DType, origin: int) -> Tainted:
+    return Tainted(poison(dtype), np.uint32(UNWRITTEN | origin << ORIGIN_SHIFT | all_bytes(dtype)))
 
 
 def plain(value: Value) -> Value:
     """Return the NumPy scalar or array behind any value."""
     kind = type(value)
-    return value.array() if kind is Affine else value.value if kind is Marked else value
+    return value.array() if kind is Affine else value.value if kind is Tainted else value
 
 
-def marks_of(value: Value) -> Value:
-    return value.marks if type(value) is Marked else CLEAN
+def taint_of(value: Value) -> Value:
+    return value.marks if type(value) is Tainted else CLEAN
 
 
 def worst(marks: Iterable[Value]) -> Value:
@@ -93,7 +93,7 @@ def mark(value: Value, marks: Value) -> Value:
     """Return `value`, made no better than `marks`."""
     if marks is CLEAN or not (np.count_nonzero(marks) if marks.ndim else marks):
         return value
-    return Marked(plain(value), worst((marks, marks_of(value))))
+    return Tainted(plain(value), worst((marks, taint_of(value))))
 
 
 def where(condition: Value, marks: int) -> Value:
@@ -153,7 +153,7 @@ def to_shadow(marks: Value, size: int) -> Value:
 def from_shadow(value: Value, shadow: Value, origin: int, division: int) -> Value:
     """Return a loaded value with the marks that its shadow stands for.
 
-    `origin` is the spot of the load, and `division` that of the last stored bad quotient.
+    `origin` is the site of the load, and `division` that of the last stored bad quotient.
     """
     present = int(np.bitwise_or.reduce(shadow, axis=None))
     if not present:
@@ -179,21 +179,21 @@ def from_shadow(value: Value, shadow: Value, origin: int, division: int) -> Valu
 
 def _arithmetic(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:
     result = function(plain(left), plain(right))
-    marks = worst((marks_of(left), marks_of(right)))
+    marks = worst((taint_of(left), taint_of(right)))
     masks = function is operator.and_ or (function is operator.mul and result.dtype.kind != "f")
     if masks and highest(marks) >= UNWRITTEN:
         # A sound zero gives zero, whatever it meets.
         for operand in (left, right):
-            marks = marks * ((plain(operand) != 0) | (marks_of(operand) != 0))
+            marks = marks * ((plain(operand) != 0) | (taint_of(operand) != 0))
     return derived(result, marks)
 
 
 def _bytewise(function: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:
     """Apply a bit operator, through which the written bytes of a word stay usable."""
     result = _arithmetic(function, left, right)
-    if highest(marks_of(result)) < UNWRITTEN or result.value.dtype.kind == "b":
+    if highest(taint_of(result)) < UNWRITTEN or result.value.dtype.kind == "b":
         return result
-    ours, theirs = marks_of(left) & BYTES, marks_of(right) & BYTES
+    ours, theirs = taint_of(left) & BYTES, taint_of(right) & BYTES
     size = result.value.dtype.itemsize
     if function in (operator.lshift, operator.rshift):
         count = plain(right).astype(np.uint32)
@@ -217,7 +217,7 @@ def _reflected(function: Callable[[Any, Any], Any], rule: Any = _arithmetic) -> 
     return lambda self, other: rule(function, other, self)
 
 
-class Marked:
+class Tainted:
     """A NumPy value and its marks. Each is a scalar or has an element for every lane."""
 
     __slots__ = ("marks", "value")

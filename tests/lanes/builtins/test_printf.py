@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simgpu
-from simgpu.lanes.intrinsics.math import Operand
+from simgpu.lanes.intrinsics.math import NumberType
 from simgpu.lanes.intrinsics.printf import compile_format
 from tests.lanes.builtins.machines import Driven, Simulated
 
@@ -33,7 +33,7 @@ def test_conversions_print_as_the_c_library_does(letters, c_type, values):
     array = np.array(values, c_type)
     for flags, size, letter in itertools.product(FLAGS, SIZES, letters.split()):
         text = f"<%{flags}{size}{letter}>"
-        printer = compile_format(text, [Operand(array.dtype, 1)])
+        printer = compile_format(text, [NumberType(array.dtype, 1)])
         assert printer([array], len(values)) == [c_printf(text, c_type(v)) for v in values], text
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simgpu.lanes.values.affine import Affine, linear
-from simgpu.lanes.values.geometry import Lanes, Layout, cut
+from simgpu.lanes.values.geometry import ChunkShape, Lanes, cut
 from simgpu.lanes.values.taint import plain
 
 OPERATORS = ["add", "sub", "mul", "and_", "or_", "xor", "lt", "le", "gt", "ge", "eq", "ne"]
@@ -16,7 +16,7 @@ STEPS = st.lists(st.integers(-40, 40), min_size=6, max_size=6)
 
 
 def slope_of(layout, steps):
-    return layout.slope([step * (n > 1) for step, n in zip(steps, layout.extents, strict=True)])
+    return layout.strides([step * (n > 1) for step, n in zip(steps, layout.extents, strict=True)])
 
 
 def by_definition(layout, steps):
@@ -29,7 +29,7 @@ def by_definition(layout, steps):
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(TRIPLES, TRIPLES, STEPS, STEPS, st.sampled_from(["i1", "i4", "u4", "u8"]), st.data())
 def test_operators_agree_with_numpy(local, groups, first, second, code, data):
-    layout, dtype = Layout(local, groups), np.dtype(code)
+    layout, dtype = ChunkShape(local, groups), np.dtype(code)
     lanes = Lanes(None, np.arange(0, layout.count, 2))
     limits = np.iinfo(dtype)
     numbers = st.one_of(st.integers(0, 100), st.sampled_from([limits.min, limits.max]))
@@ -52,13 +52,13 @@ def test_operators_agree_with_numpy(local, groups, first, second, code, data):
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(TRIPLES, TRIPLES, STEPS)
 def test_no_two_lanes_are_closer_than_the_gap(local, groups, steps):
-    layout = Layout(local, groups)
+    layout = ChunkShape(local, groups)
     distances = np.diff(np.sort(by_definition(layout, steps)))
     assert np.all(distances >= slope_of(layout, steps).gap)
 
 
 def test_a_guard_that_every_lane_passes_is_one_bool():
-    layout = Layout((8, 1, 1), (4, 1, 1))
+    layout = ChunkShape((8, 1, 1), (4, 1, 1))
     ids = Affine(0, layout.lane, np.dtype("i4"), Lanes(None, np.arange(32), full=True))
     assert (ids + np.int32(1) <= np.int32(32)) is np.True_
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from simgpu.lanes.codegen.steps import Block, Body, Exit, If, Loop, Reg, Step, bodies, registers
+from simgpu.lanes.codegen.steps import Body, Exit, If, Loop, Reg, Scope, Step, bodies, registers
 
 
 class Summary(NamedTuple):
@@ -13,7 +13,7 @@ class Summary(NamedTuple):
 
     assigned: set[Reg]
     mentioned: set[Reg]
-    exits: set[Block]
+    exits: set[Scope]
     """The blocks around it that it may jump to the end of."""
 
 
@@ -81,18 +81,18 @@ class Liveness:
                 if final:
                     step.carried = self._sorted(live)
                     self._before(step.body, live, final)
-            elif isinstance(step, If | Block):
+            elif isinstance(step, If | Scope):
                 live = self._before_join(step, live, final)
             live.difference_update(step.targets)
             live.update(registers(step.args))
         return live
 
-    def _before_join(self, step: If | Block, after: set[Reg], final: bool) -> set[Reg]:
+    def _before_join(self, step: If | Scope, after: set[Reg], final: bool) -> set[Reg]:
         assigned, mentioned, exits = self.summaries.of(step)
         changed = after & assigned
         step.changed = self._sorted(changed)
         step.kept = self._sorted((after if exits else after & mentioned) - changed)
-        if isinstance(step, Block):
+        if isinstance(step, Scope):
             inside = self._before(step.body, changed, final)
             return inside | after - changed
 

@@ -6,7 +6,7 @@ import graphlib
 from collections import defaultdict
 
 from simgpu.lanes.codegen import steps
-from simgpu.lanes.codegen.analysis.points_to import STORES, Reach, Regions, is_swap
+from simgpu.lanes.codegen.analysis.points_to import STORES, PointsTo, Regions, is_swap
 from simgpu.lanes.codegen.steps import (
     Body,
     Call,
@@ -20,11 +20,14 @@ from simgpu.lanes.codegen.steps import (
     registers,
 )
 from simgpu.lanes.flow.watchdog import LoopFacts
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 
 # What a turn takes in one work-item, in tenths of the weight of the lightest loop.
 _TURN_COST, _BARRIER_COST = 10, 1200
-_ACCESS_COSTS: dict[Kind | None, int] = {**dict.fromkeys(Kind, 25), Kind.ATOMIC: 150}
+_ACCESS_COSTS: dict[AccessKind | None, int] = {
+    **dict.fromkeys(AccessKind, 25),
+    AccessKind.ATOMIC: 150,
+}
 # However heavy a loop is, the default budget leaves it 524,288 turns, or 65,536 with a barrier.
 _MAX_WEIGHT, _MAX_BARRIER_WEIGHT = 32, 256
 
@@ -50,7 +53,7 @@ def _deciding(inside: list[Step]) -> tuple[set[Reg], bool]:
 
 
 def _gathers(inside: list[Step]) -> bool:
-    return any(isinstance(step, Call) and step.gathers for step in inside)
+    return any(isinstance(step, Call) and step.convergent for step in inside)
 
 
 def _own_steps(loop: Loop) -> list[Step]:
@@ -70,7 +73,7 @@ def facts_about(loop: Loop) -> LoopFacts:
     regs, reads_memory = _deciding(inside)
     heaviest = _MAX_BARRIER_WEIGHT if _gathers(own) else _MAX_WEIGHT
     return LoopFacts(
-        loop.spot,
+        loop.site,
         tuple(position for position, reg in enumerate(loop.carried) if reg in regs),
         reads_memory,
         has_barrier=_gathers(inside),
@@ -110,16 +113,16 @@ def _polls(loop: Loop) -> list[Touch]:
     return [poll for poll in polls if poll.targets[0] in regs]
 
 
-def find_polls(body: Body, reach: Reach, flagged: Regions = frozenset()) -> None:
+def find_polls(body: Body, points_to: PointsTo, flagged: Regions = frozenset()) -> None:
     """Mark the atomic loads by which a work-item waits for others.
 
     It is not waiting if it has surely set a flag in that region itself; a count is another matter.
     """
     for step in body:
         if isinstance(step, Touch) and step.operation not in ("", "add") and not _only_reads(step):
-            flagged |= reach.of(step.args[0])
+            flagged |= points_to.of(step.args[0])
         for poll in _polls(step) if isinstance(step, Loop) else ():
-            if not reach.of(poll.args[0]) & flagged:
-                poll.kind = Kind.SEED
+            if not points_to.of(poll.args[0]) & flagged:
+                poll.kind = AccessKind.SEED
         for inner in steps.bodies(step):
-            find_polls(inner, reach, flagged)
+            find_polls(inner, points_to, flagged)

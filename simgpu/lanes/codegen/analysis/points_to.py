@@ -6,19 +6,21 @@ from collections import defaultdict
 
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.steps import BOOL, Body, Expr, Lit, Loop, Op, Reg, Step, Touch, kind_of
-from simgpu.lanes.exec.binding import Home
+from simgpu.lanes.exec.binding import MemoryObject
 from simgpu.lanes.intrinsics import operators
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 
 Regions = frozenset[int]
 _NONE: Regions = frozenset()
-STORES = (Kind.WRITE, Kind.ATOMIC)
+STORES = (AccessKind.WRITE, AccessKind.ATOMIC)
 
 
-class Reach:
+class PointsTo:
     """For each register, the regions that it may point into at any time."""
 
-    def __init__(self, body: Body, pointers: dict[Reg, Home], homes: dict[int, Home]) -> None:
+    def __init__(
+        self, body: Body, pointers: dict[Reg, MemoryObject], homes: dict[int, MemoryObject]
+    ) -> None:
         self.homes = homes
         self.regs = {reg: frozenset({home.number}) for reg, home in pointers.items()}
         # A pointer that was stored anywhere may come out of any load; constants may hold some.
@@ -74,21 +76,21 @@ def is_swap(step: Step) -> bool:
     return isinstance(step, Touch) and step.operation == "cmpxchg"
 
 
-def _escapes(body: Body, load: Touch, swap: Step, reach: Reach) -> bool:
+def _escapes(body: Body, load: Touch, swap: Step, points_to: PointsTo) -> bool:
     """Say whether a loaded value is stored where others see it, before the swap has tested it."""
     derived: set[Reg] = set()
     for step in steps.walk(body):
         if step is swap:
             break
         uses = not derived.isdisjoint(steps.registers(step.args))
-        if uses and kind_of(step) is Kind.WRITE and not reach.private(step):
+        if uses and kind_of(step) is AccessKind.WRITE and not points_to.private(step):
             return True
         derived.difference_update(step.targets)
         derived.update(step.targets if uses or step is load else ())
     return False
 
 
-def find_seeds(body: Body, reach: Reach) -> None:
+def find_seeds(body: Body, points_to: PointsTo) -> None:
     """Mark the loads whose value a compare-and-swap in a loop expects: a stale one only retries."""
     loops = [step for step in steps.walk(body) if isinstance(step, Loop)]
     swaps = {step for loop in loops for step in steps.walk(loop.body) if is_swap(step)}
@@ -99,11 +101,11 @@ def find_seeds(body: Body, reach: Reach) -> None:
     for step in steps.walk(body):
         if isinstance(step, steps.Set):
             sources[step.targets[0]].append(_copied(step.args[0]))
-        elif isinstance(step, Touch) and step.kind is Kind.READ:
+        elif isinstance(step, Touch) and step.kind is AccessKind.READ:
             for reg in step.targets:
-                sources[reg] += reach.private(step) or [step]
-        elif isinstance(step, Touch) and step.kind is Kind.WRITE:
-            for variable in reach.private(step):
+                sources[reg] += points_to.private(step) or [step]
+        elif isinstance(step, Touch) and step.kind is AccessKind.WRITE:
+            for variable in points_to.private(step):
                 sources[variable] += map(_copied, step.args[1:])
 
     for swap in swaps:
@@ -111,8 +113,10 @@ def find_seeds(body: Body, reach: Reach) -> None:
         seen = set(pending)
         while pending:
             source = pending.pop()
-            same = isinstance(source, Touch) and reach.of(source.args[0]) & reach.of(swap.args[0])
-            if isinstance(source, Touch) and same and not _escapes(body, source, swap, reach):
-                source.kind = Kind.SEED
+            same = isinstance(source, Touch) and points_to.of(source.args[0]) & points_to.of(
+                swap.args[0]
+            )
+            if isinstance(source, Touch) and same and not _escapes(body, source, swap, points_to):
+                source.kind = AccessKind.SEED
             pending += set(sources[source]) - seen
             seen.update(sources[source])

@@ -13,14 +13,14 @@ from simgpu.lanes.codegen.analysis.liveness import Liveness
 from simgpu.lanes.codegen.analysis.loops import facts_about
 from simgpu.lanes.codegen.emit.names import Names, name_registers
 from simgpu.lanes.codegen.lower.builder import short_name
-from simgpu.lanes.codegen.steps import Block, Body, Exit, Expr, If, Lit, Loop, Op, Reg, Step, Touch
-from simgpu.lanes.findings import Spot
+from simgpu.lanes.codegen.steps import Body, Exit, Expr, If, Lit, Loop, Op, Reg, Scope, Step, Touch
+from simgpu.lanes.findings import CheckSite
 from simgpu.lanes.flow import divergence as control
 from simgpu.lanes.flow import watchdog as progress
 from simgpu.lanes.intrinsics import operators
 from simgpu.lanes.intrinsics.atomics import Atomic
 from simgpu.lanes.memory import segments as memory
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 from simgpu.lanes.values import taint as marks
 
 _COMMENT_WIDTH = 90
@@ -41,7 +41,7 @@ def _split_address(address: Expr) -> tuple[Expr, Expr | None, int, int]:
     return address, index, scale, shift
 
 
-class Printer:
+class Emitter:
     """Makes `source`, which defines the function `name` when it is run in `names.namespace`."""
 
     def __init__(self, name: str, inputs: list[Reg], body: Body, liveness: Liveness) -> None:
@@ -54,7 +54,7 @@ class Printer:
         self.depth = 0
         self.commented: tuple[Any, int] | None = None
         self.spare: dict[str, list[str]] = {}
-        self.parcels: dict[Block, str] = {}
+        self.parked: dict[Scope, str] = {}
         self.last = body[-1] if body else None
 
         with self.indented(f"def {self.name}({self.listed(inputs, 'lanes')}):"):
@@ -102,8 +102,8 @@ class Printer:
         """Write a call that returns the lanes which go on, and their values of `regs`."""
         self.line(f"{self.listed(regs, 'lanes') if regs else '[lanes]'} = {call}")
 
-    def spot(self, spot: Spot) -> str:
-        return self.names.bind(f"line{spot.pos.line}", spot)
+    def site(self, site: CheckSite) -> str:
+        return self.names.bind(f"line{site.pos.line}", site)
 
     def function(self, function: Any, name: str = "") -> str:
         return self.names.bind(name or function.__name__, function, key=function)
@@ -114,7 +114,7 @@ class Printer:
         if isinstance(expr, Lit):
             shown = str(expr.value).replace("-", "m")
             wanted = (
-                f"at_{expr.home.spot.name}" if expr.home else f"{short_name(expr.dtype)}_{shown}"
+                f"at_{expr.home.site.name}" if expr.home else f"{short_name(expr.dtype)}_{shown}"
             )
             return self.names.bind(wanted, expr.value, (expr.dtype, expr.value.tobytes()))
         if isinstance(expr, steps.Undef):
@@ -146,9 +146,9 @@ class Printer:
         return isinstance(step, steps.Join) and bool(self.summaries.of(step).exits)
 
     def step(self, step: Step) -> None:
-        if isinstance(step, Block):
-            with self.holder("done") as parcels, self.holder("entry") as entry:
-                self.block(step, parcels, entry)
+        if isinstance(step, Scope):
+            with self.holder("done") as parked, self.holder("entry") as entry:
+                self.block(step, parked, entry)
             return
         self.comment(step.pos)
         if isinstance(step, If):
@@ -159,7 +159,7 @@ class Printer:
         elif isinstance(step, Exit):
             if step.block is not self.last:
                 parcel = f"(lanes, {self.packed(step.block.changed)})"
-                self.line(f"{self.parcels[step.block]}.append({parcel})")
+                self.line(f"{self.parked[step.block]}.append({parcel})")
             self.line("lanes = None")
         else:
             value, unpack = self.operation(step)
@@ -172,7 +172,7 @@ class Printer:
             return self.touch(step), len(step.targets) > 1
         args = ", ".join(map(self.expr, step.args))
         if isinstance(step, steps.Choose):
-            return f"{self.function(control.choose)}(lanes, {self.spot(step.spot)}, {args})", True
+            return f"{self.function(control.choose)}(lanes, {self.site(step.site)}, {args})", True
         if isinstance(step, steps.Forget):
             return f"{self.function(memory.forget)}(lanes, {args})", False
         if isinstance(step, steps.Call):
@@ -183,32 +183,32 @@ class Printer:
     def touch(self, step: Touch) -> str:
         pointer, index, scale, shift = _split_address(step.args[0])
         shape = {"align": step.align, "phase": step.phase, "scale": scale, "shift": shift}
-        access = Access(step.spot, step.kind, step.dtype, step.count, **shape)
+        access = Access(step.site, step.kind, step.dtype, step.count, **shape)
         if step.operation:
             atomic = Atomic(access, step.operation, step.targets[0] in self.read)
             name = self.function(atomic.apply, f"atomic_{step.operation}")
         else:
-            verb = "store" if step.kind is Kind.WRITE else "load"
+            verb = "store" if step.kind is AccessKind.WRITE else "load"
             name = self.function(getattr(access, verb), verb + (f"_at_{shift}" if shift else ""))
         args = [self.expr(pointer), "0" if index is None else self.expr(index)]
         return f"{name}(lanes, {', '.join([*args, *map(self.expr, step.args[1:])])})"
 
-    def block(self, block: Block, parcels: str, entry: str) -> None:
+    def block(self, block: Scope, parked: str, entry: str) -> None:
         if block is self.last:  # nothing follows, so the lanes need not meet
             self.body(block.body)
             return
-        self.parcels[block] = parcels
-        self.line(f"{entry}, {parcels} = (lanes, {self.packed(block.kept)}), []")
+        self.parked[block] = parked
+        self.line(f"{entry}, {parked} = (lanes, {self.packed(block.kept)}), []")
         self.body(block.body)
         if not (block.body and isinstance(block.body[-1], Loop | Exit)):
             with self.indented("if lanes is not None:"):
-                self.line(f"{parcels}.append((lanes, {self.packed(block.changed)}))")
-        call = f"{self.function(control.reunite)}(*{entry}, {parcels}, {len(block.changed)})"
+                self.line(f"{parked}.append((lanes, {self.packed(block.changed)}))")
+        call = f"{self.function(control.reconverge)}(*{entry}, {parked}, {len(block.changed)})"
         self.resume([*block.changed, *block.kept], call)
 
     def branch(self, step: If, way: str) -> None:
         test = self.function(control.when if step.sense else control.unless)
-        self.line(f"{way} = {test}(lanes, {self.expr(step.args[0])}, {self.spot(step.spot)})")
+        self.line(f"{way} = {test}(lanes, {self.expr(step.args[0])}, {self.site(step.site)})")
         ours, theirs = step.needs if step.second else (step.needs[0], step.changed)
         joined, ending = [*step.changed, *step.kept], f"(lanes, {self.packed(step.changed)})"
         with self.indented(f"if {way}:"):

@@ -14,14 +14,14 @@ from simgpu.clc import types
 from simgpu.clc.source import Position
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.steps import BOOL, Body, Expr, Lit, Op, Reg, Step, number
-from simgpu.lanes.exec.binding import Home
-from simgpu.lanes.findings import Spot
+from simgpu.lanes.exec.binding import MemoryObject
+from simgpu.lanes.findings import CheckSite
 from simgpu.lanes.intrinsics import operators
 from simgpu.lanes.intrinsics import portability as doubts
 from simgpu.lanes.intrinsics.operators import ADDRESS
 from simgpu.lanes.memory.segments import MAX_REGIONS, address_of
-from simgpu.lanes.races.clock import SPOT_MASK
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.clock import SITE_MASK
+from simgpu.lanes.races.history import AccessKind
 from simgpu.lanes.values.affine import DType
 from simgpu.lanes.values.taint import WORDS
 
@@ -111,16 +111,16 @@ class Builder:
         self.agent = ""
         """Who makes the accesses that are being lowered, if not the work-item itself."""
         self.out: Body = []
-        self.spots: dict[tuple[Position, str, str], Spot] = {}
-        self.homes: dict[int, Home] = {}
+        self.sites: dict[tuple[Position, str, str], CheckSite] = {}
+        self.homes: dict[int, MemoryObject] = {}
         self._next_home = first_home
-        self._exits: Counter[steps.Block] = Counter()
+        self._exits: Counter[steps.Scope] = Counter()
 
     def add(self, step: Step) -> None:
-        if len(self.spots) > SPOT_MASK or self._next_home >= MAX_REGIONS:
+        if len(self.sites) > SITE_MASK or self._next_home >= MAX_REGIONS:
             raise step.pos.unsupported(
                 f"with its calls inlined, the kernel has more than the simulator's limit of "
-                f"{SPOT_MASK:,} checked places or {MAX_REGIONS:,} arrays and structs"
+                f"{SITE_MASK:,} checked places or {MAX_REGIONS:,} arrays and structs"
             )
         self.out.append(step)
 
@@ -130,9 +130,9 @@ class Builder:
         yield
         self.out = outer
 
-    def spot(self, role: str, name: str = "", pos: Position | None = None) -> Spot:
+    def site(self, role: str, name: str = "", pos: Position | None = None) -> CheckSite:
         key = (pos or self.pos, role, name)
-        return self.spots.setdefault(key, Spot(len(self.spots), *key))
+        return self.sites.setdefault(key, CheckSite(len(self.sites), *key))
 
     def set(self, target: Reg, value: Expr) -> None:
         self.add(steps.Set(self.pos, (target,), (value,)))
@@ -160,18 +160,18 @@ class Builder:
         return Op(value.dtype, "inexact", (value,), doubts.inexact, takes_lanes=True)
 
     def branch(self, condition: Expr, sense: bool = True) -> steps.If:
-        step = steps.If(self.pos, (), (condition,), self.spot("used"), [], [], sense)
+        step = steps.If(self.pos, (), (condition,), self.site("used"), [], [], sense)
         self.add(step)
         return step
 
-    def exit(self, block: steps.Block) -> None:
+    def exit(self, block: steps.Scope) -> None:
         self._exits[block] += 1
         self.add(steps.Exit(self.pos, (), (), block))
 
     @contextlib.contextmanager
-    def block(self) -> Iterator[steps.Block]:
+    def block(self) -> Iterator[steps.Scope]:
         """Collect steps in a block, which is left out if nothing jumps to its end."""
-        block = steps.Block(self.pos, (), ())
+        block = steps.Scope(self.pos, (), ())
         with self.into(block.body):
             yield block
         if block.body and isinstance(last := block.body[-1], steps.Exit) and last.block is block:
@@ -183,10 +183,10 @@ class Builder:
             self.out += block.body
 
     @contextlib.contextmanager
-    def loop(self) -> Iterator[steps.Block]:
+    def loop(self) -> Iterator[steps.Scope]:
         """Collect the body of a loop, and give the block that an `Exit` leaves it by."""
-        loop = steps.Loop(self.pos, (), (), self.spot("loop"), [])
-        block = steps.Block(self.pos, (), (), [loop])
+        loop = steps.Loop(self.pos, (), (), self.site("loop"), [])
+        block = steps.Scope(self.pos, (), (), [loop])
         self.add(block)
         with self.into(loop.body):
             yield block
@@ -200,14 +200,16 @@ class Builder:
             yield counter
             self.set(counter, binary("+", counter, step))
 
-    def new_home(self, spot: Spot, space: types.Space, type: types.Type, data: bytes | None) -> Lit:
+    def new_home(
+        self, site: CheckSite, space: types.Space, type: types.Type, data: bytes | None
+    ) -> Lit:
         """Make room for a variable, and return its address."""
         self._next_home += 1
         return self.address(
-            Home(self._next_home - 1, spot, space, type.size, data, unit=unit_of(type))
+            MemoryObject(self._next_home - 1, site, space, type.size, data, unit=unit_of(type))
         )
 
-    def address(self, home: Home) -> Lit:
+    def address(self, home: MemoryObject) -> Lit:
         self.homes[home.number] = home
         return Lit(ADDRESS, np.uint64(address_of(home.number)), home)
 
@@ -224,9 +226,11 @@ class Builder:
                 for start in range(0, len(parts), size)
             )
         targets = tuple(Reg(dtype) for _ in range(count))
-        spot, args = self.spot("read", self.agent), (place.pointer,)
+        site, args = self.site("read", self.agent), (place.pointer,)
         self.add(
-            steps.Touch(self.pos, targets, args, spot, Kind.READ, dtype, count, place.align, phase)
+            steps.Touch(
+                self.pos, targets, args, site, AccessKind.READ, dtype, count, place.align, phase
+            )
         )
         return targets
 
@@ -239,10 +243,10 @@ class Builder:
             shifts = range(0, dtype.itemsize * 8, 8)
             values = tuple(cast(binary(">>", word, by), BYTE) for word in words for by in shifts)
             dtype = BYTE
-        spot, args = self.spot("write", self.agent), (place.pointer, *values)
+        site, args = self.site("write", self.agent), (place.pointer, *values)
         self.add(
             steps.Touch(
-                self.pos, (), args, spot, Kind.WRITE, dtype, len(values), place.align, phase
+                self.pos, (), args, site, AccessKind.WRITE, dtype, len(values), place.align, phase
             )
         )
 

@@ -56,12 +56,12 @@ class Expressions(Builder):
     """Each pointer that is followed, and the type of its target."""
 
     def registers(self, variable: ir.Variable) -> tuple[Reg, ...]:
-        spot = self.spot("declared", variable.name, variable.pos)
+        site = self.site("declared", variable.name, variable.pos)
         dtype, width = dtype_of(variable.type), types.width_of(variable.type)
         if width == 1:
-            return (Reg(dtype, variable.name, spot),)
+            return (Reg(dtype, variable.name, site),)
         suffixes = _COMPONENTS[:width] if width <= 4 else [f"s{each:x}" for each in range(width)]
-        return tuple(Reg(dtype, f"{variable.name}_{suffix}", spot) for suffix in suffixes)
+        return tuple(Reg(dtype, f"{variable.name}_{suffix}", site) for suffix in suffixes)
 
     def variable(self, variable: ir.Variable) -> Place:
         place = self.frame.get(variable) or self.shared.get(variable)
@@ -71,8 +71,8 @@ class Expressions(Builder):
         if private and not variable.address_taken and not is_aggregate(type):
             place = self.frame[variable] = self.registers(variable)
             return place
-        spot = self.spot("declared", variable.name, variable.pos)
-        address = self.new_home(spot, variable.space, type, variable.data)
+        site = self.site("declared", variable.name, variable.pos)
+        address = self.new_home(site, variable.space, type, variable.data)
         place = InMemory(address, type.align)
         # A small variable gets a new home in each call, which may then move to registers.
         if private and type.size <= 256:
@@ -106,8 +106,8 @@ class Expressions(Builder):
                 assert isinstance(place, InMemory), expr
                 return place
             case ir.Const():
-                spot = self.spot("declared", "initialiser", expr.pos)
-                address = self.new_home(spot, "constant", expr.type, expr.value)
+                site = self.site("declared", "initialiser", expr.pos)
+                address = self.new_home(site, "constant", expr.type, expr.value)
                 return InMemory(address, expr.type.align)
             case ir.Deref():
                 pointer = self.scalar(expr.pointer)
@@ -135,7 +135,7 @@ class Expressions(Builder):
             return index
         if isinstance(index, Lit) and 0 <= int(index.value) < length:
             return index
-        subscript = Subscript(self.spot("index", pos=expr.pos), length)
+        subscript = Subscript(self.site("index", pos=expr.pos), length)
         return self.call("subscript", subscript.check, (index,), index.dtype)[0]
 
     def scalar(self, expr: ir.Expr) -> Expr:
@@ -210,7 +210,7 @@ class Expressions(Builder):
             constant = isinstance(right, Lit) and 0 <= right.value <= bits
             return binary(symbol, left, right if constant else binary("&", right, bits))
         if symbol in "/%" and dtype.kind != "f":
-            origin = self.spot("division").number
+            origin = self.site("division").number
             division = operators.Division(symbol == "%", dtype, origin, self.track)
             name = "remainder" if symbol == "%" else "divide"
             return Op(dtype, name, (left, right), division.divide, cost=12)
@@ -274,7 +274,7 @@ class Expressions(Builder):
         else:
             found = {at: self.once(x) for at, x in enumerate(whole) if at in expr.components}
         return tuple(
-            found.get(component) or Undef(dtype, self.spot("read", "the fourth component"))
+            found.get(component) or Undef(dtype, self.site("read", "the fourth component"))
             for component in expr.components
         )
 

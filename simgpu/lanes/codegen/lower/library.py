@@ -29,7 +29,7 @@ from simgpu.lanes.intrinsics.calls import Pure
 from simgpu.lanes.intrinsics.images import unit as imaging
 from simgpu.lanes.intrinsics.math import conversions
 from simgpu.lanes.intrinsics.operators import ADDRESS
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 from simgpu.lanes.values.affine import DType
 from simgpu.lanes.values.taint import WORDS
 
@@ -86,8 +86,8 @@ def _nothing(out: Builder, use: Use) -> Exprs:
 
 
 def _barrier(out: Builder, use: Use) -> Exprs:
-    barrier = Barrier(out.spot("barrier", use.name))
-    return out.call("barrier", barrier.wait, use.flat, gathers=True)
+    barrier = Barrier(out.site("barrier", use.name))
+    return out.call("barrier", barrier.wait, use.flat, convergent=True)
 
 
 def _wait_for_copies(out: Builder, use: Use) -> Exprs:
@@ -104,8 +104,8 @@ def _async_copy(out: Builder, use: Use, strided: str) -> Exprs:
     element = use.target(0)
     if types.width_of(element) == 3:
         element = types.Vector(types.element_of(element), 4)
-    barrier = Barrier(out.spot("copy", use.name))
-    out.call("together", barrier.meet, (target, source, count, *rest[:-1]), gathers=True)
+    barrier = Barrier(out.site("copy", use.name))
+    out.call("together", barrier.meet, (target, source, count, *rest[:-1]), convergent=True)
 
     item, size = _along("local_id", 0), _along("local_size", 0)
     for axis in (1, 2):
@@ -136,10 +136,10 @@ def _atomic(out: Builder, use: Use, operation: str) -> Exprs:
     if operation in ("sub", "dec") and not (isinstance(operands[0], Lit) and not operands[0].value):
         operands = [Op(dtype, "-", (operands[0],))]
     operation = operation if operation in atomics.OPERATIONS else "add"
-    old, args, spot = Reg(dtype), (pointer, *operands), out.spot("atomic")
+    old, args, site = Reg(dtype), (pointer, *operands), out.site("atomic")
     out.add(
         steps.Touch(
-            out.pos, (old,), args, spot, Kind.ATOMIC, dtype, 1, dtype.itemsize, 0, operation
+            out.pos, (old,), args, site, AccessKind.ATOMIC, dtype, 1, dtype.itemsize, 0, operation
         )
     )
     return (old,)
@@ -154,7 +154,7 @@ def _row(use: Use, aligned: str, width: int) -> InMemory:
 
 
 def _converted(out: Builder, name: str, function: Callable[..., object], x: Expr, to: DType) -> Op:
-    pure = Pure(out.spot("call", name), builtins.Builtin(function), (1,), out.track)
+    pure = Pure(out.site("call", name), builtins.Builtin(function), (1,), out.track)
     return Op(to, name, (x,), pure.unary, cost=_CALL_COST)
 
 
@@ -178,14 +178,14 @@ def _vstore(out: Builder, use: Use, aligned: str, half: str | None, rounding: st
 def _image(out: Builder, use: Use, role: str, suffix: str) -> Exprs:
     image = use.arg_types[0]
     assert isinstance(image, types.Image)
-    call = imaging.ImageCall(out.spot(role, use.name), suffix, "array" in image.name)
+    call = imaging.ImageCall(out.site(role, use.name), suffix, "array" in image.name)
     if role == "write":
-        return out.call(use.name, call.write, use.flat, kind=Kind.WRITE)
+        return out.call(use.name, call.write, use.flat, kind=AccessKind.WRITE)
     args = list(use.flat)
     if len(use.args) == 2:
         args.insert(1, number(ADDRESS, imaging.NO_SAMPLER))
     dtypes = [dtype_of(use.returns)] * 4
-    return out.call(use.name, call.read, args, *dtypes, unpack=True, kind=Kind.READ)
+    return out.call(use.name, call.read, args, *dtypes, unpack=True, kind=AccessKind.READ)
 
 
 def _image_query(out: Builder, use: Use, name: str) -> Exprs:
@@ -212,19 +212,19 @@ def _pure(out: Builder, use: Use) -> Exprs:
     builtin = builtins.lookup(use.name, use.arg_types, use.returns)
     if builtin is None:
         raise out.pos.unsupported(f"the simulator has no built-in `{use.name}`")
-    spot = out.spot("call", use.name)
+    site = out.site("call", use.name)
     dtype, width = dtype_of(use.returns), types.width_of(use.returns)
 
     def rounded(result: Expr) -> Expr:
         return out.inexact(result) if builtin.accuracy is builtins.Accuracy.INEXACT else result
 
     if not builtin.componentwise:
-        pure = Pure(spot, builtin, [len(arg) for arg in use.args], out.track)
+        pure = Pure(site, builtin, [len(arg) for arg in use.args], out.track)
         results = out.call(use.name, pure.many, use.flat, *[dtype] * width, unpack=True, pure=True)
         return tuple(map(rounded, results))
 
     args = use.args[: len(use.args) - builtin.stores]
-    pure = Pure(spot, builtin, [1] * len(args), out.track)
+    pure = Pure(site, builtin, [1] * len(args), out.track)
     columns = [arg if len(arg) == width else (out.once(arg[0]),) * width for arg in args]
     rows = list(zip(*columns, strict=True))
     if not builtin.stores:

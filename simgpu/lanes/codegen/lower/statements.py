@@ -14,7 +14,7 @@ from simgpu.lanes.codegen.lower import library
 from simgpu.lanes.codegen.lower.builder import InMemory, binary, dtype_of, unit_of
 from simgpu.lanes.codegen.lower.expressions import Expressions, Place, is_aggregate
 from simgpu.lanes.codegen.steps import Op, Reg, Undef, number
-from simgpu.lanes.exec.binding import Home
+from simgpu.lanes.exec.binding import MemoryObject
 from simgpu.lanes.intrinsics import math as builtins
 from simgpu.lanes.intrinsics.calls import Print
 from simgpu.lanes.intrinsics.operators import ADDRESS, CaseTable
@@ -31,10 +31,10 @@ _MAX_STATEMENTS = 100_000
 class Targets:
     """Where the jumps of the function that is being inlined lead."""
 
-    end: steps.Block
+    end: steps.Scope
     result: Place | None
-    breaks: steps.Block | None = None
-    continues: steps.Block | None = None
+    breaks: steps.Scope | None = None
+    continues: steps.Scope | None = None
 
 
 def _root(place: ir.Expr) -> ir.Variable | None:
@@ -87,7 +87,7 @@ class Lowering(Expressions):
         self.dereferenced = []
         self.inputs: list[Reg] = []
         """The registers that the values of a launch arrive in."""
-        self.pointers: dict[Reg, Home] = {}
+        self.pointers: dict[Reg, MemoryObject] = {}
         self._changes: dict[ir.Function, dict[ir.Variable | None, list[ir.Stmt]]] = {}
         self.function = kernel
         self.params = [self._parameter(*each) for each in enumerate(kernel.params, 1)]
@@ -101,10 +101,10 @@ class Lowering(Expressions):
             self._changes[self.function] = _assignments(self.function.body)
         return self._changes[self.function].get(variable, [])
 
-    def _parameter(self, position: int, variable: ir.Variable) -> Home | tuple[DType, int]:
-        type, spot = variable.type, self.spot("argument", variable.name, variable.pos)
+    def _parameter(self, position: int, variable: ir.Variable) -> MemoryObject | tuple[DType, int]:
+        type, site = variable.type, self.site("argument", variable.name, variable.pos)
         if isinstance(type, types.Struct):
-            home = Home(position, spot, "private")
+            home = MemoryObject(position, site, "private")
             self.inputs.append(Reg(ADDRESS, variable.name))
             # All work-items can share the argument, unless they change their copies.
             argument = InMemory(self.address(home), type.align)
@@ -122,9 +122,9 @@ class Lowering(Expressions):
             self.frame[variable] = inputs
         if isinstance(type, types.Pointer):
             const = type.space == "constant" or (type.const and type.space == "global")
-            home = Home(position, spot, type.space, const=const, unit=unit_of(type.target))
+            home = MemoryObject(position, site, type.space, const=const, unit=unit_of(type.target))
         elif isinstance(type, types.Image):
-            home = Home(position, spot, "global", const=type.access == "read_only")
+            home = MemoryObject(position, site, "global", const=type.access == "read_only")
         else:
             return dtype_of(type), len(inputs)
         self.pointers[inputs[0]] = self.homes[position] = home
@@ -183,8 +183,8 @@ class Lowering(Expressions):
                 self._settings(variable) == [statement] and variable not in self.function.params
             ):
                 # A table that nothing changes needs no copy for each work-item.
-                spot = self.spot("declared", variable.name, variable.pos)
-                address = self.new_home(spot, "private", variable.type, data)
+                site = self.site("declared", variable.name, variable.pos)
+                address = self.new_home(site, "private", variable.type, data)
                 self.frame[variable] = InMemory(address, variable.type.align)
             case ir.Assign():
                 self.assign(statement.target, statement.value)
@@ -271,20 +271,20 @@ class Lowering(Expressions):
         self.targets = outer
 
     def _printf(self, statement: ir.Printf) -> None:
-        operands: list[builtins.Operand | str] = []
+        operands: list[builtins.NumberType | str] = []
         args = []
         for arg in statement.args:
             # The printer wants a value for a string too, though it has the text already.
             values = (number(_CASE, 0),) if isinstance(arg, str) else self.value(arg)
             operands.append(
-                arg if isinstance(arg, str) else builtins.Operand(values[0].dtype, len(values))
+                arg if isinstance(arg, str) else builtins.NumberType(values[0].dtype, len(values))
             )
             args.append(values)
         try:
             printer = compile_format(statement.format, operands)
         except UnsupportedError as error:
             raise statement.pos.unsupported(str(error)) from None
-        call = Print(self.spot("used"), printer, [len(values) for values in args])
+        call = Print(self.site("used"), printer, [len(values) for values in args])
         self.call("printf", call.show, [value for values in args for value in values])
         if statement.result is not None:
             self.write(self.variable(statement.result), (number(_CASE, 0),))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from simgpu.lanes.codegen.passes.dead_code import remove_dead
-from simgpu.lanes.codegen.passes.if_conversion import flatten_branches
+from simgpu.lanes.codegen.passes.if_conversion import convert_ifs
 from simgpu.lanes.codegen.passes.propagation import propagate
-from simgpu.lanes.codegen.passes.scalar_replacement import promote
+from simgpu.lanes.codegen.passes.scalar_replacement import replace_scalars
 from simgpu.lanes.codegen.steps import Body
 
 
@@ -13,9 +13,9 @@ def optimize(body: Body) -> None:
     propagate(body)
     remove_dead(body)
     # A pointer that moves to a register may free what it points to for the same move.
-    while promote(body):
+    while replace_scalars(body):
         propagate(body)
         remove_dead(body)
-    if flatten_branches(body):
+    if convert_ifs(body):
         propagate(body)
         remove_dead(body)

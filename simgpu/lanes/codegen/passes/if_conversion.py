@@ -44,10 +44,10 @@ def _flattened(step: If, outside: set[Reg]) -> Body:
     ]
     targets = tuple(reg for reg in sides[0] | sides[1] if isinstance(reg, Reg) and reg in outside)
     values = [side.get(reg, reg) for side in sides[:: 1 if step.sense else -1] for reg in targets]
-    return [*out, Choose(step.pos, targets, (condition, *values), step.spot)]
+    return [*out, Choose(step.pos, targets, (condition, *values), step.site)]
 
 
-def flatten_branches(body: Body) -> bool:
+def convert_ifs(body: Body) -> bool:
     """Return whether there was a branch to flatten."""
     Liveness(body)
     flattened = False

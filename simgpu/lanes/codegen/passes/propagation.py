@@ -14,7 +14,7 @@ from simgpu.lanes.codegen.analysis.liveness import Summaries
 from simgpu.lanes.codegen.steps import BOOL, Body, Expr, Lit, Op, Reg, Step, Touch
 from simgpu.lanes.intrinsics import operators
 from simgpu.lanes.memory.segments import REGION_SHIFT
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 
 _OPERATORS: dict[tuple[str, int], Any] = {
     ("-", 1): operator.neg,
@@ -99,7 +99,7 @@ class _Propagation:
         result: Body = []
         for step in body:
             step.args = tuple(steps.rewritten(arg, self.simplified) for arg in step.args)
-            loads = isinstance(step, Touch) and step.kind is Kind.READ
+            loads = isinstance(step, Touch) and step.kind is AccessKind.READ
             for each in (loads and _constant_load(step)) or [step]:  # type: ignore[arg-type]
                 self.note(each)
                 result.append(each)

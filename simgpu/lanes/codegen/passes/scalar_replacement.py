@@ -24,7 +24,7 @@ def _claim(slots: Slots, step: Touch, address: Lit) -> bool:
     if not step.is_sound(address.offset, home.size):
         return False
     for at in _offsets(step, address):
-        reg = slots.setdefault(at, Reg(step.dtype, f"{home.spot.name}_{at}", home.spot))
+        reg = slots.setdefault(at, Reg(step.dtype, f"{home.site.name}_{at}", home.site))
         if reg.dtype.itemsize != size:
             return False
     return True
@@ -37,14 +37,14 @@ def _overlap(slots: Slots) -> bool:
 def _replacement(step: Step, address: Lit, slots: Slots) -> Body:
     assert address.home is not None
     if not isinstance(step, Touch):
-        declared = address.home.spot
+        declared = address.home.site
         return [Set(step.pos, (reg,), (Undef(reg.dtype, declared),)) for reg in slots.values()]
     regs = [slots[at] for at in _offsets(step, address)]
     pairs = zip(step.targets or regs, regs if step.targets else step.args[1:], strict=True)
     return [Set(step.pos, (reg,), (bitcast(value, reg.dtype),)) for reg, value in pairs]
 
 
-def promote(body: Body) -> bool:
+def replace_scalars(body: Body) -> bool:
     """Return whether any variable moved."""
     found: dict[int, Slots] = defaultdict(dict)
     direct: dict[Step, tuple[int, Lit]] = {}
@@ -53,7 +53,7 @@ def promote(body: Body) -> bool:
         args = step.args
         if isinstance(step, Touch | Forget) and isinstance(address := args[0], Lit):
             home = address.home
-            if home and home.space == "private" and home.spot.role == "declared" and not home.data:
+            if home and home.space == "private" and home.site.role == "declared" and not home.data:
                 direct[step], args, slots = (home.number, address), args[1:], found[home.number]
                 if isinstance(step, Touch) and (step.operation or not _claim(slots, step, address)):
                     stays.add(home.number)

@@ -17,7 +17,7 @@ import numpy as np
 
 from simgpu.backend.signature import ImageFormat, Sampler
 from simgpu.lanes.intrinsics.images import texels
-from simgpu.lanes.intrinsics.math.entry import Components, Lanes
+from simgpu.lanes.intrinsics.math.entry import Components, Numbers
 
 _HALF = np.float32(0.5)
 _ONE = np.float32(1)
@@ -28,19 +28,19 @@ _FAR = np.float32(2**30)
 class Tap(NamedTuple):
     """One texel of an access, or one of its coordinates."""
 
-    index: Lanes
+    index: Numbers
     """The texel's number in the dense image, as int64. Always inside, so it is safe to load."""
-    border: Lanes | None = None
+    border: Numbers | None = None
     """True where the border colour stands in for the texel."""
-    weight: Lanes | None = None
+    weight: Numbers | None = None
     """The texel's share under a linear filter."""
 
 
-class Access(NamedTuple):
+class Texels(NamedTuple):
     """The texels that one call touches."""
 
     taps: list[Tap]
-    outside: Lanes | None
+    outside: Numbers | None
     """True where the coordinate leaves the image and no addressing mode allows that."""
 
 
@@ -59,8 +59,8 @@ def undefined_use(sampler: Sampler, integer_coords: bool, suffix: str) -> str | 
 
 
 def locate(
-    image: ImageFormat, sampler: Sampler | None, coord: Lanes | Components, layered: bool = False
-) -> Access:
+    image: ImageFormat, sampler: Sampler | None, coord: Numbers | Components, layered: bool = False
+) -> Texels:
     """Return the texels at `coord`, which is a scalar or a vector of int32 or float32.
 
     In a `layered` image, the last of `image.size` counts layers. Integer coordinates name a
@@ -77,7 +77,7 @@ def locate(
         axes.append(taps)
         outside.append(left)
     corners = [_corner(taps, image.size) for taps in itertools.product(*axes)]
-    return Access(corners, _combine(operator.or_, outside))
+    return Texels(corners, _combine(operator.or_, outside))
 
 
 def blend(image: ImageFormat, taps: Sequence[Tap], loaded: Sequence[Components]) -> Components:
@@ -95,7 +95,7 @@ def blend(image: ImageFormat, taps: Sequence[Tap], loaded: Sequence[Components])
     return layout.to_colour(tuple(_combine(operator.add, c) for c in zip(*weighted, strict=True)))
 
 
-def _combine(function: Callable[..., Lanes], values: Sequence[Lanes | None]) -> Lanes:
+def _combine(function: Callable[..., Numbers], values: Sequence[Numbers | None]) -> Numbers:
     present = [value for value in values if value is not None]
     return functools.reduce(function, present) if present else None
 
@@ -111,12 +111,14 @@ def _corner(taps: Sequence[Tap], sizes: Sequence[int]) -> Tap:
     )
 
 
-def _to_index(whole: Lanes) -> Lanes:
+def _to_index(whole: Numbers) -> Numbers:
     """Convert whole numbers to int64; fmax also sends NaN to a place outside the image."""
     return np.fmin(np.fmax(whole, -_FAR), _FAR).astype(np.int64)
 
 
-def _locate_on_axis(position: Lanes, size: int, sampler: Sampler) -> tuple[list[Tap], Lanes | None]:
+def _locate_on_axis(
+    position: Numbers, size: int, sampler: Sampler
+) -> tuple[list[Tap], Numbers | None]:
     mode = sampler.addressing
     if position.dtype.kind != "f":
         index = position.astype(np.int64)
@@ -145,7 +147,7 @@ def _locate_on_axis(position: Lanes, size: int, sampler: Sampler) -> tuple[list[
     ], outside
 
 
-def _address(index: Lanes, size: int, mode: str) -> Tap:
+def _address(index: Numbers, size: int, mode: str) -> Tap:
     if mode == "REPEAT":
         return Tap(index % size)
     inside = np.minimum(np.maximum(index, 0), size - 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from simgpu.backend.signature import ImageFormat
 from simgpu.errors import UnsupportedError
-from simgpu.lanes.intrinsics.math.entry import Components, DType, Lanes
+from simgpu.lanes.intrinsics.math.entry import Components, DType, Numbers
 
 # For each stored channel in turn, the components of the colour that it gives.
 _ORDERS = {
@@ -56,7 +56,7 @@ TYPE_CODES = {name: code for name, (code, _, _) in _CHANNEL_TYPES.items()}
 
 
 @dataclass(frozen=True)
-class Layout:
+class TexelLayout:
     """A texel is `count` elements of `dtype`; `suffix` names the calls that may reach it."""
 
     dtype: DType
@@ -82,7 +82,7 @@ class Layout:
 
     def to_colour(self, values: Components) -> Components:
         """Arrange channel values as (r, g, b, a); what the format lacks is 0, or 1 for alpha."""
-        number: Callable[[int], Lanes] = _COLOUR_TYPES[self.suffix]
+        number: Callable[[int], Numbers] = _COLOUR_TYPES[self.suffix]
         colour = {"r": number(0), "g": number(0), "b": number(0), "a": number(1)}
         for components, value in zip(self.channels, values, strict=True):
             colour.update(dict.fromkeys(components, value))
@@ -97,7 +97,7 @@ class Layout:
         """Return the elements to store for a written colour."""
         return tuple(self._encode_channel(colour[source]) for source in self.sources)
 
-    def _encode_channel(self, value: Lanes) -> Lanes:
+    def _encode_channel(self, value: Numbers) -> Numbers:
         if self.dtype.kind == "f":
             return value.astype(self.dtype, copy=False)
         limits = np.iinfo(self.dtype)
@@ -107,7 +107,7 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=256)
-def layout(image: ImageFormat) -> Layout:
+def layout(image: ImageFormat) -> TexelLayout:
     """Return how `image` stores a texel."""
     for name, known in ((image.order, _ORDERS), (image.channel_type, _CHANNEL_TYPES)):
         if name not in known:
@@ -115,4 +115,4 @@ def layout(image: ImageFormat) -> Layout:
                 f"the simulator has no image format CL_{name}; it has {', '.join(known)}"
             )
     _, dtype, suffix = _CHANNEL_TYPES[image.channel_type]
-    return Layout(np.dtype(dtype), suffix, _ORDERS[image.order])
+    return TexelLayout(np.dtype(dtype), suffix, _ORDERS[image.order])

@@ -9,18 +9,18 @@ import numpy as np
 from simgpu.backend.signature import ImageFormat, Sampler
 from simgpu.clc import ir
 from simgpu.lanes.access.loadstore import Access
-from simgpu.lanes.findings import Spot
+from simgpu.lanes.findings import CheckSite
 from simgpu.lanes.flow.divergence import Values, blend, merge, narrow
 from simgpu.lanes.intrinsics.images import sampling as images
 from simgpu.lanes.intrinsics.images import texels
 from simgpu.lanes.intrinsics.math.entry import as_value
 from simgpu.lanes.intrinsics.portability import inexact
 from simgpu.lanes.memory.segments import REGION_SHIFT
-from simgpu.lanes.races.history import Kind
+from simgpu.lanes.races.history import AccessKind
 from simgpu.lanes.values import taint as marks
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices, Lanes
-from simgpu.lanes.values.taint import CLEAN, derived, mark, marks_of, plain, where, worst
+from simgpu.lanes.values.taint import CLEAN, derived, mark, plain, taint_of, where, worst
 
 NO_SAMPLER = 0xFFFF
 _ADDRESSING = {bits: name for name, bits in ir.SAMPLER_ADDRESSING.items()}
@@ -64,21 +64,21 @@ def image_property(lanes: Lanes, image: Value, name: str) -> Value:
 class ImageCall:
     """One call of `read_image*` or `write_image*`."""
 
-    def __init__(self, spot: Spot, suffix: str, layered: bool) -> None:
-        self.spot, self.suffix, self.layered = spot, suffix, layered
-        self._accesses: dict[texels.Layout, Access] = {}
+    def __init__(self, site: CheckSite, suffix: str, layered: bool) -> None:
+        self.site, self.suffix, self.layered = site, suffix, layered
+        self._accesses: dict[texels.TexelLayout, Access] = {}
 
-    def _access(self, form: ImageFormat, kind: Kind) -> Access:
+    def _access(self, form: ImageFormat, kind: AccessKind) -> Access:
         layout = texels.layout(form)
         if layout.suffix != self.suffix:
-            raise self.spot.pos.unsupported(
-                f"{self.spot.name} is undefined on an image of CL_{form.channel_type}; "
-                f"use {self.spot.name.removesuffix(self.suffix)}{layout.suffix}"
+            raise self.site.pos.unsupported(
+                f"{self.site.name} is undefined on an image of CL_{form.channel_type}; "
+                f"use {self.site.name.removesuffix(self.suffix)}{layout.suffix}"
             )
         if layout not in self._accesses:
             size = layout.dtype.itemsize
             self._accesses[layout] = Access(
-                self.spot, kind, layout.dtype, layout.count, align=size, scale=size * layout.count
+                self.site, kind, layout.dtype, layout.count, align=size, scale=size * layout.count
             )
         return self._accesses[layout]
 
@@ -90,22 +90,22 @@ class ImageCall:
         coords = coords[: len(form.size)]
         values = tuple(plain(coord) for coord in coords)
         taps, outside = images.locate(form, sampler, as_value(values), self.layered)
-        suspect = worst(map(marks_of, coords))
+        suspect = worst(map(taint_of, coords))
         if outside is not None and outside.any():
             outside = outside & (suspect < marks.UNWRITTEN)
-            if news := reports.first("out-of-bounds", self.spot, lanes, outside):
+            if news := reports.first("out-of-bounds", self.site, lanes, outside):
                 position, item, count = news
                 at = tuple(np.broadcast_to(value, lanes.count)[position].item() for value in values)
                 name = lanes.run.regions[int(image) >> REGION_SHIFT].name
                 size = " x ".join(map(str, form.size))
-                summary = f"{item} {self.spot.role}s `{name}` at {at}, and the image is {size}"
+                summary = f"{item} {self.site.role}s `{name}` at {at}, and the image is {size}"
                 fix = "guard the coordinates"
-                if self.spot.role == "read":
+                if self.site.role == "read":
                     fix += ", or use a sampler with CLK_ADDRESS_CLAMP_TO_EDGE or CLK_ADDRESS_CLAMP"
-                reports.add("out-of-bounds", self.spot, item, count, summary, fix=fix)
+                reports.add("out-of-bounds", self.site, item, count, summary, fix=fix)
             suspect = worst((suspect, where(outside, marks.REPORTED)))
         smooth = sampler is not None and sampler.filter == "LINEAR"
-        suspect = marks_of(derived(np.float32(0), suspect, smooth))
+        suspect = taint_of(derived(np.float32(0), suspect, smooth))
         return [tap._replace(index=mark(tap.index[()], suspect)) for tap in taps]
 
     def read(self, lanes: Lanes, image: Value, bits: Value, *coords: Value) -> Values:
@@ -118,14 +118,14 @@ class ImageCall:
             return [merge(lanes, places, column) for column in zip(*colours, strict=True)]
 
         form, sampler = _format(lanes, image), _sampler(int(plain(bits)))
-        access = self._access(form, Kind.READ)
+        access = self._access(form, AccessKind.READ)
         taps = self._locate(lanes, image, sampler, coords)
         loaded, found = [], []
         for tap in taps:
             texel = access.load(lanes, image, tap.index)
             stored = [texel] if access.count == 1 else texel
             loaded.append(tuple(map(plain, stored)))
-            found.append([self._reaching(tap, marks_of(value)) for value in stored])
+            found.append([self._reaching(tap, taint_of(value)) for value in stored])
         colour = [component[()] for component in images.blend(form, taps, loaded)]
 
         layout = texels.layout(form)
@@ -158,14 +158,14 @@ class ImageCall:
     def write(self, lanes: Lanes, image: Value, *args: Value) -> None:
         """Take the coordinates, and then the four components of the colour."""
         form, colour = _format(lanes, image), args[-4:]
-        access, layout = self._access(form, Kind.WRITE), texels.layout(form)
+        access, layout = self._access(form, AccessKind.WRITE), texels.layout(form)
         (tap,) = self._locate(lanes, image, None, args[:-4])
         stored = []
         for value, source in zip(
             layout.encode(tuple(map(plain, colour))), layout.sources, strict=True
         ):
             copied = value.dtype == plain(colour[source]).dtype
-            value = (mark if copied else derived)(value[()], marks_of(colour[source]))
+            value = (mark if copied else derived)(value[()], taint_of(colour[source]))
             if lanes.run.track and not copied and self.suffix == "f":
                 value = mark(value, np.uint32(marks.UNSPECIFIED))  # devices round as they like
             stored.append(value)

@@ -17,18 +17,18 @@ from collections.abc import Sequence
 
 from simgpu.clc.types import Scalar, Type, Vector, element_of, width_of
 from simgpu.lanes.intrinsics.math import conversions, floats, geometric, integers, relational
-from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, Operand, Overload
+from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, CallTypes, NumberType
 
-__all__ = ["Accuracy", "Builtin", "Operand", "lookup", "operand_of"]
+__all__ = ["Accuracy", "Builtin", "NumberType", "lookup", "operand_of"]
 
 # `min`, `max` and `clamp` are in two tables, and the first argument decides.
 _FOR_FLOATS = integers.TABLE | floats.TABLE | geometric.TABLE | relational.TABLE
 _FOR_INTEGERS = _FOR_FLOATS | integers.TABLE
 
 
-def operand_of(type: Type) -> Operand:
+def operand_of(type: Type) -> NumberType:
     """Describe a scalar or a vector type."""
-    return Operand(element_of(type).dtype, width_of(type))
+    return NumberType(element_of(type).dtype, width_of(type))
 
 
 def lookup(name: str, arg_types: Sequence[Type], result_type: Type) -> Builtin | None:
@@ -39,7 +39,7 @@ def lookup(name: str, arg_types: Sequence[Type], result_type: Type) -> Builtin |
     if name not in _FOR_FLOATS and not name.startswith(("convert_", "as_")):
         return None
     args = tuple(operand_of(type) for type in arg_types if isinstance(type, Scalar | Vector))
-    overload = Overload(args, operand_of(result_type))
+    overload = CallTypes(args, operand_of(result_type))
     if name.startswith("convert_"):
         return conversions.conversion(name, overload)
     if name.startswith("as_"):

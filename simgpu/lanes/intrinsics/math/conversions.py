@@ -9,10 +9,10 @@ import numpy as np
 
 from simgpu.lanes.intrinsics.math.entry import (
     Builtin,
+    CallTypes,
     DType,
-    Lanes,
-    Operand,
-    Overload,
+    Numbers,
+    NumberType,
     as_value,
     components_of,
 )
@@ -20,7 +20,7 @@ from simgpu.lanes.intrinsics.math.entry import (
 _TO_WHOLE = {"rte": np.rint, "rtz": np.trunc, "rtp": np.ceil, "rtn": np.floor}
 
 
-def conversion(name: str, overload: Overload) -> Builtin:
+def conversion(name: str, overload: CallTypes) -> Builtin:
     """Return `convert_<type>[_sat][_<rounding>]`."""
     source, target = overload.args[0].dtype, overload.result.dtype
     modifiers = name.split("_")[2:]
@@ -39,7 +39,7 @@ def conversion(name: str, overload: Overload) -> Builtin:
     )
 
 
-def reinterpretation(overload: Overload) -> Builtin:
+def reinterpretation(overload: CallTypes) -> Builtin:
     """Return `as_<type>`, for a little-endian device."""
     (source,), target = overload
     if source.width == target.width:
@@ -47,28 +47,28 @@ def reinterpretation(overload: Overload) -> Builtin:
     return Builtin(functools.partial(_repack, source, target), componentwise=False, moves=1)
 
 
-def float_to_integer(x: Lanes, target: DType) -> Lanes:
+def float_to_integer(x: Numbers, target: DType) -> Numbers:
     """Convert as a C cast does. A value out of range saturates, and NaN gives 0."""
     return _whole_to_integer(np.trunc(x), target)
 
 
-def half_to_float(bits: Lanes) -> Lanes:
+def half_to_float(bits: Numbers) -> Numbers:
     """Return the float that each uint16 holds as a half."""
     return bits.view(np.float16).astype(np.float32)
 
 
-def float_to_half(x: Lanes, rounding: str = "rte") -> Lanes:
+def float_to_half(x: Numbers, rounding: str = "rte") -> Numbers:
     """Round floats or doubles to half, and return the bits as uint16."""
     return _to_float(x, np.dtype(np.float16), rounding).view(np.uint16)
 
 
-def in_range(whole: Lanes, target: DType) -> Lanes:
+def in_range(whole: Numbers, target: DType) -> Numbers:
     # The maximum itself may not be a float, but the power of two above it is.
     limits = np.iinfo(target)
     return (whole >= float(limits.min)) & (whole < float(limits.max + 1))
 
 
-def _whole_to_integer(whole: Lanes, target: DType) -> Lanes:
+def _whole_to_integer(whole: Numbers, target: DType) -> Numbers:
     """Saturate, even unasked: what NumPy's cast does out of range depends on the array's length."""
     fits, result = in_range(whole, target), whole.astype(target)
     if fits.all():
@@ -78,7 +78,7 @@ def _whole_to_integer(whole: Lanes, target: DType) -> Lanes:
     return np.where(fits, result, np.where(whole > 0, number(limits.max), not_above))
 
 
-def _saturate(x: Lanes, target: DType) -> Lanes:
+def _saturate(x: Numbers, target: DType) -> Numbers:
     have, want = np.iinfo(x.dtype), np.iinfo(target)
     if want.min > have.min:
         x = np.maximum(x, want.min)
@@ -87,7 +87,7 @@ def _saturate(x: Lanes, target: DType) -> Lanes:
     return x.astype(target, copy=False)
 
 
-def _to_float(x: Lanes, target: DType, rounding: str) -> Lanes:
+def _to_float(x: Numbers, target: DType, rounding: str) -> Numbers:
     nearest = x.astype(target, copy=False)
     if rounding == "rte":
         return nearest
@@ -105,7 +105,7 @@ def _to_float(x: Lanes, target: DType, rounding: str) -> Lanes:
     return np.where(wrong, np.nextafter(nearest, target.type(direction)), nearest)
 
 
-def _repack(source: Operand, target: Operand, value: Any) -> Any:
+def _repack(source: NumberType, target: NumberType, value: Any) -> Any:
     parts = components_of(value)
     if source.width == 3:
         parts = (*parts, source.dtype.type(0))

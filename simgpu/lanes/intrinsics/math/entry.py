@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 # A NumPy array or a NumPy scalar. NumPy's stubs have no useful type for that union.
-Lanes = Any
-Components = tuple[Lanes, ...]
+Numbers = Any
+Components = tuple[Numbers, ...]
 DType = np.dtype[Any]
 
 
@@ -37,9 +37,9 @@ class Builtin:
     """
     stores: bool = False
     """The last C argument is a pointer: `call` returns `(result, value to store through it)`."""
-    unspecified: Callable[..., Lanes] | None = None
+    unspecified: Callable[..., Numbers] | None = None
     """Takes what `call` takes, and is true in lanes where the result is left to the device."""
-    chooses: Callable[..., Lanes] | None = None
+    chooses: Callable[..., Numbers] | None = None
     """For `select`: takes the third argument, and is true where the second is the result.
 
     The argument that is not chosen does not reach the result, so it may be uninitialised.
@@ -51,27 +51,27 @@ class Builtin:
     """
 
 
-class Operand(NamedTuple):
+class NumberType(NamedTuple):
     """The type of an argument or a result; a scalar has width 1."""
 
     dtype: DType
     width: int
 
 
-class Overload(NamedTuple):
+class CallTypes(NamedTuple):
     """The types of one call, without a result pointer."""
 
-    args: tuple[Operand, ...]
-    result: Operand
+    args: tuple[NumberType, ...]
+    result: NumberType
 
 
-Entry = Builtin | Callable[[Overload], Builtin]
+Entry = Builtin | Callable[[CallTypes], Builtin]
 """A table holds the built-in itself, or a function that makes it for the types of a call."""
 
 
-def components_of(value: Lanes | Components) -> Components:
+def components_of(value: Numbers | Components) -> Components:
     return value if isinstance(value, tuple) else (value,)
 
 
-def as_value(components: Components) -> Lanes | Components:
+def as_value(components: Components) -> Numbers | Components:
     return components if len(components) > 1 else components[0]

@@ -9,10 +9,10 @@ import numpy as np
 
 from simgpu.lanes.intrinsics.math import special
 from simgpu.lanes.intrinsics.math.bits import unsigned
-from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, Entry, Lanes, Overload
+from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, CallTypes, Entry, Numbers
 from simgpu.lanes.intrinsics.math.fma import fma
 
-Function = Callable[..., Lanes]
+Function = Callable[..., Numbers]
 
 _INT = np.iinfo(np.int32)
 # remquo gives this many low values of the quotient: seven bits.
@@ -25,53 +25,53 @@ def _in_double(function: Function) -> Function:
     NumPy's own float routines miss some of OpenCL's limits, and by how much depends on the CPU.
     """
 
-    def call(*args: Lanes) -> Lanes:
+    def call(*args: Numbers) -> Numbers:
         return args[0].dtype.type(function(*map(np.float64, args)))
 
     return call
 
 
-def _round(x: Lanes) -> Lanes:
+def _round(x: Numbers) -> Numbers:
     whole = np.trunc(x)
     return np.copysign(np.abs(whole) + (np.abs(x - whole) >= 0.5), x)
 
 
-def _fdim(x: Lanes, y: Lanes) -> Lanes:
+def _fdim(x: Numbers, y: Numbers) -> Numbers:
     return np.where(x <= y, x.dtype.type(0), x - y)
 
 
-def _by_magnitude(prefer: Function, on_tie: Function, x: Lanes, y: Lanes) -> Lanes:
+def _by_magnitude(prefer: Function, on_tie: Function, x: Numbers, y: Numbers) -> Numbers:
     size_x, size_y = np.abs(x), np.abs(y)
     return np.where(prefer(size_x, size_y), x, np.where(prefer(size_y, size_x), y, on_tie(x, y)))
 
 
-def _fract(x: Lanes) -> tuple[Lanes, Lanes]:
+def _fract(x: Numbers) -> tuple[Numbers, Numbers]:
     whole = np.floor(x)
     part = np.minimum(x - whole, 1 - np.finfo(x.dtype).epsneg)
     return np.where(np.isinf(x) | (x == 0), np.copysign(0, x), part), whole
 
 
-def _frexp(x: Lanes) -> tuple[Lanes, Lanes]:
+def _frexp(x: Numbers) -> tuple[Numbers, Numbers]:
     fraction, exponent = np.frexp(x)
     return fraction, exponent * np.isfinite(x)
 
 
-def _ilogb(x: Lanes) -> Lanes:
+def _ilogb(x: Numbers) -> Numbers:
     exponent = np.where(np.isfinite(x), np.frexp(x)[1] - 1, np.int32(_INT.max))
     return np.where(x == 0, np.int32(_INT.min), exponent)
 
 
-def _logb(x: Lanes) -> Lanes:
+def _logb(x: Numbers) -> Numbers:
     exponent = np.where(np.isfinite(x), (np.frexp(x)[1] - 1).astype(x.dtype), np.abs(x))
     return np.where(x == 0, x.dtype.type(-np.inf), exponent)
 
 
-def _nan(code: Lanes) -> Lanes:
+def _nan(code: Numbers) -> Numbers:
     quiet = np.dtype(f"f{code.itemsize}").type(np.nan)
     return (code | unsigned(quiet)).view(quiet.dtype)
 
 
-def _remquo(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+def _remquo(x: Numbers, y: Numbers) -> tuple[Numbers, Numbers]:
     divisor = np.abs(y)
     reduced = np.fmod(np.abs(x), divisor * _QUOTIENTS)
     rest = np.fmod(reduced, divisor)
@@ -85,12 +85,12 @@ def _remquo(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
     )
 
 
-def _powr(x: Lanes, y: Lanes) -> Lanes:
+def _powr(x: Numbers, y: Numbers) -> Numbers:
     # exp(y * log(x)) is NaN in just the cases where powr differs from pow.
     return np.where(np.isnan(y * np.log(x)), np.nan, np.float_power(np.abs(x), y))
 
 
-def _rootn(x: Lanes, n: Lanes) -> Lanes:
+def _rootn(x: Numbers, n: Numbers) -> Numbers:
     # Take whole multiples of n out of the exponent, or the rounding of 1 / n would be magnified.
     whole = np.nan_to_num(np.trunc(np.frexp(x)[1] / n), posinf=0, neginf=0)
     reduced = np.ldexp(np.abs(x), (-whole * n).astype(np.int32))
@@ -100,30 +100,30 @@ def _rootn(x: Lanes, n: Lanes) -> Lanes:
     return np.where(undefined, np.nan, np.where(odd, np.copysign(root, x), root))
 
 
-def _sign(x: Lanes) -> Lanes:
+def _sign(x: Numbers) -> Numbers:
     return np.where(np.isnan(x), x.dtype.type(0), np.copysign(x != 0, x))
 
 
-def _clamp(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
+def _clamp(x: Numbers, low: Numbers, high: Numbers) -> Numbers:
     return np.fmin(np.fmax(x, low), high)
 
 
-def _smoothstep(start: Lanes, end: Lanes, x: Lanes) -> Lanes:
+def _smoothstep(start: Numbers, end: Numbers, x: Numbers) -> Numbers:
     t = _clamp((x - start) / (end - start), 0, 1)
     return t * t * (3 - 2 * t)
 
 
-def _smoothstep_for(overload: Overload) -> Builtin:
+def _smoothstep_for(overload: CallTypes) -> Builtin:
     """OpenCL 1.2 sets it no limit, and NVIDIA's for doubles is only as good as a float."""
     accuracy = Accuracy.UNBOUNDED if overload.result.dtype == np.float64 else Accuracy.INEXACT
     return Builtin(_smoothstep, accuracy, unspecified=lambda a, b, x: ~(a < b) | np.isnan(x))
 
 
-def _either_is_nan(x: Lanes, y: Lanes) -> Lanes:
+def _either_is_nan(x: Numbers, y: Numbers) -> Numbers:
     return np.isnan(x) | np.isnan(y)
 
 
-def _rsqrt(x: Lanes) -> Lanes:
+def _rsqrt(x: Numbers) -> Numbers:
     return 1 / np.sqrt(x)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from simgpu.lanes.intrinsics.math.entry import Lanes
+from simgpu.lanes.intrinsics.math.entry import Numbers
 
 _SPLITTER = 2.0**27 + 1
 # A double can be halfway between two floats only if these bits are clear.
@@ -18,11 +18,11 @@ _NEGLIGIBLE = 200
 _TINIEST_EXPONENT = -1074
 
 
-def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+def fma(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
     return _fma_float(a, b, c) if a.dtype == np.float32 else _fma_double(a, b, c)
 
 
-def _fma_float(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+def _fma_float(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
     product = np.multiply(a, b, dtype=np.float64)
     total = product + c
     if not (total.view(np.int64) & _BELOW_FLOAT_TIE).all():
@@ -30,7 +30,7 @@ def _fma_float(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return total.astype(np.float32)
 
 
-def _fma_double(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+def _fma_double(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
     # Work on the fractions, where nothing overflows or underflows.
     (a_part, a_exponent), (b_part, b_exponent), (c_part, c_exponent) = map(np.frexp, (a, b, c))
     exponent = a_exponent + b_exponent
@@ -45,7 +45,7 @@ def _fma_double(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return np.where(product_is_exact, a * b + c, result)
 
 
-def _scale(value: Lanes, error: Lanes, exponent: Lanes) -> Lanes:
+def _scale(value: Numbers, error: Numbers, exponent: Numbers) -> Numbers:
     """Round (value + error) * 2**exponent; a subnormal result may meet a tie that error breaks."""
     result = np.ldexp(value, exponent)
     dropped = value - np.ldexp(result, -exponent)
@@ -54,26 +54,26 @@ def _scale(value: Lanes, error: Lanes, exponent: Lanes) -> Lanes:
     return np.where(beyond, result + np.copysign(2.0**_TINIEST_EXPONENT, dropped), result)
 
 
-def _exact_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+def _exact_sum(a: Numbers, b: Numbers) -> tuple[Numbers, Numbers]:
     total = a + b
     b_share = total - a
     return total, (a - (total - b_share)) + (b - b_share)
 
 
-def _add_to_odd(a: Lanes, b: Lanes) -> Lanes:
+def _add_to_odd(a: Numbers, b: Numbers) -> Numbers:
     total, error = _exact_sum(a, b)
     inexact = np.abs(error) > 0
     rounded_outward = inexact & (np.signbit(error) != np.signbit(total))
     return ((total.view(np.int64) - rounded_outward) | inexact).view(np.float64)
 
 
-def _halves(x: Lanes) -> tuple[Lanes, Lanes]:
+def _halves(x: Numbers) -> tuple[Numbers, Numbers]:
     spread = x * _SPLITTER
     high = spread - (spread - x)
     return high, x - high
 
 
-def _exact_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+def _exact_product(a: Numbers, b: Numbers) -> tuple[Numbers, Numbers]:
     product = a * b
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low

@@ -14,13 +14,13 @@ from simgpu.lanes.intrinsics.math.entry import (
     Builtin,
     Components,
     Entry,
-    Lanes,
+    Numbers,
     as_value,
     components_of,
 )
 
 
-def _dot(p: Components, q: Components) -> Lanes:
+def _dot(p: Components, q: Components) -> Numbers:
     return functools.reduce(operator.add, map(operator.mul, p, q))
 
 
@@ -29,7 +29,7 @@ def _cross(p: Components, q: Components) -> Components:
     return product if len(p) == 3 else (*product, p[0].dtype.type(0))
 
 
-def _fast_length(p: Components) -> Lanes:
+def _fast_length(p: Components) -> Numbers:
     return np.sqrt(_dot(p, p))
 
 
@@ -37,7 +37,7 @@ def _widened(p: Components) -> Components:
     return tuple(each.astype(np.float64) for each in p)
 
 
-def _length(p: Components) -> Lanes:
+def _length(p: Components) -> Numbers:
     """The squares may overflow or vanish where the length does not."""
     if p[0].dtype == np.float32:
         return _fast_length(_widened(p)).astype(np.float32)
@@ -45,7 +45,7 @@ def _length(p: Components) -> Lanes:
     return np.ldexp(_fast_length(scaled), exponent)
 
 
-def _near_one(p: Components) -> tuple[Components, Lanes]:
+def _near_one(p: Components) -> tuple[Components, Numbers]:
     """Scale p by the power of two that brings its largest component near 1."""
     exponent = np.frexp(functools.reduce(np.fmax, map(np.abs, p)))[1]
     return tuple(np.ldexp(each, -exponent) for each in p), exponent

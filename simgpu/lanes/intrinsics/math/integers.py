@@ -5,39 +5,39 @@ from __future__ import annotations
 import numpy as np
 
 from simgpu.lanes.intrinsics.math.bits import unsigned, width_in_bits
-from simgpu.lanes.intrinsics.math.entry import Builtin, DType, Entry, Lanes
+from simgpu.lanes.intrinsics.math.entry import Builtin, DType, Entry, Numbers
 
 _LOW_WORD = 0xFFFFFFFF
 
 
-def _is_signed(x: Lanes) -> bool:
+def _is_signed(x: Numbers) -> bool:
     return bool(x.dtype.kind == "i")
 
 
-def _twice_as_wide(x: Lanes) -> DType:
+def _twice_as_wide(x: Numbers) -> DType:
     return np.dtype(f"{x.dtype.kind}{x.itemsize * 2}")
 
 
-def _limit_on_side_of(x: Lanes) -> Lanes:
+def _limit_on_side_of(x: Numbers) -> Numbers:
     """Return the signed type's minimum where x is negative, else its maximum."""
     return (x >> (width_in_bits(x) - 1)) ^ np.iinfo(x.dtype).max
 
 
-def _add_sat(x: Lanes, y: Lanes) -> Lanes:
+def _add_sat(x: Numbers, y: Numbers) -> Numbers:
     if not _is_signed(x):
         return x + np.minimum(y, ~x)
     total = x + y
     return np.where((x ^ total) & (y ^ total) < 0, _limit_on_side_of(x), total)
 
 
-def _sub_sat(x: Lanes, y: Lanes) -> Lanes:
+def _sub_sat(x: Numbers, y: Numbers) -> Numbers:
     if not _is_signed(x):
         return x - np.minimum(x, y)
     difference = x - y
     return np.where((x ^ y) & (x ^ difference) < 0, _limit_on_side_of(x), difference)
 
 
-def _clz(x: Lanes) -> Lanes:
+def _clz(x: Numbers) -> Numbers:
     smeared, distance = unsigned(x), 1
     while distance < width_in_bits(x):
         smeared = smeared | (smeared >> distance)
@@ -45,7 +45,7 @@ def _clz(x: Lanes) -> Lanes:
     return np.bitwise_count(~smeared).astype(x.dtype)
 
 
-def _mul_hi(x: Lanes, y: Lanes) -> Lanes:
+def _mul_hi(x: Numbers, y: Numbers) -> Numbers:
     if x.itemsize < 8:
         return (np.multiply(x, y, dtype=_twice_as_wide(x)) >> width_in_bits(x)).astype(x.dtype)
     # The high words keep the sign, so the same schoolbook sum serves both signs.
@@ -55,7 +55,7 @@ def _mul_hi(x: Lanes, y: Lanes) -> Lanes:
     return x_high * y_high + (first >> 32) + (second >> 32)
 
 
-def _mad_sat(x: Lanes, y: Lanes, z: Lanes) -> Lanes:
+def _mad_sat(x: Numbers, y: Numbers, z: Numbers) -> Numbers:
     limits = np.iinfo(x.dtype)
     if x.itemsize < 8:
         exact = np.multiply(x, y, dtype=_twice_as_wide(x)) + z
@@ -68,17 +68,17 @@ def _mad_sat(x: Lanes, y: Lanes, z: Lanes) -> Lanes:
     return np.where(high == low >> 63, low, _limit_on_side_of(high))
 
 
-def _rotate(x: Lanes, count: Lanes) -> Lanes:
+def _rotate(x: Numbers, count: Numbers) -> Numbers:
     bits, last = unsigned(x), width_in_bits(x) - 1
     left = unsigned(count) & last
     return ((bits << left) | (bits >> (-left & last))).view(x.dtype)
 
 
-def _upsample(high: Lanes, low: Lanes) -> Lanes:
+def _upsample(high: Numbers, low: Numbers) -> Numbers:
     return (high.astype(_twice_as_wide(high)) << width_in_bits(high)) | low
 
 
-def _beyond_24_bits(x: Lanes, y: Lanes, _addend: Lanes = None) -> Lanes:
+def _beyond_24_bits(x: Numbers, y: Numbers, _addend: Numbers = None) -> Numbers:
     return ((x << 8) >> 8 != x) | ((y << 8) >> 8 != y)
 
 

@@ -11,14 +11,14 @@ import numpy as np
 from simgpu.lanes.intrinsics.math.bits import signed, unsigned
 from simgpu.lanes.intrinsics.math.entry import (
     Builtin,
+    CallTypes,
     Components,
     Entry,
-    Lanes,
-    Overload,
+    Numbers,
     components_of,
 )
 
-_TESTS: dict[str, Callable[..., Lanes]] = {
+_TESTS: dict[str, Callable[..., Numbers]] = {
     "isequal": np.equal,
     "isfinite": np.isfinite,
     "isgreater": np.greater,
@@ -36,28 +36,28 @@ _TESTS: dict[str, Callable[..., Lanes]] = {
 }
 
 
-def _test(holds: Callable[..., Lanes], overload: Overload) -> Builtin:
+def _test(holds: Callable[..., Numbers], overload: CallTypes) -> Builtin:
     dtype, width = overload.result
     if width == 1:
         return Builtin(lambda *args: holds(*args).astype(dtype))
     return Builtin(lambda *args: -holds(*args).astype(dtype))
 
 
-def _top_bits(combine: Callable[[Lanes, Lanes], Lanes]) -> Builtin:
+def _top_bits(combine: Callable[[Numbers, Numbers], Numbers]) -> Builtin:
     return Builtin(
         lambda x: (functools.reduce(combine, components_of(x)) < 0).astype(np.int32),
         componentwise=False,
     )
 
 
-def _select(overload: Overload) -> Builtin:
-    def chooses(condition: Lanes) -> Lanes:
+def _select(overload: CallTypes) -> Builtin:
+    def chooses(condition: Numbers) -> Numbers:
         return condition != 0 if overload.result.width == 1 else signed(condition) < 0
 
     return Builtin(lambda a, b, condition: np.where(chooses(condition), b, a), chooses=chooses)
 
 
-def _bitselect(a: Lanes, b: Lanes, mask: Lanes) -> Lanes:
+def _bitselect(a: Numbers, b: Numbers, mask: Numbers) -> Numbers:
     return (unsigned(a) ^ ((unsigned(a) ^ unsigned(b)) & unsigned(mask))).view(a.dtype)
 
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from simgpu.lanes.intrinsics.math.entry import Lanes
+from simgpu.lanes.intrinsics.math.entry import Numbers
 
 _ERF_NODES_PER_UNIT = 128
 _ERF_TERMS = 12
@@ -32,34 +32,34 @@ _GAMMA_RANGE = 200.0
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
-def _half_turns(x: Lanes) -> Lanes:
+def _half_turns(x: Numbers) -> Numbers:
     """Reduce x, exactly, to [-1, 1] by a multiple of 2."""
     return x - 2 * np.rint(x / 2)
 
 
-def sinpi(x: Lanes) -> Lanes:
+def sinpi(x: Numbers) -> Numbers:
     turns = _half_turns(x)
     folded = np.where(np.abs(turns) > 0.5, np.copysign(1, turns) - turns, turns)
     return np.where(folded == 0, np.copysign(0, x), np.sin(np.pi * folded))
 
 
-def cospi(x: Lanes) -> Lanes:
+def cospi(x: Numbers) -> Numbers:
     return np.sin(np.pi * (0.5 - np.abs(_half_turns(x))))
 
 
-def tanpi(x: Lanes) -> Lanes:
+def tanpi(x: Numbers) -> Numbers:
     return sinpi(x) / cospi(x)
 
 
 @functools.cache
-def _erf_nodes() -> Lanes:
+def _erf_nodes() -> Numbers:
     """Return erf, erfc and erf's slope at evenly spaced points."""
     points = np.arange(_ERFC_VANISHES * _ERF_NODES_PER_UNIT + 1) / _ERF_NODES_PER_UNIT
     slopes = 2 / math.sqrt(math.pi) * np.exp(-points * points)
     return np.array([[*map(math.erf, points)], [*map(math.erfc, points)], slopes])
 
 
-def _erf_and_erfc(x: Lanes) -> tuple[Lanes, Lanes]:
+def _erf_and_erfc(x: Numbers) -> tuple[Numbers, Numbers]:
     """Evaluate both at |x|, by Taylor's series about the nearest node."""
     distance = np.minimum(np.abs(x), _ERFC_VANISHES)
     index = np.rint(np.nan_to_num(distance) * _ERF_NODES_PER_UNIT)
@@ -76,24 +76,24 @@ def _erf_and_erfc(x: Lanes) -> tuple[Lanes, Lanes]:
     return erf_at + rise, erfc_at - rise
 
 
-def erf(x: Lanes) -> Lanes:
+def erf(x: Numbers) -> Numbers:
     return np.copysign(_erf_and_erfc(x)[0], x)
 
 
-def erfc(x: Lanes) -> Lanes:
+def erfc(x: Numbers) -> Numbers:
     positive = _erf_and_erfc(x)[1]
     return np.where(x < 0, 2 - positive, positive)
 
 
-def _stirling_series(x: Lanes) -> Lanes:
+def _stirling_series(x: Numbers) -> Numbers:
     return np.polyval(_STIRLING, 1 / (x * x)) / x
 
 
-def _gamma_factors(x: Lanes) -> tuple[Lanes, Lanes]:
+def _gamma_factors(x: Numbers) -> tuple[Numbers, Numbers]:
     """Return gamma(x), for x >= 0, as two factors, since reflection needs it beyond overflow."""
     x = np.minimum(x, _GAMMA_RANGE)
     steps = np.maximum(np.ceil(_STIRLING_FROM - x), 0)
-    rising: Lanes = 1.0
+    rising: Numbers = 1.0
     for step in range(1, _STIRLING_FROM):
         rising = np.where(step < steps, rising * (x + step), rising)
     moved = x + steps
@@ -104,11 +104,11 @@ def _gamma_factors(x: Lanes) -> tuple[Lanes, Lanes]:
     return first, np.where(steps > 0, half_power / x, half_power)
 
 
-def _is_pole(x: Lanes) -> Lanes:
+def _is_pole(x: Numbers) -> Numbers:
     return (x <= 0) & (x == np.floor(x))
 
 
-def tgamma(x: Lanes) -> Lanes:
+def tgamma(x: Numbers) -> Numbers:
     first, second = _gamma_factors(np.abs(x))
     result = np.where(x < 0, -np.pi / sinpi(x) / (x * first) / second, first * second)
     # Near zero a factor overflows before the result does.
@@ -118,7 +118,7 @@ def tgamma(x: Lanes) -> Lanes:
     return np.where(_is_pole(x) & (x != 0), np.nan, result)
 
 
-def lgamma(x: Lanes) -> Lanes:
+def lgamma(x: Numbers) -> Numbers:
     size = np.abs(x)
     logarithm = np.log(size)
     large = (size - 0.5) * (logarithm - 1) + (math.log(_ROOT_TWO_PI) - 0.5) + _stirling_series(size)
@@ -129,6 +129,6 @@ def lgamma(x: Lanes) -> Lanes:
     return np.where(_is_pole(x) | np.isinf(x), np.inf, result)
 
 
-def gamma_sign(x: Lanes) -> Lanes:
+def gamma_sign(x: Numbers) -> Numbers:
     negative = (x < 0) & (np.floor(x) % 2 == 1)
     return np.where(_is_pole(x), 0, np.where(negative, -1, 1)).astype(np.int32)
