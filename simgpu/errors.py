@@ -78,12 +78,14 @@ FIXES = {
     "misaligned-access": "align the pointer to its type, or use vload and vstore",
     "const-write": "remove the write, or pass the argument as writable",
     "division-by-zero": "test the divisor before dividing",
+    "undefined-result": "stay within what the specification defines; devices differ outside it",
     "incomplete-output": "write every element, or pass the buffer without simgpu.out",
     "no-progress": "make the loop end, or raise Context(step_limit=...)",
     "divergence": "remove what the specification leaves open, or widen ctx.tolerance(...)",
 }
-# These are noticed too late for an exception to help, so they warn.
-WARNING_KINDS = frozenset({"leak", "unread-result"})
+# These warn. The first two are noticed too late for an exception to help, and a program with the
+# third may well work on the device that it was written for.
+WARNING_KINDS = frozenset({"leak", "unread-result", "undefined-result"})
 
 
 @dataclass(frozen=True)
@@ -165,4 +167,4 @@ class HazardError(Error):
 
 
 class HazardWarning(UserWarning):
-    """A `leak` or an `unread-result`."""
+    """A `leak`, an `unread-result` or an `undefined-result`."""

@@ -359,6 +359,8 @@ class Program:
     constants: tuple[Variable, ...]
     """Every variable in the constant space, of any scope, and the string literals among them."""
     named_types: dict[str, Type]
+    finite_math: bool = False
+    """The build options promise that no operand and no result is a NaN or an infinity."""
 
     @property
     def constant_bytes(self) -> int:

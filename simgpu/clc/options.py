@@ -40,6 +40,10 @@ class Options:
     extensions: set[str] = field(default_factory=set)
     """Those that a pragma of the source asks for."""
 
+    @property
+    def finite_math(self) -> bool:
+        return not self.flags.isdisjoint({"-cl-finite-math-only", "-cl-fast-relaxed-math"})
+
     def warn(self, pos: Position, message: str) -> None:
         """Note what a driver only warns of: it fails the build under `-Werror`."""
         if "-Werror" in self.flags and "-w" not in self.flags:

@@ -40,6 +40,7 @@ def build_program(text: str, words: Sequence[str], name: str, fp64: bool) -> ir.
             signatures={kernel.function.name: linker.signature(kernel) for kernel in kernels},
             constants=tuple(v for v in parser.build.constants if v.data is not None),
             named_types=_named_types(parser),
+            finite_math=options.finite_math,
         )
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 Space = Literal["private", "local", "global", "constant"]
 VECTOR_WIDTHS = (2, 3, 4, 8, 16)
@@ -218,6 +219,20 @@ def dtype_of(type: Type) -> np.dtype[Any] | None:
                 }
             )
     return None
+
+
+def value_bytes(type: Type) -> NDArray[np.bool_]:
+    """Say which bytes of an object are no padding, whatever member of a union is in use."""
+    if isinstance(type, Array):
+        return np.tile(value_bytes(type.element), type.length)
+    if isinstance(type, Vector):
+        return np.arange(type.size) < type.element.size * type.width
+    if not isinstance(type, Struct):
+        return np.ones(type.size, np.bool_)
+    members = np.zeros((len(type.fields), type.size), np.bool_)
+    for row, member in zip(members, type.fields, strict=True):
+        row[member.offset : member.offset + member.type.size] = value_bytes(member.type)
+    return np.asarray(members.all(axis=0) if type.union else members.any(axis=0))
 
 
 def named_fields(struct: Struct) -> list[Field]:

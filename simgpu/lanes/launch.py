@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.backend.signature import ImageFormat, Local, Sampler, Sizes
 from simgpu.errors import Finding
-from simgpu.lanes.block import Block
+from simgpu.lanes.allocation import Allocation
 
 
 @dataclass(frozen=True)
 class Pointer:
     """A `__global` or `__constant` argument: the only bytes that the kernel may touch through it.
 
-    Several arguments may lie in one block, and may overlap. A block starts at an address that
-    is aligned for every type, so `offset` decides whether an access is aligned.
+    Several arguments may lie in one allocation, and may overlap. An allocation starts at an address
+    that is aligned for every type, so `offset` decides whether an access is aligned.
     """
 
-    block: Block
+    allocation: Allocation
     offset: int
     nbytes: int
     read_only: bool = False
-    """The host promised no write: a store is a `const-write`."""
+    """The host promised no write, so a store is a `const-write`."""
     write_only: bool = False
     """The host promised that all of it is written before it is read.
 
     The old contents count as never written, and a byte left out is an `incomplete-output`.
     """
     owned: NDArray[np.bool_] | None = None
-    """For a view with gaps, which of the `nbytes` belong to it; the rest is out of bounds."""
+    """For a view with gaps, this says which of the `nbytes` belong to it."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,21 @@ class Image:
 
 # A value parameter is passed as its bytes, and a null pointer as None.
 Argument = Pointer | Image | Sampler | Local | bytes | None
+
+
+def pointer_in(argument: Argument) -> Pointer | None:
+    """Return the global memory of an argument, if it has any."""
+    if isinstance(argument, Image):
+        return argument.pixels
+    return argument if isinstance(argument, Pointer) else None
+
+
+class GroupLimits(NamedTuple):
+    """How large a work-group a driver may choose."""
+
+    size: int
+    along: Sizes
+    """This is the limit for each axis."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +78,16 @@ class Launch:
     track_unspecified: bool = False
     """Mark stored values on which conforming devices may disagree as `UNSPECIFIED`."""
     nudge: int = 0
-    """With `track_unspecified`, a seed for moving every inexact result by 8 to 16 ULP.
+    """Unless this is 0, it is a seed for moving every inexact result by 8 to 16 ULP.
 
     Its negative moves each the other way. The spread of the outputs shows what a device may give.
     """
+    checks: frozenset[str] = frozenset()
+    """These optional checks are on. Names that are not the engine's are ignored."""
+    left_to_driver: GroupLimits | None = None
+    """The program gave no local size, so a driver could have chosen any within these limits."""
+    on_progress: Callable[[str], None] | None = None
+    """While a long launch runs, this is called now and then with a line on how far it is."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +103,10 @@ class Outcome:
     """What a run found. A bad access is skipped and the run goes on where it can."""
 
     findings: list[Finding] = field(default_factory=list)
-    """In order of discovery, one for each kind and kernel line. The caller adds the site."""
+    """Each kind and kernel line has one, in order of discovery. The caller adds the site."""
     footprints: dict[int, Footprint] = field(default_factory=dict)
-    """By argument position, if the launch asked for them."""
+    """The key is the argument's position. This is empty unless the launch asks."""
     printed: str = ""
-    """The output of `printf`."""
+    """This is the output of `printf`."""
+    stopped: str | None = None
+    """If the kernel did not run to its end, this says why. Its results are then no good."""

@@ -248,10 +248,10 @@ def test_what_depends_on_the_order_of_atomics_is_not_compared(ctx, program):
     assert counts(ctx, lambda: program.histogram(bins, found, global_size=len(found))) == (16, 0)
 
 
-def test_what_an_inexact_built_in_decides_is_not_compared(ctx, program):
+def test_what_an_inexact_built_in_decides_is_compared_unless_it_is_too_close_to_call(ctx, program):
     cut, branch = (resident(ctx, np.zeros(N, np.int32)) for _ in range(2))
     x = ramp(ctx, 0, 1).to(ctx.device)
-    assert counts(ctx, lambda: program.decided(cut, branch, x, global_size=N)) == (0, 8 * N)
+    assert counts(ctx, lambda: program.decided(cut, branch, x, global_size=N)) == (4 * N, 4 * N)
     np.testing.assert_allclose(cut.numpy(), np.exp(x.numpy()) * 1e6, atol=2)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from simgpu.backend.signature import Local
 from simgpu.clc import compile_source
 from simgpu.lanes import compile_kernel
-from simgpu.lanes.block import Block
+from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import Launch, Pointer
 
 
@@ -23,13 +23,13 @@ def whole(block, **promises):
 
 def block_of(array):
     """Return a block that shares its bytes with `array`."""
-    return Block(array.reshape(-1).view(np.uint8))
+    return Allocation(array.reshape(-1).view(np.uint8))
 
 
 def argument(value):
     if isinstance(value, np.ndarray):
         return whole(block_of(value))
-    if isinstance(value, Block):
+    if isinstance(value, Allocation):
         return whole(value)
     if isinstance(value, np.generic):
         return value.tobytes()

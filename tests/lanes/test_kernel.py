@@ -136,7 +136,8 @@ def test_the_optimiser_keeps_a_struct_and_a_small_branch_in_registers():
 
 def test_no_warning_of_numpy_gets_out():
     source = """kernel void k(global float *out, int big, float zero) {
-        out[0] = big * big + 1 / zero + (int)(zero / zero) + (float)1e300 * log(zero);
+        out[0] = big * big + 1 / zero
+            + convert_int_sat(zero / zero) + (float)1e300 * log(zero);
     }"""
     with warnings.catch_warnings(action="error"), np.errstate(all="raise"):
         outcome = run(source, np.zeros(1, np.float32), np.int32(2**30), np.float32(0), size=1)

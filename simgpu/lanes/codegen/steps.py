@@ -1,29 +1,145 @@
 """The form in which a kernel is analysed and optimised: steps on scalar registers.
 
 Calls are inlined, vectors are split into components, and aggregates lie in memory. The only jump
-is an `Exit` to the end of an enclosing `Scope`, so lanes always meet again at a known place.
+is an `Exit` to the end of an enclosing `Scope`, so lanes always reconverge at a known place.
 """
 
 from __future__ import annotations
 
+import enum
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from simgpu.clc.source import Position
-from simgpu.lanes.exec.binding import MemoryObject
-from simgpu.lanes.findings import CheckSite
-from simgpu.lanes.memory.segments import address_of
-from simgpu.lanes.races.history import AccessKind
-from simgpu.lanes.values.affine import DType
+from simgpu.lanes.intrinsics.math import Builtin
+from simgpu.lanes.memory.addresses import address_of, object_tag
+from simgpu.lanes.sites import AccessKind, AccessSite, CheckSite, DType, Location, MemoryObject
 
 BOOL = np.dtype(np.bool_)
 
 
+class Opcode(enum.Enum):
+    """What an `Op` or a `Call` does."""
+
+    # These are Python's operators, which NumPy gives C's meaning on operands of one type.
+    ADD = enum.auto()
+    SUBTRACT = enum.auto()
+    MULTIPLY = enum.auto()
+    FLOAT_DIVIDE = enum.auto()
+    AND = enum.auto()
+    OR = enum.auto()
+    XOR = enum.auto()
+    SHIFT_LEFT = enum.auto()
+    SHIFT_RIGHT = enum.auto()
+    NEGATE = enum.auto()
+    INVERT = enum.auto()
+    EQUAL = enum.auto()
+    NOT_EQUAL = enum.auto()
+    LESS = enum.auto()
+    LESS_EQUAL = enum.auto()
+    GREATER = enum.auto()
+    GREATER_EQUAL = enum.auto()
+    # These have no effect, and are removed if nothing uses their result.
+    DIVIDE = enum.auto()
+    REMAINDER = enum.auto()
+    CAST = enum.auto()
+    BITCAST = enum.auto()
+    OFFSET = enum.auto()
+    CANONICAL = enum.auto()
+    FIND_CASE = enum.auto()
+    BUILTIN = enum.auto()
+    IMAGE_QUERY = enum.auto()
+    GLOBAL_ID = enum.auto()
+    LOCAL_ID = enum.auto()
+    GROUP_ID = enum.auto()
+    GLOBAL_SIZE = enum.auto()
+    LOCAL_SIZE = enum.auto()
+    NUM_GROUPS = enum.auto()
+    GLOBAL_OFFSET = enum.auto()
+    WORK_DIM = enum.auto()
+    RETAINT = enum.auto()
+    """The result is the first argument, with another taint or in another form."""
+    # These have an effect, or may report a finding.
+    SUBSCRIPT = enum.auto()
+    BARRIER = enum.auto()
+    COPY = enum.auto()
+    WAIT = enum.auto()
+    OUTLAST_BARRIER = enum.auto()
+    IMAGE_READ = enum.auto()
+    IMAGE_WRITE = enum.auto()
+    PRINT = enum.auto()
+    FAIL = enum.auto()
+    PROBE = enum.auto()
+    """A probe has added this, and only that probe knows what it means."""
+
+
+class Operator(NamedTuple):
+    symbol: str
+    function: Callable[..., Any]
+
+
+COMPARISONS = {
+    Opcode.EQUAL: Operator("==", operator.eq),
+    Opcode.NOT_EQUAL: Operator("!=", operator.ne),
+    Opcode.LESS: Operator("<", operator.lt),
+    Opcode.LESS_EQUAL: Operator("<=", operator.le),
+    Opcode.GREATER: Operator(">", operator.gt),
+    Opcode.GREATER_EQUAL: Operator(">=", operator.ge),
+}
+BINARY = COMPARISONS | {
+    Opcode.ADD: Operator("+", operator.add),
+    Opcode.SUBTRACT: Operator("-", operator.sub),
+    Opcode.MULTIPLY: Operator("*", operator.mul),
+    Opcode.FLOAT_DIVIDE: Operator("/", operator.truediv),
+    Opcode.AND: Operator("&", operator.and_),
+    Opcode.OR: Operator("|", operator.or_),
+    Opcode.XOR: Operator("^", operator.xor),
+    Opcode.SHIFT_LEFT: Operator("<<", operator.lshift),
+    Opcode.SHIFT_RIGHT: Operator(">>", operator.rshift),
+}
+OPERATORS = BINARY | {
+    Opcode.NEGATE: Operator("-", operator.neg),
+    Opcode.INVERT: Operator("~", operator.invert),
+}
+CONVERGENT = frozenset({Opcode.BARRIER, Opcode.COPY, Opcode.WAIT})
+"""The whole group must make these calls together."""
+IDS = frozenset({Opcode.GLOBAL_ID, Opcode.LOCAL_ID, Opcode.GROUP_ID})
+STORES = (AccessKind.WRITE, AccessKind.REWRITE, AccessKind.ATOMIC)
+# These calls access the memory that their first argument points to.
+_ACCESSES = {
+    Opcode.COPY: AccessKind.WRITE,
+    Opcode.IMAGE_READ: AccessKind.READ,
+    Opcode.IMAGE_WRITE: AccessKind.WRITE,
+}
+
+
+class Callee(NamedTuple):
+    """The Python function behind an operation, which takes `lanes, site, *args, *extra`."""
+
+    function: Callable[..., Any]
+    label: str = ""
+    """Generated code calls the function by this name, if not by its own."""
+    takes_lanes: bool = False
+    unit: str = ""
+    """If this is not empty, the function is a method of that unit of the launch."""
+    site: Any = None
+    """This record is passed unless it is None."""
+    extra: tuple[Any, ...] = ()
+    builtin: Builtin | None = None
+
+
+def method(unit: str, function: Callable[..., Any], site: Any = None, *extra: Any) -> Callee:
+    """Return a method of one of the launch's units, such as `memory` or `barriers`."""
+    return Callee(function, takes_lanes=True, unit=unit, site=site, extra=extra)
+
+
 @dataclass(eq=False, slots=True)
 class Reg:
+    """A variable of the generated code. It may be set any number of times."""
+
     dtype: DType
     name: str = "t"
     declared: CheckSite | None = None
@@ -31,15 +147,17 @@ class Reg:
 
 @dataclass(eq=False, slots=True)
 class Lit:
+    """A constant."""
+
     dtype: DType
     value: Any
-    home: MemoryObject | None = None
-    """What it points into, if it is an address."""
+    object: MemoryObject | None = None
+    """If the constant is an address, it points into this."""
 
     @property
     def offset(self) -> int:
-        assert self.home is not None
-        return int(self.value) - address_of(self.home.number)
+        assert self.object is not None
+        return int(self.value) - address_of(object_tag(self.object.number))
 
 
 @dataclass(eq=False, slots=True)
@@ -52,20 +170,25 @@ class Undef:
 
 @dataclass(eq=False, slots=True)
 class Op:
-    """An operation with no effect and no finding: a Python operator, or a call of `function`."""
+    """An operation with one result, no effect and no finding."""
 
     dtype: DType
-    name: str
+    opcode: Opcode
     args: tuple[Expr, ...]
-    function: Callable[..., Any] | None = None
-    extra: tuple[Any, ...] = ()
-    """Plain Python arguments that follow `args`."""
-    takes_lanes: bool = False
-    cost: int = 1
-    """Roughly, in passes over the lanes."""
+    callee: Callee | None = None
+    """This is None for one of Python's operators."""
+    at: Location | None = None
+    """The source writes the operation here. It is None if lowering needs it for its own ends."""
+
+    def with_args(self, args: tuple[Expr, ...]) -> Op:
+        return Op(self.dtype, self.opcode, args, self.callee, self.at)
 
 
 Expr = Reg | Lit | Undef | Op
+
+
+def function_of(op: Op) -> Callable[..., Any]:
+    return op.callee.function if op.callee else OPERATORS[op.opcode].function
 
 
 def number(dtype: DType, value: Any) -> Lit:
@@ -76,14 +199,14 @@ def number(dtype: DType, value: Any) -> Lit:
 class Step:
     """Sets `targets` from `args`."""
 
-    pos: Position
+    at: Location
     targets: tuple[Reg, ...]
     args: tuple[Expr, ...]
 
 
 @dataclass(eq=False, slots=True)
 class Set(Step):
-    pass
+    """Sets one register to one expression."""
 
 
 @dataclass(eq=False, slots=True)
@@ -93,53 +216,36 @@ class Forget(Step):
 
 @dataclass(eq=False, slots=True)
 class Choose(Step):
-    """A branch on `args[0]` between the first half of the other arguments and the second."""
+    """Branches on `args[0]` between the first half of the other arguments and the second."""
 
     site: CheckSite
 
 
 @dataclass(eq=False, slots=True)
 class Call(Step):
-    """`function` takes the lanes and `args`, unless it is `pure`, when it takes only `args`."""
+    """An operation with an effect, or with several results."""
 
-    name: str
-    function: Callable[..., Any]
+    opcode: Opcode
+    callee: Callee
     unpack: bool = False
-    """It returns a sequence, even for one target."""
-    pure: bool = False
-    kind: AccessKind | None = None
-    """How it accesses the memory that `args[0]` points to."""
-    convergent: bool = False
-    """The whole group must make the call together."""
+    """The callee returns a sequence, even for one target."""
 
 
 @dataclass(eq=False, slots=True)
-class Touch(Step):
-    """Accesses `count` elements at `args[0]`; the other arguments are what it stores."""
+class Access(Step):
+    """Accesses the memory at `args[0]`. The other arguments are what it stores."""
 
-    site: CheckSite
-    kind: AccessKind
-    dtype: DType
-    count: int
-    align: int
-    phase: int = 0
-    operation: str = ""
-    """Of an atomic."""
-
-    def is_sound(self, at: int, size: int) -> bool:
-        """Say whether it is aligned, and inside `size` bytes, if it starts at byte `at`."""
-        inside = 0 <= at <= size - self.count * self.dtype.itemsize
-        return inside and not (at - self.phase) % self.align
+    site: AccessSite
 
 
 @dataclass(eq=False, slots=True)
 class Join(Step):
-    """A construct at whose end lanes meet. Liveness fills in what they must carry."""
+    """A construct at whose end lanes reconverge. Liveness fills in what they must carry."""
 
     changed: list[Reg] = field(default_factory=list, kw_only=True)
-    """Set inside, and needed afterwards."""
+    """These are set inside, and needed afterwards."""
     kept: list[Reg] = field(default_factory=list, kw_only=True)
-    """Needed afterwards, and not set inside, though it may be narrowed there."""
+    """These are needed afterwards and not set inside, though they may be narrowed there."""
 
 
 @dataclass(eq=False, slots=True)
@@ -155,6 +261,8 @@ class If(Join):
 
 @dataclass(eq=False, slots=True)
 class Scope(Join):
+    """Runs `body`, from which an `Exit` may jump to its end."""
+
     body: Body = field(default_factory=list)
 
 
@@ -165,11 +273,16 @@ class Loop(Step):
     site: CheckSite
     body: Body
     carried: list[Reg] = field(default_factory=list)
+    """These are needed in the next turn."""
+    comparisons: list[Op] = field(default_factory=list)
+    """These may end the loop. The watchdog samples their operands at the end of a turn."""
 
 
 @dataclass(eq=False, slots=True)
 class Exit(Step):
-    block: Scope = field(repr=False)
+    """Jumps to the end of an enclosing scope."""
+
+    scope: Scope = field(repr=False)
 
 
 Body = list[Step]
@@ -191,39 +304,66 @@ def walk(body: Body) -> Iterator[Step]:
             stack += reversed(inner)
 
 
-def all_bodies(body: Body) -> list[Body]:
-    """Return `body` and every body inside it, the inner ones first."""
-    return [body, *(inner for step in walk(body) for inner in bodies(step))][::-1]
+def replace_steps(body: Body, rule: Callable[[Step], Body | None]) -> bool:
+    """Put what `rule` returns in the place of each step, the inner ones first.
+
+    The rule returns None to keep a step. The result says whether it ever did otherwise.
+    """
+    replaced = False
+    for inner in [body, *(inner for step in walk(body) for inner in bodies(step))][::-1]:
+        result: Body = []
+        for step in inner:
+            replacement = rule(step)
+            replaced |= replacement is not None
+            result += [step] if replacement is None else replacement
+        inner[:] = result
+    return replaced
 
 
-def leaves(exprs: Iterable[Expr]) -> Iterator[Reg | Lit | Undef]:
+def nodes(exprs: Iterable[Expr]) -> Iterator[Expr]:
+    """Yield some expressions and all that are inside them."""
     stack = list(exprs)
     while stack:
         expr = stack.pop()
+        yield expr
         if isinstance(expr, Op):
             stack += expr.args
-        else:
-            yield expr
 
 
 def registers(exprs: Iterable[Expr]) -> list[Reg]:
-    return [leaf for leaf in leaves(exprs) if isinstance(leaf, Reg)]
-
-
-def cost_of(expr: Expr) -> int:
-    return expr.cost + sum(map(cost_of, expr.args)) if isinstance(expr, Op) else 0
+    return [node for node in nodes(exprs) if type(node) is Reg]
 
 
 def rewritten(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply `rule` to every node, from the leaves up."""
     if isinstance(expr, Op) and expr.args:
-        args = tuple(rewritten(arg, rule) for arg in expr.args)
-        expr = Op(
-            expr.dtype, expr.name, args, expr.function, expr.extra, expr.takes_lanes, expr.cost
-        )
+        expr = expr.with_args(tuple(rewritten(arg, rule) for arg in expr.args))
     return rule(expr)
 
 
+def rewrite_ops(body: Body, rule: Callable[[Op], Expr]) -> None:
+    """Apply `rule` to every `Op` of every step, from the leaves up."""
+    for step in walk(body):
+        step.args = tuple(
+            rewritten(arg, lambda x: rule(x) if isinstance(x, Op) else x) for arg in step.args
+        )
+
+
+# An operation takes about this many passes over the lanes, and one if it is not listed.
+_COSTS = {Opcode.OFFSET: 3, Opcode.BUILTIN: 5, Opcode.FIND_CASE: 8}
+_COSTS |= {Opcode.DIVIDE: 12, Opcode.REMAINDER: 12}
+
+
+def cost_of(exprs: Iterable[Expr]) -> int:
+    return sum(_COSTS.get(node.opcode, 1) for node in nodes(exprs) if isinstance(node, Op))
+
+
+def is_call(step: Step, *opcodes: Opcode) -> bool:
+    return isinstance(step, Call) and step.opcode in opcodes
+
+
 def kind_of(step: Step) -> AccessKind | None:
-    """Return how a step accesses memory, if it does."""
-    return step.kind if isinstance(step, Touch | Call) else None
+    """Return how a step accesses the memory at its first argument, if it does."""
+    if isinstance(step, Access):
+        return step.site.kind
+    return _ACCESSES.get(step.opcode) if isinstance(step, Call) else None

@@ -1,212 +1,277 @@
-"""Watching loops: the step limit, loops that are stuck, and loops that lockstep suits badly.
+"""Watching loops that are stuck, that run too long, or that lockstep suits badly.
 
-Generated code calls `review` at the end of a turn, whenever `run.fuel` has run out. A review may
-split the loop's lanes into waves, which then run the loop to its end one after another.
+Each loop has some *fuel*, which generated code counts down at the end of a turn. When it is gone,
+the code calls `review`. A review may split the loop's lanes into *serialized batches*, which then
+run the loop to its end one after another.
+
+With a step limit, all the turns of a work-item count against it. With none, each run of a loop has
+a budget of its own, and is not charged while a counter runs toward a fixed bound.
 """
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
-from simgpu.lanes.findings import CheckSite
-from simgpu.lanes.flow.divergence import State, Values, narrow
-from simgpu.lanes.values.affine import Value
+from simgpu.lanes.findings import Findings, Stopped
+from simgpu.lanes.flow.bounds import Approach
+from simgpu.lanes.flow.divergence import State, narrow
+from simgpu.lanes.flow.order import SeededOrder
+from simgpu.lanes.sites import LoopSite
+from simgpu.lanes.values.affine import Value, Values
 from simgpu.lanes.values.geometry import Indices, Lanes
 from simgpu.lanes.values.taint import plain
 
 DEFAULT_BUDGET = 1 << 24
-"""With no step limit, the turns that a work-item may take, each counted by its loop's weight."""
+"""With no step limit, a run of a loop may take this many turns, each counted by its weight."""
+# The budget is spent in this many slices, and a slice in which the loop nears its bound is free.
+_SLICES = 8
+# However long its inner loops take, a turn weighs no more than this.
+_HEAVIEST_TURN = 256
 _LONGEST_STRIDE = 256
-_FIRST_PROBE = 1024
-# The weighted turns after which a loop sends a scout ahead, if it has many lanes and if it has few.
+# After this many turns, and again each time they double, every loop is tested for being stuck.
+_FIRST_TEST, _TEST_TURNS = 1024, 8
+# A loop sends a scout ahead after so many weighted turns, if it has many lanes and if it has few.
 _MANY_LANES, _SCOUT_MANY, _SCOUT_FEW = 512, 1 << 15, 1 << 19
-# With more losers than this for each winner, retrying in lockstep is quadratic.
+# With more losers than this for each winner, retrying a compare-and-swap in lockstep is quadratic.
 _CROWD = 32
 _FEW_LANES = 4
 
-Waves = list[Iterator[State]]
+Batches = list[Iterator[State]]
+
+_RAISE_LIMIT = "if it is meant to be this long, raise Context(step_limit=...) or SIMGPU_STEP_LIMIT"
 
 
-class Stopped(Exception):
-    """The launch cannot end, and a finding says so."""
+class _Run:
+    """One run of a loop, from its entry to its exit, or one serialized batch of that."""
+
+    def __init__(self, loop: LoopSite, batches: Batches, work: int, scouts: int = 0) -> None:
+        self.batches = batches
+        """Generated code makes a new list at each entry, so this tells one run from the next."""
+        self.began = work
+        self.turns = 0
+        self.spent = 0
+        """This much of the current slice of the budget is gone."""
+        self.slices = 0
+        self.scouts = scouts
+        self.approach = Approach(loop.comparisons)
 
 
-@dataclass(frozen=True)
-class LoopFacts:
-    """What the compiler knows about a loop."""
+class Watch:
+    """The watchdog's record of one loop in one chunk."""
 
-    site: CheckSite
-    deciding: tuple[int, ...]
-    """The positions, among the variables of a review, of those that its branches depend on."""
-    reads_memory: bool
-    """Its branches depend on memory too."""
-    has_barrier: bool
-    has_atomic: bool
-    retries: bool
-    """It is the innermost loop around a compare-and-swap."""
-    weight: int
-    """About how much longer a turn takes than one of an empty loop."""
+    __slots__ = ("fuel", "run", "sample", "site", "stride", "tests", "work")
 
+    def __init__(self, site: LoopSite, stride: int) -> None:
+        self.site = site
+        self.fuel = self.stride = stride
+        """A stride is the number of turns from one review to the next."""
+        self.work = 0
+        """The watchdog had counted this much work at the last review."""
+        self.run: _Run | None = None
+        self.tests = 0
+        """This many more turns are compared with the turn before, to see if the loop is stuck."""
+        self.sample: tuple[Any, ...] | None = None
 
-def next_wave(waves: Waves, variables: int) -> State:
-    while waves:
-        if state := next(waves[-1], None):
-            return state
-        waves.pop()
-    return [None] * (1 + variables)
+    def hurry(self) -> None:
+        """Have the loop reviewed at the end of its current turn."""
+        self.stride -= self.fuel - 1
+        self.fuel = 1
 
 
-def _in_waves(lanes: Lanes, values: Values, wave_of: Indices) -> Iterator[State]:
-    order, start = wave_of.argsort(kind="stable"), 0
-    for count in np.bincount(wave_of).tolist():
+class Watchdog:
+    """The unit that reviews loops."""
+
+    def __init__(
+        self,
+        findings: Findings,
+        order: SeededOrder,
+        step_limit: int | None,
+        fast_paths: bool,
+        checksum: Callable[[], int],
+        pulse: Callable[[LoopSite, int], None],
+    ) -> None:
+        """`checksum` sums up writable memory. `pulse` hears of each review, and of its turn."""
+        self._findings, self._order = findings, order
+        self._limit, self._fast_paths = step_limit, fast_paths
+        self._checksum, self._pulse = checksum, pulse
+        limit = DEFAULT_BUDGET if step_limit is None else step_limit
+        self._longest = min(max(limit >> 12, 1), _LONGEST_STRIDE)
+        self.start_chunk()
+
+    def start_chunk(self) -> None:
+        self._watches: list[Watch] = []
+        self._turns = 0
+        self._work = 0
+        """This counts the turns of all loops, each by its weight."""
+        self._test_at = _FIRST_TEST
+        self._steps: Indices | int = 0
+        """This is the number of turns that each lane has taken, or that all have."""
+        self._contention: tuple[Indices, Indices] | None = None
+
+    def watch(self, site: LoopSite) -> Watch:
+        self._watches.append(Watch(site, 1 if site.has_loop else self._longest))
+        return self._watches[-1]
+
+    def note_contention(self, lanes: Lanes, cells: Indices, losers: int, winners: int) -> None:
+        """Hear from a compare-and-swap how many lanes will have to try again."""
+        if self._fast_paths and losers > _CROWD * winners:
+            self._contention = (lanes.ids, cells)
+            for watch in self._watches:
+                if watch.site.retries:
+                    watch.hurry()
+
+    def review(
+        self, lanes: Lanes, watch: Watch, batches: Batches, carried: Values, compared: Values
+    ) -> State:
+        """Check a loop at the end of a turn, and return the lanes that go on with their values."""
+        site, taken, run = watch.site, watch.stride, watch.run
+        inner_work = self._work - watch.work
+        self._turns += taken
+        watch.work = self._work = self._work + taken * site.weight
+        if run is None or run.batches is not batches:
+            run = watch.run = _Run(site, batches, self._work)
+            watch.sample = None
+        else:
+            run.turns += taken
+            run.spent += min(taken * site.weight + inner_work, taken * _HEAVIEST_TURN)
+        self._pulse(site, run.turns)
+
+        # A loop whose inner loops take long is reviewed more often, down to every turn.
+        stride = max(taken // 2, 1) if inner_work > 4 * _LONGEST_STRIDE else 2 * taken
+        stride = min(stride, self._longest) if site.has_loop else self._longest
+        if self._limit is None:
+            self._charge_budget(lanes, site, run, compared)
+        else:
+            stride = min(stride, self._charge_limit(lanes, site, taken, self._limit))
+        watch.fuel = watch.stride = stride
+        self._test_if_stuck(lanes, watch, carried)
+
+        batch_of = self._plan_batches(lanes, site, run)
+        if batch_of is None:
+            return [lanes, *carried]
+        batches.append(_in_batches(lanes, carried, batch_of))
+        return self.next_batch(watch, batches, len(carried))
+
+    def next_batch(self, watch: Watch, batches: Batches, variables: int) -> State:
+        """Return the lanes that run the loop next, now that the last batch has left it."""
+        if watch.run is not None:
+            watch.run = _Run(watch.site, batches, self._work, watch.run.scouts)
+        while batches:
+            if state := next(batches[-1], None):
+                return state
+            batches.pop()
+        return [None] * (1 + variables)
+
+    def _charge_budget(self, lanes: Lanes, site: LoopSite, run: _Run, compared: Values) -> None:
+        if run.spent < DEFAULT_BUDGET // _SLICES:
+            return
+        run.spent = 0
+        run.slices += not run.approach.advances(lanes, compared, run.turns)
+        if run.slices >= _SLICES:
+            what = f"is still in this loop after {run.turns:,} turns, with no counter near a bound"
+            self._stop(lanes, 0, site, what, f"make the loop end; {_RAISE_LIMIT}")
+
+    def _charge_limit(self, lanes: Lanes, site: LoopSite, taken: int, limit: int) -> int:
+        """Add turns to the lanes' steps, and return how many more would pass the limit."""
+        if isinstance(self._steps, int) and lanes.full:
+            self._steps += taken
+            busiest, most = 0, self._steps
+        else:
+            if isinstance(self._steps, int):
+                self._steps = np.full(lanes.chunk.shape.count, self._steps)
+            steps = self._steps[lanes.ids] = self._steps[lanes.ids] + taken
+            busiest = int(steps.argmax())
+            most = int(steps[busiest])
+        if most > limit:
+            what = f"is still in this loop after more than {limit:,} turns"
+            self._stop(lanes, busiest, site, what, f"make the loop end; {_RAISE_LIMIT}")
+        return limit + 1 - most
+
+    def _test_if_stuck(self, lanes: Lanes, watch: Watch, carried: Values) -> None:
+        """Now and then, see whether a turn changes nothing that the loop's branches depend on."""
+        if self._turns >= self._test_at:
+            self._test_at = 2 * self._turns
+            for each in self._watches:
+                each.tests, each.sample = _TEST_TURNS, None
+                each.hurry()
+        if not watch.tests:
+            return
+        watch.tests -= 1
+        site, before = watch.site, watch.sample
+        deciding = [plain(carried[position]) for position in site.deciding]
+        checksum = None
+        if before is not None and before[0] is lanes:
+            if not all(map(_equal, before[1], deciding)):
+                watch.tests = 0
+                return
+            # Summing up memory takes long, so it waits until the variables have stood still.
+            checksum = self._checksum() if site.reads_memory else 0
+            if checksum == before[2]:
+                self._stop(lanes, 0, site, *_stuck_words(site))
+            if before[2] is not None:
+                watch.tests = 0
+                return
+        watch.sample = (lanes, deciding, checksum)
+        watch.hurry()
+
+    def _plan_batches(self, lanes: Lanes, site: LoopSite, run: _Run) -> Indices | None:
+        """Return the number of each lane's batch, if the loop is better run in batches."""
+        contention, self._contention = self._contention, None
+        if contention is not None and site.retries and not site.has_barrier:
+            # No two lanes of a batch want the same cell, so each batch needs a turn or two.
+            ids, cells = contention
+            cells = cells.take(ids.searchsorted(lanes.ids), mode="clip")
+            order = np.lexsort((self._order.of_lanes(lanes), cells))
+            ordered, batch_of = cells[order], np.empty(lanes.count, np.int64)
+            batch_of[order] = np.arange(lanes.count) - ordered.searchsorted(ordered)
+            return batch_of
+        age = self._work - run.began
+        independent = not (site.has_barrier or site.has_atomic)
+        few = 1 < lanes.count <= _FEW_LANES
+        if self._fast_paths and independent and few and age >= _LONGEST_STRIDE:
+            return np.arange(lanes.count)  # scalars are faster than tiny arrays
+        return self._scout(lanes, site, run, age)
+
+    def _scout(self, lanes: Lanes, site: LoopSite, run: _Run, age: int) -> Indices | None:
+        """In a long loop, send one lane ahead. If the loop is endless, that shows it sooner."""
+        size = lanes.chunk.shape.group_size if site.has_barrier else 1
+        patience = _SCOUT_MANY if lanes.count >= size + _MANY_LANES else _SCOUT_FEW
+        if lanes.count <= size or age < patience << 4 * run.scouts:
+            return None
+        run.scouts += 1
+        parties = lanes.groups if site.has_barrier else lanes.ids
+        return np.asarray(parties != parties[0], np.int64)
+
+    def _stop(self, lanes: Lanes, position: int, site: LoopSite, what: str, fix: str) -> NoReturn:
+        item = lanes.work_item(position)
+        if not self._findings.repeats("no-progress", site.check):
+            self._findings.add("no-progress", site.check, item, f"{item} {what}", fix)
+        raise Stopped(f"the loop on line {site.check.line} did not end")
+
+
+def _stuck_words(site: LoopSite) -> tuple[str, str]:
+    if site.reads_memory:
+        return (
+            "spins in a loop that waits for memory to change",
+            "do not wait for other work-items in a loop, since they may not run until it ends: "
+            "use a barrier within a group, and a second launch across groups",
+        )
+    return (
+        "is in an endless loop: a turn changes nothing that its conditions depend on",
+        "change what the loop's condition tests in every turn",
+    )
+
+
+def _in_batches(lanes: Lanes, values: Values, batch_of: Indices) -> Iterator[State]:
+    order, start = batch_of.argsort(kind="stable"), 0
+    for count in np.bincount(batch_of).tolist():
         if count:
             yield narrow(lanes, order[start : start + count], values)
         start += count
 
 
-class Progress:
-    """The loop turns of one chunk."""
-
-    def __init__(self, lane_count: int, step_limit: int | None, shortcuts: bool) -> None:
-        self.weighted = step_limit is None
-        self.limit = DEFAULT_BUDGET if step_limit is None else step_limit
-        self.shortcuts = shortcuts
-        self.lane_count = lane_count
-        self.stride = self.longest = min(max(self.limit >> 12, 1), _LONGEST_STRIDE)
-        """The turns between two reviews, all of which count for the lanes at the second."""
-        self.turns = 0
-        self.steps: Indices | None = None
-        self.common = 0
-        """The steps of every lane, until `steps` tells them apart."""
-        self.probe_at = _FIRST_PROBE
-        self.ages: dict[int, tuple[Waves, int, int]] = {}
-        """For each loop: its current run, the turn it was first seen at, and its scouts so far."""
-        self.seen: dict[int, tuple[Any, ...] | None] = {}
-        self.contention: tuple[Indices, Indices] | None = None
-
-    def note_contention(self, lanes: Lanes, cells: Indices, losers: int, winners: int) -> None:
-        if self.shortcuts and losers > _CROWD * winners:
-            self.contention = (lanes.ids, cells)
-            self.stride -= lanes.run.fuel - 1
-            lanes.run.fuel = 1
-
-    def review(self, lanes: Lanes, loop: LoopFacts, waves: Waves, values: Values) -> State:
-        weight = loop.weight if self.weighted else 1
-        most = self._count(lanes, self.stride * weight)
-        if most > self.limit:
-            turns = f"{'about' if self.weighted else 'more than'} {self.limit // weight:,}"
-            self._stop(lanes, loop, f"is still in this loop after {turns} turns")
-        self.stride = min(self.longest, self.limit + 1 - most)
-        if self.turns >= self.probe_at:
-            self._probe(lanes, loop, waves, values)
-        lanes.run.fuel = self.stride
-
-        wave_of = self._plan_waves(lanes, loop, waves)
-        if wave_of is None:
-            return [lanes, *values]
-        waves.append(_in_waves(lanes, values, wave_of))
-        return next_wave(waves, len(values))
-
-    def _count(self, lanes: Lanes, taken: int) -> int:
-        """Add the last turns to the lanes' steps, and return the highest."""
-        self.turns += self.stride
-        if self.steps is None:
-            if lanes.full:
-                self.common += taken
-                return self.common
-            self.steps = np.full(self.lane_count, self.common)
-        steps = self.steps[lanes.ids] + taken
-        self.steps[lanes.ids] = steps
-        return int(steps[steps.argmax()])
-
-    def _probe(self, lanes: Lanes, loop: LoopFacts, waves: Waves, values: Values) -> None:
-        """Now and then review every turn for a while, to see whether one changes nothing."""
-        if self.turns > self.probe_at + self.probe_at // 64:
-            self.probe_at *= 2
-            self.seen = {}
-            return
-        self.stride = 1
-        previous = self.seen.get(id(loop), ())
-        if previous is None:
-            return
-        deciding = [plain(values[position]) for position in loop.deciding]
-        checksum = None
-        if previous and previous[0] is waves and previous[1] is lanes:
-            if not all(map(_equal, previous[2], deciding)):
-                self.seen[id(loop)] = None
-                return
-            checksum = _checksum(lanes) if loop.reads_memory else 0
-            if checksum == previous[3]:
-                self._stop(lanes, loop, "")
-            if previous[3] is not None:
-                self.seen[id(loop)] = None
-                return
-        self.seen[id(loop)] = (waves, lanes, deciding, checksum)
-
-    def _plan_waves(self, lanes: Lanes, loop: LoopFacts, waves: Waves) -> Indices | None:
-        """Return the number of each lane's wave, if the loop is better run in waves."""
-        contention, self.contention = self.contention, None
-        if contention is not None and loop.retries and not loop.has_barrier:
-            # No two lanes of a wave want the same cell, so each wave needs a turn or two.
-            ids, cells = contention
-            cells = cells.take(ids.searchsorted(lanes.ids), mode="clip")
-            order = np.lexsort((lanes.run.turns(lanes), cells))
-            ordered, wave_of = cells[order], np.empty(lanes.count, np.int64)
-            wave_of[order] = np.arange(lanes.count) - ordered.searchsorted(ordered)
-            return wave_of
-        return self._scout(lanes, loop, waves)
-
-    def _scout(self, lanes: Lanes, loop: LoopFacts, waves: Waves) -> Indices | None:
-        """In a long loop, send one lane ahead: if it is endless, that reaches the limit sooner.
-
-        A few lanes all go one by one, since scalars are faster than tiny arrays.
-        """
-        known, since, scouts = self.ages.get(id(loop), (None, 0, 0))
-        if known is not waves:
-            self.ages[id(loop)] = (waves, self.turns, 0)
-            return None
-        independent = not (loop.has_barrier or loop.has_atomic)
-        if self.shortcuts and independent and 1 < lanes.count <= _FEW_LANES:
-            return np.arange(lanes.count)
-        layout = lanes.run.chunk.layout
-        size = layout.group_size if loop.has_barrier else 1
-        patience = _SCOUT_MANY if lanes.count >= size + _MANY_LANES else _SCOUT_FEW
-        if lanes.count <= size or (self.turns - since) * loop.weight < patience << 4 * scouts:
-            return None
-        self.ages[id(loop)] = (waves, since, scouts + 1)
-        parties = lanes.offsets(layout.group) if loop.has_barrier else lanes.ids
-        return np.asarray(parties != parties[0], np.int64)
-
-    def _stop(self, lanes: Lanes, loop: LoopFacts, what: str) -> NoReturn:
-        reports = lanes.run.reports
-        busiest = 0 if self.steps is None else self.steps[lanes.ids].argmax()
-        item = reports.item(lanes.run.chunk, int(lanes.ids[busiest]))
-        fix = "make the loop end; if it is meant to be this long, raise Context(step_limit=...)"
-        if not what and loop.reads_memory:
-            what = "spins in a loop that waits for memory to change"
-            fix = (
-                "do not wait for other work-items in a loop, since they may not run until it "
-                "ends: use a barrier within a group, and a second launch across groups"
-            )
-        elif not what:
-            what = "is in an endless loop: a turn changes nothing that its conditions depend on"
-            fix = "change what the loop's condition tests in every turn"
-        reports.add("no-progress", loop.site, item, 1, f"{item} {what}", fix=fix)
-        raise Stopped
-
-
 def _equal(first: Value, second: Value) -> bool:
     return first is second or bool(first.tobytes() == second.tobytes())
-
-
-def _checksum(lanes: Lanes) -> int:
-    checksum = 1
-    for memory in dict.fromkeys(region.memory for region in lanes.run.regions.values()):
-        if not memory.frozen:
-            checksum = zlib.crc32(memory.data.data, checksum)
-    return checksum

@@ -1,4 +1,4 @@
-"""The operators of C that Python's own do not match: casts, integer division, pointer sums."""
+"""The operators of C that Python's own do not match: casts, integer division and `switch`."""
 
 from __future__ import annotations
 
@@ -9,15 +9,23 @@ import numpy as np
 
 from simgpu.lanes.flow.divergence import blend
 from simgpu.lanes.intrinsics.math.conversions import float_to_integer, in_range
-from simgpu.lanes.values import taint as marks
-from simgpu.lanes.values.affine import INTEGER_TYPES, Affine, DType, Value, linear
-from simgpu.lanes.values.geometry import Lanes
-from simgpu.lanes.values.taint import Tainted, derived, mark, plain, taint_of, where, worst
+from simgpu.lanes.sites import Cause, DType
+from simgpu.lanes.values import taint as taints
+from simgpu.lanes.values.affine import INTEGER_TYPES, Affine, Value, linear
+from simgpu.lanes.values.taint import Tainted, derived, plain, taint_of, tainted, where, worst
 
 Function = Callable[[Value], Value]
-ADDRESS = np.dtype(np.uint64)
-_ADDRESS_MASK = 2**64 - 1
-_NULL = np.uint64(0)
+
+BY_ZERO = Cause(
+    "division-by-zero",
+    "divides an integer by zero",
+    "test the divisor first; devices give different results, and none traps",
+)
+TOO_LARGE_QUOTIENT = Cause(
+    "undefined-result",
+    "divides the lowest integer of its type by -1",
+    "test for that case, or divide in a wider type",
+)
 
 
 def _scalar_cast(source: DType, target: DType) -> Function:
@@ -31,33 +39,26 @@ def _scalar_cast(source: DType, target: DType) -> Function:
         exact = source.kind == "f" or source.itemsize < 8
         return (lambda x: one * float(x)) if exact else target.type
     low, high = np.iinfo(target).min, np.iinfo(target).max
-    if source.kind == "f":
-        return lambda x: zero + int(x) if low <= float(x) <= high else _saturated(x, target)
     return lambda x: zero + ((int(x) - low & high - low) + low)
 
 
-def _saturated(x: Value, target: DType) -> Value:
-    return float_to_integer(x, target)[()]
-
-
 def _resized(x: Tainted, value: Value) -> Value:
-    """Mark an integer of another width, which is still a mere copy: C promotes as it copies."""
-    unwritten = x.marks & marks.BYTES
+    """Taint an integer of another width, which is still a mere copy: C promotes as it copies."""
+    unwritten = x.taint & taints.BYTES
     source, target = x.value.dtype, value.dtype
     if target.itemsize > source.itemsize:
-        whole = unwritten == marks.all_bytes(source)
-        value = blend(whole, marks.poison(target), value)
+        whole = unwritten == taints.all_bytes(source)
+        value = blend(whole, taints.poison(target), value)
         extended = unwritten >> source.itemsize - 1 != 0 if source.kind == "i" else whole
-        unwritten = unwritten | where(extended, marks.BYTES - marks.all_bytes(source))
-    return mark(value, marks.with_bytes(x.marks, unwritten & marks.all_bytes(target)))
+        unwritten = unwritten | where(extended, taints.BYTES - taints.all_bytes(source))
+    return tainted(value, taints.with_bytes(x.taint, unwritten & taints.all_bytes(target)))
 
 
 @functools.cache
-def caster(source: DType, target: DType, track: bool) -> Function:
-    """Return C's cast to a type other than bool."""
+def caster(source: DType, target: DType) -> Function:
+    """Return C's cast to a type other than bool. From a float to an integer, use `truncator`."""
     scalar_type, scalar_cast = source.type, _scalar_cast(source, target)
-    truncates = source.kind == "f" and target.kind != "f"
-    low, high = (np.iinfo(target).min, np.iinfo(target).max) if truncates else (0, 0)
+    resizes = source.kind in "iu" and target.kind in "iu"
 
     def cast(x: Value) -> Value:
         kind = type(x)
@@ -66,21 +67,34 @@ def caster(source: DType, target: DType, track: bool) -> Function:
         if kind is Affine:
             result = None if target.kind == "f" else linear(x.base, x.strides, target, x.lanes)
             return x.array().astype(target) if result is None else result
-        if kind is Tainted:
-            value = cast(x.value)
-            resizes = source.kind in "iu" and target.kind in "iu"
-            return _resized(x, value) if resizes else derived(value, x.marks)
-        if truncates and not low <= x.item(x.argmin()) <= x.item(x.argmax()) <= high:
-            return _saturated(x, target)
-        return x.astype(target)
+        if kind is not Tainted:
+            return x.astype(target)
+        if resizes:
+            return _resized(x, cast(x.value))
+        return taints.through(lambda number: [cast(number)], [x])[0]
 
-    def cast_and_track(x: Value) -> Value:
-        return mark(cast(x), where(~in_range(np.trunc(plain(x)), target), marks.UNSPECIFIED))
-
-    return cast_and_track if track and truncates else cast
+    return cast
 
 
-def bitcast(lanes: Lanes, x: Value, target: DType) -> Value:
+def truncator(target: DType, origin: int) -> Function:
+    """Return C's cast from a float to an integer, which is undefined for a value out of range."""
+    zero, low, high = target.type(0), np.iinfo(target).min, np.iinfo(target).max
+
+    def truncate(x: Value) -> Value:
+        kind = type(x)
+        if kind is np.ndarray:
+            if low <= x.item(x.argmin()) <= x.item(x.argmax()) <= high:
+                return x.astype(target)
+        elif kind is not Tainted and low <= float(x) <= high:
+            return zero + int(x)
+        (result,) = taints.through(lambda number: [float_to_integer(number, target)[()]], [x])
+        outside = ~in_range(np.trunc(number := plain(x)), target)
+        return tainted(result, where(outside, taints.made_at(taints.UNDEFINED, origin, number)))
+
+    return truncate
+
+
+def bitcast(x: Value, target: DType) -> Value:
     """Return the same bits as another type of the same size."""
     kind = type(x)
     if kind is np.ndarray:
@@ -88,97 +102,73 @@ def bitcast(lanes: Lanes, x: Value, target: DType) -> Value:
     if kind is Affine:
         return x.array().view(target)
     if kind is Tainted:
-        exposed = x.marks if target.kind == "f" else x.marks | (x.marks & marks.INEXACT) << 1
-        return Tainted(bitcast(lanes, x.value, target), exposed)
-    word = lanes.run.word
-    word[x.dtype][0] = x
-    return word[target][0]
+        taint = x.taint if target.kind == "f" else taints.as_bits(x.taint)
+        return Tainted(bitcast(x.value, target), taint)
+    return np.frombuffer(x, target)[0]
 
 
 class Division:
-    """One integer `/` or `%` of the source, which truncates, and marks a division by zero."""
+    """One integer `/` or `%` of the source, which truncates, and taints what has no result."""
 
-    def __init__(self, remainder: bool, dtype: DType, origin: int, track: bool) -> None:
-        self.remainder = remainder
-        self.signed = dtype.kind == "i"
-        self.zero, self.lowest = dtype.type(0), np.iinfo(dtype).min
-        self.by_zero = marks.ZERO_DIVISOR | origin << marks.ORIGIN_SHIFT
-        self.track = track
+    def __init__(self, remainder: bool, dtype: DType, by_zero: int, too_large: int) -> None:
+        """The last two are the numbers of the sites for `BY_ZERO` and `TOO_LARGE_QUOTIENT`."""
+        self._remainder = remainder
+        self._signed = dtype.kind == "i"
+        self._zero, self._lowest = dtype.type(0), np.iinfo(dtype).min
+        self._by_zero = taints.made_at(taints.INVALID, by_zero)
+        self._too_large = taints.made_at(taints.UNDEFINED, too_large)
 
     def divide(self, left: Value, right: Value) -> Value:
         if type(right) in INTEGER_TYPES and int(right) > 0:
             if type(left) in INTEGER_TYPES:
                 if int(left) >= 0:
-                    return left % right if self.remainder else left // right
-                # Floor division of the magnitude; an int holds that even for the lowest value.
+                    return left % right if self._remainder else left // right
+                # This divides the magnitude, which an int holds even for the lowest value.
                 quotient, remainder = divmod(-int(left), int(right))
-                return self.zero + -(remainder if self.remainder else quotient)
+                return self._zero + -(remainder if self._remainder else quotient)
             elif type(left) is not Tainted and self._natural(left):
                 # NumPy divides by a scalar with a multiplication, but has no such `%`.
                 left = plain(left)
                 quotient = left // right
-                return left - quotient * right if self.remainder else quotient
+                return left - quotient * right if self._remainder else quotient
         return self._in_general(left, right)
 
     def _natural(self, x: Value) -> bool:
-        if not self.signed:
+        if not self._signed:
             return True
         return bool((x.base + x.strides.low if type(x) is Affine else x[x.argmin()]) >= 0)
 
     def _in_general(self, left: Value, right: Value) -> Value:
-        suspect = worst((taint_of(left), taint_of(right)))
+        taint = worst((taint_of(left), taint_of(right)))
         left, right = plain(left), plain(right)
         result = np.fmod(left, right)
-        if not self.remainder:
+        if not self._remainder:
             result = (left - result) // right
-        result = derived(result, suspect)
-        if self.track and self.signed:
-            result = mark(result, where((left == self.lowest) & (right == -1), marks.UNSPECIFIED))
-        return mark(result, where(right == 0, self.by_zero))
-
-
-def offset(pointer: Value, index: Value, scale: int) -> Value:
-    """Return `pointer + index * scale`, which wraps at 64 bits."""
-    kind = type(index)
-    if kind in INTEGER_TYPES:
-        distance = int(index) * scale
-        if type(pointer) is Affine:
-            moved = linear(pointer.base + distance, pointer.strides, ADDRESS, pointer.lanes)
-            if moved is not None:
-                return moved
-        return pointer + (_NULL + (distance & _ADDRESS_MASK))
-    if kind is Tainted:
-        return mark(offset(pointer, index.value, scale), derived(_NULL, index.marks).marks)
-    if kind is Affine and type(pointer) in (np.uint64, Affine):
-        base, strides = index.base * scale, index.strides.scaled(scale)
-        if type(pointer) is Affine:
-            moved = linear(pointer.base + base, pointer.strides.plus(strides), ADDRESS, index.lanes)
-        else:
-            moved = linear(int(pointer) + base, strides, ADDRESS, index.lanes)
-        if moved is not None:
-            return moved
-    distances = plain(index).astype(ADDRESS)
-    distances *= scale
-    return pointer + distances
+        result = derived(result, taint)
+        if not taints.anywhere(right <= 0):
+            return result
+        if self._signed:
+            result = tainted(result, where((left == self._lowest) & (right == -1), self._too_large))
+        return tainted(result, where(right == 0, self._by_zero))
 
 
 class CaseTable:
     """Finds the number of the case at which a `switch` is entered."""
 
     def __init__(self, cases: dict[int, int], default: int, dtype: DType) -> None:
-        self.cases = {value: np.int32(case) for value, case in cases.items()}
-        self.default = np.int32(default)
-        self.values = np.array(sorted(cases), dtype)
-        self.numbers = np.array([cases[value] for value in sorted(cases)], np.int32)
+        self._cases = {value: np.int32(case) for value, case in cases.items()}
+        self._default = np.int32(default)
+        self._values = np.array(sorted(cases), dtype)
+        self._numbers = np.array([cases[value] for value in sorted(cases)], np.int32)
 
     def find(self, x: Value) -> Value:
         if type(x) is Tainted:
-            return derived(self.find(x.value), x.marks)
+            return derived(self.find(x.value), x.taint)
         if type(x) in INTEGER_TYPES:
-            return self.cases.get(int(x), self.default)
-        if not self.cases:
-            return self.default
+            return self._cases.get(int(x), self._default)
+        if not self._cases:
+            return self._default
         x = plain(x)
-        nearest = self.values.searchsorted(x)
-        found = self.values.take(nearest, mode="clip") == x
-        return np.where(found, self.numbers.take(nearest, mode="clip"), self.default)
+        nearest = self._values.searchsorted(x)
+        found = self._values.take(nearest, mode="clip") == x
+        return np.where(found, self._numbers.take(nearest, mode="clip"), self._default)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +19,12 @@ _SPECIFIER = re.compile(
     re.DOTALL,
 )
 _INTEGER_BITS = {"hh": 8, "h": 16, "hl": 32, "": 32, "l": 64, "ll": 64, "z": 64, "t": 64}
+_LENGTHS = {8: "hh", 16: "h", 32: "hl", 64: "l"}
 _DIGITS = {"d": "d", "i": "d", "u": "d", "o": "o", "x": "x", "X": "X", "p": "x"}
 _FLOATS = tuple("fFeEgGaA")
 _FRACTION_DIGITS = 13
 # Wider than any real table, and small enough that a typo cannot exhaust memory.
 _MAX_WIDTH = 4096
-
-Formatter = Callable[[Sequence[Any], int], list[str]]
 
 
 @dataclass(frozen=True)
@@ -97,10 +96,8 @@ class _Conversion:
         return f"{whole}{'.' * bool(fraction or '#' in self.flags)}{fraction}p{exponent}"
 
 
-def _parse(match: re.Match[str], operand: NumberType | str | None) -> _Conversion:
+def _parse(match: re.Match[str], operand: NumberType | str) -> _Conversion:
     letter = match["letter"]
-    if operand is None:
-        raise UnsupportedError(f"printf has no argument for `{match[0]}`")
     if letter == "s":
         fits = isinstance(operand, str)
     elif letter in (*_DIGITS, "c", *_FLOATS):
@@ -123,38 +120,56 @@ def _parse(match: re.Match[str], operand: NumberType | str | None) -> _Conversio
     return _Conversion(match["flags"], width, precision, match["length"], letter)
 
 
-def compile_format(text: str, operands: Sequence[NumberType | str]) -> Formatter:
-    """Return `printer(values, count)`, which gives the text that each of `count` lanes prints.
+def _length_mismatch(match: re.Match[str], operand: NumberType | str) -> tuple[str, str] | None:
+    """Return the words of a finding if a conversion's length is not that of its integer."""
+    if isinstance(operand, str) or operand.dtype.kind == "f" or match["letter"] in "cp":
+        return None
+    given, wanted = operand.dtype.itemsize * 8, _INTEGER_BITS[match["length"]]
+    if given == wanted or (operand.width == 1 and wanted < given == 32):  # scalars are promoted
+        return None
+    length = _LENGTHS[given] if operand.width > 1 else "l" * (given == 64)
+    right = f"{match[0][: match.start('length') - match.start()]}{length}{match['letter']}"
+    return f"prints a {given}-bit integer with `{match[0]}`", f"use `{right}`, or cast the argument"
 
-    `operands` has the type of each argument (ulong for a pointer), or the text of a string
-    literal. `values` has an item for each too; an array among them has the shape `(count,)`.
-    A format that does not fit its arguments is an `UnsupportedError`, to which the caller adds
-    the source line.
-    """
-    pieces: list[str | tuple[_Conversion, int]] = []
-    position = used = 0
-    for match in _SPECIFIER.finditer(text):
-        pieces.append(text[position : match.start()])
-        position = match.end()
-        if match["letter"] == "%":
-            pieces.append("%")
-            continue
-        operand = operands[used] if used < len(operands) else None
-        conversion = _parse(match, operand)
-        pieces.append(conversion.show(operand) if isinstance(operand, str) else (conversion, used))
-        used += 1
-    pieces.append(text[position:])
 
-    def printer(values: Sequence[Any], count: int) -> list[str]:
+class Format:
+    """A format that has been checked against the types of its arguments."""
+
+    def __init__(self, text: str, operands: Sequence[NumberType | str]) -> None:
+        """`operands` has the type of each argument (ulong for a pointer), or a string's text.
+
+        A format that cannot show its arguments is an `UnsupportedError`, to which the caller adds
+        the source line.
+        """
+        self.mismatch: tuple[str, str] | None = None
+        """If a device may print something else, these are the words and the fix of a finding."""
+        self._pieces: list[str | tuple[_Conversion, int]] = []
+        position = used = 0
+        for match in _SPECIFIER.finditer(text):
+            self._pieces.append(text[position : match.start()])
+            position = match.end()
+            if match["letter"] == "%":
+                self._pieces.append("%")
+                continue
+            if used == len(operands):
+                raise UnsupportedError(f"printf has no argument for `{match[0]}`")
+            operand = operands[used]
+            conversion = _parse(match, operand)
+            self.mismatch = self.mismatch or _length_mismatch(match, operand)
+            literal = isinstance(operand, str)
+            self._pieces.append(conversion.show(operand) if literal else (conversion, used))
+            used += 1
+        self._pieces.append(text[position:])
+
+    def show(self, values: Sequence[Any], count: int) -> list[str]:
+        """Return the text that each of `count` lanes prints. A string has a value too, unused."""
         columns = [
             [piece] * count
             if isinstance(piece, str)
             else _column(piece[0], values[piece[1]], count)
-            for piece in pieces
+            for piece in self._pieces
         ]
         return ["".join(row) for row in zip(*columns, strict=True)]
-
-    return printer
 
 
 def _column(conversion: _Conversion, value: Any, count: int) -> list[str]:

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from simgpu.lanes.memory.segments import Spread, indices
+from simgpu.lanes.memory.indexing import Spread, indices
 from simgpu.lanes.races.clock import Epoch
-from simgpu.lanes.values.affine import Value
+from simgpu.lanes.sites import AccessSite
+from simgpu.lanes.values.affine import Values
 from simgpu.lanes.values.geometry import Indices, Lanes, Strides
 from simgpu.lanes.values.taint import WORDS, plain
 
-if TYPE_CHECKING:
-    from simgpu.lanes.access.loadstore import Access
-
-Entry = tuple["Access", Lanes, int, Spread, Sequence[Value]]
-"""An access, its lanes, its first index and their spread from it, and what it stores."""
+Entry = tuple[AccessSite, Lanes, int, Spread, Values]
+"""An entry has the site, its lanes, their first index, their spread, and what they store."""
 
 _LARGE = 2048
 
 
 class Batch:
-    """Accesses of one moment, in order. A cell is `cell` bytes, and no element is smaller.
+    """Accesses of one epoch, in order. A cell is `cell` bytes, and no element is smaller.
 
     An access has a row for each cell that a lane touches, and a row has an element for each lane.
     """
@@ -32,65 +30,63 @@ class Batch:
     cells: Indices
     stamps: Indices
 
-    def __init__(self, entries: list[Entry], cell: int, moment: Epoch) -> None:
-        self.cell = cell
-        self.runs = [
+    def __init__(self, entries: list[Entry], cell: int, epoch: Epoch) -> None:
+        self._cell, self._tag = cell, epoch.format.tag
+        self._runs = [
             (alone, list(run))
             for alone, run in itertools.groupby(
                 entries, lambda entry: entry[1].count == 1 and entry[3] is None
             )
         ]
-        access, lanes, first, spread, _ = entries[0]
+        site, lanes, first, spread, _ = entries[0]
         if len(entries) == 1:
-            self.cells, self.stamps = (
-                indices(lanes, first, spread),
-                moment.stamps(lanes, access.tag),
-            )
-            if access.nbytes > cell:
-                rows = np.arange(access.nbytes // cell)
-                self.cells = np.add.outer(rows, self.cells * (access.size // cell)).ravel()
+            self.cells = indices(lanes, first, spread)
+            self.stamps = epoch.stamps(lanes, self._tag(site))
+            if site.nbytes > cell:
+                rows = np.arange(site.nbytes // cell)
+                self.cells = np.add.outer(rows, self.cells * (site.size // cell)).ravel()
                 self.stamps = np.tile(self.stamps, len(rows))
             return
         parts = [
-            self._of_scalars(run) if alone else self._of_arrays(run) for alone, run in self.runs
+            self._of_scalars(run) if alone else self._of_arrays(run) for alone, run in self._runs
         ]
         self.cells, ids, tags = (
             map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
         )
-        self.stamps = moment.stamps(lanes.run.everyone, 0).take(ids, mode="wrap") + tags
+        self.stamps = epoch.stamps(Lanes.all_of(lanes.chunk), 0).take(ids, mode="wrap") + tags
 
     def _of_scalars(self, entries: list[Entry]) -> tuple[Indices, Indices, Indices]:
         """Return the cells, lanes and tags of accesses that one lane each made."""
-        accesses, lanes, firsts, _, _ = zip(*entries, strict=True)
-        counts = np.array([access.nbytes for access in accesses]) // self.cell
-        cells = np.array(firsts) * np.array([access.size for access in accesses]) // self.cell
+        sites, lanes, firsts, _, _ = zip(*entries, strict=True)
+        counts = np.array([site.nbytes for site in sites]) // self._cell
+        cells = np.array(firsts) * np.array([site.size for site in sites]) // self._cell
         ids = np.array([each.ids.item() for each in lanes])
-        tags = np.array([access.tag for access in accesses])
+        tags = np.array(list(map(self._tag, sites)))
         cells = (cells - (counts.cumsum() - counts)).repeat(counts)
         return cells + np.arange(len(cells)), ids.repeat(counts), tags.repeat(counts)
 
     def _of_arrays(self, entries: list[Entry]) -> tuple[Indices, Indices, Indices]:
         offsets, ids = [], []
         rows: list[int] = []
-        for access, lanes, first, spread, _ in entries:
+        for site, lanes, first, spread, _ in entries:
             if spread is None:
                 spread = np.zeros(lanes.count, np.int64)
             elif isinstance(spread, Strides):
                 spread = lanes.offsets(spread)
-            if (factor := access.size // self.cell) > 1:
+            if (factor := site.size // self._cell) > 1:
                 spread, first = spread * factor, first * factor
-            for cell in range(first, first + access.nbytes // self.cell):
+            for cell in range(first, first + site.nbytes // self._cell):
                 offsets.append(spread)
                 ids.append(lanes.ids)
-                rows += (cell, access.tag, lanes.count)
+                rows += (cell, self._tag(site), lanes.count)
         firsts, tags, counts = np.array(rows).reshape(-1, 3).T
         cells = np.concatenate(offsets) + firsts.repeat(counts)
         return cells, np.concatenate(ids), tags.repeat(counts)
 
     def written(self) -> Any:
         """Return the bits that a batch of writes puts in each of its cells."""
-        word, pieces = WORDS[self.cell], []
-        for alone, entries in self.runs:
+        word, pieces = WORDS[self._cell], []
+        for alone, entries in self._runs:
             if alone:
                 scalars = [plain(value) for entry in entries for value in entry[4]]
                 pieces.append(np.frombuffer(b"".join(scalars), word))
@@ -102,13 +98,13 @@ class Batch:
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def in_batches(entries: list[Entry], cell: int, moment: Epoch) -> Iterator[Batch]:
+def in_batches(entries: list[Entry], cell: int, epoch: Epoch) -> Iterator[Batch]:
     """Yield large accesses one by one, which suits the cache, and then the small ones joined."""
     small = []
     for entry in entries:
         if entry[1].count < _LARGE:
             small.append(entry)
         else:
-            yield Batch([entry], cell, moment)
+            yield Batch([entry], cell, epoch)
     if small:
-        yield Batch(small, cell, moment)
+        yield Batch(small, cell, epoch)

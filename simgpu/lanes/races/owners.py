@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simgpu.lanes.races.batches import Entry
 from simgpu.lanes.races.clock import Epoch
+from simgpu.lanes.sites import AccessSite
 from simgpu.lanes.values.geometry import Lanes, Strides
 
-if TYPE_CHECKING:
-    from simgpu.lanes.access.loadstore import Access
-
-# Roughly in bytes: how much may be set aside, and what one access takes besides its lanes.
+# About this many bytes may be set aside, and one access takes this many besides its lanes.
 _LIMIT = 1 << 26
 _ENTRY_BYTES = 512
 
@@ -24,7 +22,7 @@ class Pattern:
 
     strides: Strides
     size: int
-    """Of an element."""
+    """An element has this many bytes."""
     low: int
     high: int
     chunk: int
@@ -50,16 +48,18 @@ class Owners:
         self._patterns: list[Pattern] = []
         self._starts: list[int] = []
 
-    def admit(self, access: Access, lanes: Lanes, first: int, strides: Strides, now: Epoch) -> bool:
+    def admit(
+        self, site: AccessSite, lanes: Lanes, first: int, strides: Strides, now: Epoch
+    ) -> bool:
         """Set an access aside, if no other work-item has touched its elements."""
         # Only the last of equal accesses is kept, and it goes to the end of the order.
-        key = (access, first, strides, now.chunk_start if lanes.full else lanes)
+        key = (site, first, strides, now.first if lanes.full else lanes)
         if self.aside.pop(key, None) is None:
-            pattern = Pattern(strides, access.size, first, first + access.count, now.chunk_start)
-            if self._weight > _LIMIT or access.proxy or not self._claim(pattern):
+            pattern = Pattern(strides, site.size, first, first + site.count, now.first)
+            if self._weight > _LIMIT or site.agent or not self._claim(pattern):
                 return False
             self._weight += _ENTRY_BYTES + (0 if lanes.full else 16 * lanes.count)
-        self.aside[key] = ((access, lanes, first, strides, ()), now)
+        self.aside[key] = ((site, lanes, first, strides, ()), now)
         return True
 
     def _claim(self, new: Pattern) -> bool:

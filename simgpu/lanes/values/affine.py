@@ -7,16 +7,17 @@ and an index settles its bounds and its races at once, and may become a slice.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from simgpu.lanes.sites import DType
 from simgpu.lanes.values.geometry import Lanes, Strides
 
 Value = Any
-"""A C scalar in some lanes: a NumPy scalar if uniform, else an array, `Affine` or `Tainted`."""
-DType = np.dtype[Any]
+"""A C scalar in some lanes is a NumPy scalar, an array, an `Affine` or a `Tainted`."""
+Values = Sequence[Value]
 
 INTEGER_TYPES = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])])
 # Inside these limits nothing has wrapped, and int64 holds every intermediate.
@@ -57,7 +58,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
 
 
 class Affine:
-    """`base + strides` in each of `lanes`. What cannot stay linear falls back to an array."""
+    """The value `base + strides` in each of `lanes`. A result that is not linear is an array."""
 
     __slots__ = ("_array", "base", "dtype", "lanes", "strides")
     __array_ufunc__ = None  # makes NumPy hand `array + self` to __radd__

@@ -1,61 +1,56 @@
-"""Chunks of whole work-groups, the lanes in them, and linear functions of a lane's place."""
+"""The range of a launch, its chunks of whole work-groups, and the lanes in a chunk."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from simgpu.lanes.access.cursors import Cursor
-    from simgpu.lanes.access.loadstore import Access
-    from simgpu.lanes.exec.run import Run
-
 Indices = NDArray[np.int64]
 Triple = tuple[int, ...]
 Steps = tuple[int, ...]
-"""A number for each axis: the three local ids, then the three group ids within the chunk."""
+"""There is a number for each axis: the three local ids, then the three group ids in the chunk."""
 
-# From the fastest axis to the slowest. Lanes are in the order of their global ids, so the usual
-# `y * width + x` walks through memory.
+# The axes run from the fastest to the slowest. Lanes are in the order of their global ids, so the
+# usual `y * width + x` walks through memory.
 _LANE_ORDER = (0, 3, 1, 4, 2, 5)
-_MAX_STRIDES = 128
+_MAX_CACHED = 128
 
 
 class Strides:
     """A linear function of the six ids of a lane, which is 0 in the first lane of a chunk."""
 
-    def __init__(self, layout: ChunkShape, steps: Steps) -> None:
-        self.layout = layout
+    def __init__(self, shape: ChunkShape, steps: Steps) -> None:
+        self.shape = shape
         self.steps = steps
-        reaches = [step * (extent - 1) for step, extent in zip(steps, layout.extents, strict=True)]
+        reaches = [step * (extent - 1) for step, extent in zip(steps, shape.extents, strict=True)]
         self.low = sum(reach for reach in reaches if reach < 0)
         self.high = sum(reach for reach in reaches if reach > 0)
         self.span = self.high - self.low
         self.grain = math.gcd(*steps)
-        walks = not self.low and steps == tuple(self.grain * step for step in layout.lane_steps)
-        self.stride = self.grain if walks else 0
-        """If it is not 0, the function is this times the number of the lane."""
+        walks = not self.low and steps == tuple(self.grain * step for step in shape.lane_steps)
+        self.per_lane = self.grain if walks else 0
+        """If this is not 0, the function is this times the number of the lane."""
 
     @functools.cached_property
     def offsets(self) -> Indices:
         """The value in each lane of the chunk, less the lowest."""
         offsets = np.array([-self.low], np.int64)
         for axis in reversed(_LANE_ORDER):
-            along = np.arange(self.layout.extents[axis], dtype=np.int64) * self.steps[axis]
+            along = np.arange(self.shape.extents[axis], dtype=np.int64) * self.steps[axis]
             offsets = np.add.outer(offsets, along).ravel()
         return offsets
 
     @functools.cached_property
     def gap(self) -> int:
-        """No two lanes have values closer than this; 0 if that cannot be shown."""
+        """No two lanes have values closer than this. It is 0 if that cannot be shown."""
         gap, covered = 1 << 62, 0
-        for step, extent in sorted(zip(map(abs, self.steps), self.layout.extents, strict=True)):
+        for step, extent in sorted(zip(map(abs, self.steps), self.shape.extents, strict=True)):
             if extent > 1:
                 gap = min(gap, step - covered)
                 covered += step * (extent - 1)
@@ -64,24 +59,24 @@ class Strides:
     def scaled(self, factor: int, divisor: int = 1) -> Strides:
         if factor == divisor:
             return self
-        layout = self.layout
-        strides = layout.derived.get((self, factor, divisor))
+        shape = self.shape
+        strides = shape.derived.get((self, factor, divisor))
         if strides is None:
-            strides = layout.strides([step * factor // divisor for step in self.steps])
-            layout.derived[self, factor, divisor] = strides
+            strides = shape.strides([step * factor // divisor for step in self.steps])
+            shape.derived[self, factor, divisor] = strides
         return strides
 
     def plus(self, other: Strides) -> Strides:
-        layout = self.layout
-        strides = layout.derived.get((self, other))
+        shape = self.shape
+        strides = shape.derived.get((self, other))
         if strides is None:
-            strides = layout.strides([a + b for a, b in zip(self.steps, other.steps, strict=True)])
-            layout.derived[self, other] = strides
+            strides = shape.strides([a + b for a, b in zip(self.steps, other.steps, strict=True)])
+            shape.derived[self, other] = strides
         return strides
 
 
 class ChunkShape:
-    """The shape of a chunk. It caches pure results only, so launches and threads can share it."""
+    """The extents of a chunk. It caches pure results only, so launches and threads share it."""
 
     def __init__(self, local_size: Triple, groups: Triple) -> None:
         self.extents = local_size + groups
@@ -89,7 +84,7 @@ class ChunkShape:
         self.group_count = math.prod(groups)
         self.count = self.group_size * self.group_count
         self.derived: dict[tuple[Any, ...], Strides] = {}
-        self._slopes: dict[Steps, Strides] = {}
+        self._strides: dict[Steps, Strides] = {}
         self.lane_steps = self._counting(_LANE_ORDER)
         self.lane = self.strides(self.lane_steps)
         self.local = self.strides(self._counting((0, 1, 2)))
@@ -111,45 +106,103 @@ class ChunkShape:
 
     def strides(self, steps: Sequence[int]) -> Strides:
         key = tuple(steps)
-        strides = self._slopes.get(key)
+        strides = self._strides.get(key)
         if strides is None:
-            if len(self._slopes) >= _MAX_STRIDES:
-                self._slopes, self.derived = {}, {}
-            strides = self._slopes[key] = Strides(self, key)
+            if len(self._strides) >= _MAX_CACHED:
+                self._strides, self.derived = {}, {}
+            strides = self._strides[key] = Strides(self, key)
         return strides
 
 
-_layout = functools.lru_cache(maxsize=16)(ChunkShape)
+_shape = functools.lru_cache(maxsize=16)(ChunkShape)
+
+
+class Grid:
+    """The sizes of a launch, each padded to three axes."""
+
+    def __init__(self, global_size: Triple, local_size: Triple, offset: Triple) -> None:
+        self.dimensions = len(global_size)
+        missing = 3 - self.dimensions
+        self.global_size = global_size + (1,) * missing
+        self.local_size = local_size + (1,) * missing
+        self.global_offset = offset + (0,) * missing
+        pairs = zip(self.global_size, self.local_size, strict=True)
+        self.num_groups = tuple(size // max(local, 1) for size, local in pairs)
+        self.count = math.prod(global_size)
+        self.group_size = math.prod(local_size)
+
+
+def shown(ids: Triple) -> str:
+    """Return ids or sizes as a message shows them."""
+    return str(ids[0]) if len(ids) == 1 else str(ids)
+
+
+class WorkItem(NamedTuple):
+    """A work-item's global id and its group's id, with as many axes as the launch has."""
+
+    id: Triple
+    group: Triple
+
+    def __str__(self) -> str:
+        return f"work-item {shown(self.id)}"
+
+    @property
+    def in_group(self) -> str:
+        return f"{self} of group {shown(self.group)}"
 
 
 class Chunk(NamedTuple):
     """A box of work-groups that run together."""
 
-    layout: ChunkShape
+    grid: Grid
+    shape: ChunkShape
     corner: Triple
-    """The id of its first group."""
+    """This is the id of its first group."""
 
-    def ids(self, lane: int) -> tuple[Triple, Triple]:
-        """Return the local id and the group id of a lane."""
-        place = [0] * 6
+    def work_item(self, lane: int) -> WorkItem:
+        grid, place = self.grid, [0] * 6
         for axis in _LANE_ORDER:
-            lane, place[axis] = divmod(lane, self.layout.extents[axis])
-        return tuple(place[:3]), tuple(a + b for a, b in zip(place[3:], self.corner, strict=True))
+            lane, place[axis] = divmod(lane, self.shape.extents[axis])
+        axes = range(grid.dimensions)
+        group = tuple(self.corner[axis] + place[3 + axis] for axis in axes)
+        ids = (grid.global_offset[x] + group[x] * grid.local_size[x] + place[x] for x in axes)
+        return WorkItem(tuple(ids), group)
 
 
-def cut(local_size: Triple, groups: Triple, most_groups: int) -> list[Chunk]:
-    """Cover an NDRange with chunks of at most `most_groups` groups."""
-    if math.prod(groups) <= most_groups:
-        return [Chunk(_layout(local_size, groups), (0, 0, 0))]
-    pieces = []
-    for count in groups:
-        length = math.ceil(count / math.ceil(count / most_groups))  # so that no piece is tiny
-        most_groups = most_groups // count if length == count else 1
-        pieces.append([(start, min(length, count - start)) for start in range(0, count, length)])
-    return [
-        Chunk(_layout(local_size, (x[1], y[1], z[1])), (x[0], y[0], z[0]))
-        for z, y, x in itertools.product(*reversed(pieces))
-    ]
+class Chunks:
+    """The chunks that cover a grid, in a seeded order.
+
+    Each is worked out when it is asked for, so a vast launch costs no memory up front.
+    """
+
+    def __init__(self, grid: Grid, most_groups: int, seed: int) -> None:
+        self._grid = grid
+        self._lengths, self._pieces = [], []
+        for count in grid.num_groups:
+            pieces = max(-(-count // most_groups), 1)
+            self._lengths.append(max(-(-count // pieces), 1))  # so that no piece is tiny
+            self._pieces.append(-(-count // self._lengths[-1]))
+            most_groups = most_groups // max(count, 1) if pieces == 1 else 1
+        self.count = math.prod(self._pieces)
+        # Counting on from any start, by a step that is coprime to the count, visits each once.
+        self._start, self._step = 0, 1
+        if self.count > 1:
+            chance = random.Random(seed)
+            self._start, self._step = chance.randrange(self.count), chance.randrange(self.count)
+            while math.gcd(self._step, self.count) != 1:
+                self._step += 1
+
+    def __getitem__(self, ordinal: int) -> Chunk:
+        grid, number = self._grid, (self._start + ordinal * self._step) % self.count
+        corner, extents = [], []
+        for count, length, pieces in zip(grid.num_groups, self._lengths, self._pieces, strict=True):
+            number, piece = divmod(number, pieces)
+            corner.append(piece * length)
+            extents.append(min(length, count - corner[-1]))
+        return Chunk(grid, _shape(grid.local_size, tuple(extents)), tuple(corner))
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return map(self.__getitem__, range(self.count))
 
 
 class Lanes:
@@ -159,21 +212,30 @@ class Lanes:
     `ids`. Inactive work-items have no element, so no operation and no check needs a mask.
     """
 
-    __slots__ = ("_offsets", "count", "cursors", "full", "ids", "run", "visits")
+    __slots__ = ("_offsets", "chunk", "count", "full", "ids")
 
-    def __init__(self, run: Run, ids: Indices, full: bool = False) -> None:
-        self.run = run
+    def __init__(self, chunk: Chunk, ids: Indices, full: bool = False) -> None:
+        self.chunk = chunk
         self.ids = ids
-        """Lane numbers within the chunk, ascending."""
+        """These are the numbers of the lanes within the chunk, in ascending order."""
         self.count = len(ids)
         self.full = full
-        self.cursors: dict[Access, Cursor] | None = None
-        self.visits = 0
-        """The accesses that a single lane has made without a cursor."""
         self._offsets: dict[Strides, Indices] = {}
 
+    @classmethod
+    def all_of(cls, chunk: Chunk) -> Lanes:
+        return cls(chunk, chunk.shape.lane.offsets, full=True)
+
+    @property
+    def groups(self) -> Indices:
+        """The number of each lane's group within the chunk."""
+        return self.offsets(self.chunk.shape.group)
+
+    def work_item(self, position: int) -> WorkItem:
+        return self.chunk.work_item(int(self.ids[position]))
+
     def subset(self, positions: Indices) -> Lanes:
-        return Lanes(self.run, positions if self.full else self.ids[positions])
+        return Lanes(self.chunk, positions if self.full else self.ids[positions])
 
     def offsets(self, strides: Strides) -> Indices:
         """Return `strides.offsets` in these lanes."""
@@ -181,11 +243,10 @@ class Lanes:
             return strides.offsets
         offsets = self._offsets.get(strides)
         if offsets is None:
-            if len(self._offsets) >= _MAX_STRIDES:
+            if len(self._offsets) >= _MAX_CACHED:
                 self._offsets.clear()
-            offsets = (
-                self.ids if strides.stride == 1 else strides.offsets.take(self.ids, mode="wrap")
-            )
+            same = strides.per_lane == 1
+            offsets = self.ids if same else strides.offsets.take(self.ids, mode="wrap")
             self._offsets[strides] = offsets
         return offsets
 

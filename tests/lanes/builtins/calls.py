@@ -79,7 +79,13 @@ def run_calls(machine, calls):
     args = [np.zeros((used, _SLOT), np.uint8)]
     args += [argument(element, position) for position, element in inputs]
     result = machine(source).run("calls", args, COUNT, 1)
-    assert not result.findings, result.findings[0]
+    # The edge values leave the domains of some calls on purpose.
+    partial = [
+        _statement(call, slot) for call, slot in zip(calls, slots, strict=True) if call.defined
+    ]
+    for finding in result.findings:
+        assert finding.kind == "undefined-result", finding
+        assert source.splitlines()[finding.line - 1] in partial, finding
     return [
         [
             result.arrays[0][slot + index].view(SCALARS[element].dtype)[:COUNT]

@@ -15,7 +15,7 @@ import pyopencl as cl
 
 from simgpu import clc, lanes
 from simgpu.backend.signature import ImageFormat, Local, Sampler
-from simgpu.lanes.block import Block
+from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import Image, Launch, Pointer
 
 
@@ -70,7 +70,7 @@ class Simulated:
     def _argument(arg, array):
         if array is None:
             return arg.tobytes() if isinstance(arg, np.generic) else arg
-        pointer = Pointer(Block(array.reshape(-1).view(np.uint8)), 0, array.nbytes)
+        pointer = Pointer(Allocation(array.reshape(-1).view(np.uint8)), 0, array.nbytes)
         return Image(pointer, arg.format) if isinstance(arg, Picture) else pointer
 
 

@@ -64,6 +64,11 @@ def test_built_ins_agree_with_the_driver_on_edge_values(element):
     assert not problems, "\n".join(problems)
 
 
+def _looked_up_calls(element):
+    """Return the calls that have an entry in a table; lowering makes a bitcast of the others."""
+    return [call for call in calls_on(element) if not call.name.startswith("as_")]
+
+
 def _look_up(call):
     arg_types = [shaped(SCALARS[element], call.width) for element in call.args]
     return builtins.lookup(call.name, arg_types, shaped(SCALARS[call.result], call.width))
@@ -73,7 +78,7 @@ def _look_up(call):
 @np.errstate(all="ignore")
 def test_a_value_shared_by_all_lanes_gives_what_an_array_of_it_gives(element):
     rng = np.random.default_rng(0)
-    for call in calls_on(element):
+    for call in _looked_up_calls(element):
         builtin = _look_up(call)
 
         def outputs(args, call=call, builtin=builtin):
@@ -93,10 +98,11 @@ def test_a_value_shared_by_all_lanes_gives_what_an_array_of_it_gives(element):
 @pytest.mark.parametrize("element", ["int", "uint", "float", "double"])
 @np.errstate(all="ignore")
 def test_a_result_is_called_exact_only_where_devices_must_agree(element):
-    for call in calls_on(element):
+    for call in _looked_up_calls(element):
         builtin = _look_up(call)
-        assert (builtin.accuracy is builtins.Accuracy.EXACT) == (call.ulps == 0), call
-        if builtin.unspecified:
-            unspecified = builtin.unspecified(*call.inputs)
-            assert unspecified.any(), call
-            assert not (unspecified & call.defined(*call.inputs)).any(), call
+        assert (builtin.ulps == 0) == (call.ulps == 0), call
+        assert builtin.ulps >= min(call.ulps, 16), call
+        tests = [builtin.unspecified, builtin.domain and builtin.domain.excludes]
+        for open_ in (test(*call.inputs) for test in tests if test):
+            assert open_.any(), call
+            assert not (open_ & call.defined(*call.inputs)).any(), call

@@ -7,7 +7,7 @@ import pytest
 
 import simgpu
 from simgpu.lanes.intrinsics.math import NumberType
-from simgpu.lanes.intrinsics.printf import compile_format
+from simgpu.lanes.intrinsics.printf import Format
 from tests.lanes.builtins.machines import Driven, Simulated
 
 FLAGS = ["", "-", "+", " ", "#", "0", "+0", "-0", "#0"]
@@ -33,8 +33,8 @@ def test_conversions_print_as_the_c_library_does(letters, c_type, values):
     array = np.array(values, c_type)
     for flags, size, letter in itertools.product(FLAGS, SIZES, letters.split()):
         text = f"<%{flags}{size}{letter}>"
-        printer = compile_format(text, [NumberType(array.dtype, 1)])
-        assert printer([array], len(values)) == [c_printf(text, c_type(v)) for v in values], text
+        printed = Format(text, [NumberType(array.dtype, 1)]).show([array], len(values))
+        assert printed == [c_printf(text, c_type(v)) for v in values], text
 
 
 def test_a_kernel_prints_what_it_prints_on_the_driver(capfd):

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from simgpu.lanes.block import POISON, UNWRITTEN, Block
+from simgpu.lanes.allocation import POISON, UNWRITTEN, Allocation
 from simgpu.lanes.launch import Pointer
 from tests.lanes.engine import block_of, found, run, whole
 
@@ -20,13 +20,13 @@ both_ways = pytest.mark.parametrize("optimize", [True, False])
 
 @pytest.mark.parametrize("count", [64, 40_000])
 def test_a_block_that_is_wholly_written_has_no_shadow_array(count):
-    block = Block.fresh(4 * count)
+    block = Allocation.fresh(4 * count)
     assert not run(FILL, block, size=count, local=8).findings
     assert block.shadow == 0 and (block.data.view(np.int32) == 7).all()
 
 
 def test_only_the_stored_bytes_become_written():
-    block = Block.fresh(1024)
+    block = Allocation.fresh(1024)
     run(FILL, Pointer(block, 260, 64), size=8)
     assert np.array_equal((block.shadow == 0).nonzero()[0], np.arange(260, 292))
 
@@ -34,11 +34,11 @@ def test_only_the_stored_bytes_become_written():
 @both_ways
 @pytest.mark.parametrize(("type", "size"), [("char", 1), ("float", 4), ("long2", 16)])
 def test_a_copy_keeps_each_byte_written_or_not(type, size, optimize):
-    source, target = Block.fresh(64), block_of(np.zeros(64, np.uint8))
+    source, target = Allocation.fresh(64), block_of(np.zeros(64, np.uint8))
     source.data[5:30], source.shadow_bytes()[5:30] = 1, 0
     kernel = f"typedef {type} T;{COPY}"
     assert not run(kernel, target, source, size=64 // size, optimize=optimize).findings
-    assert np.array_equal(target.shadow, source.shadow)
+    assert np.array_equal(target.shadow & UNWRITTEN, source.shadow)
     assert np.array_equal(target.data[5:30], source.data[5:30]) and target.data.all()
 
 
@@ -51,7 +51,7 @@ def test_a_variable_that_was_never_written_is_stored_as_poison(optimize):
     }"""
     block = block_of(np.zeros(3, np.uint32))
     assert not run(source, block, size=1, optimize=optimize).findings
-    assert (block.data.view(np.uint32) == POISON).all() and np.all(block.shadow == UNWRITTEN)
+    assert (block.data.view(np.uint32) == POISON).all() and np.all(block.shadow & UNWRITTEN)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_variable_that_was_never_written_is_stored_as_poison(optimize):
     ],
 )
 def test_the_written_bytes_of_a_word_can_be_used(expression, fine):
-    block = Block.fresh(4)
+    block = Allocation.fresh(4)
     block.shadow_bytes()[:2] = 0
     source = f"""kernel void k(global uint *out, global const uint *in) {{
         uint word = in[0]; out[0] = {expression};
@@ -118,7 +118,7 @@ def test_pointers_into_one_block_compare_as_on_a_device():
     source = """kernel void k(global long *out, global int *a, global int *b, global int *none) {
         out[0] = b - a; out[1] = a + 2 == b; out[2] = a < b; out[3] = !none; out[4] = (ulong)b % 16;
     }"""
-    out, block = np.zeros(5, np.int64), Block.fresh(64)
+    out, block = np.zeros(5, np.int64), Allocation.fresh(64)
     run(source, out, Pointer(block, 4, 8), Pointer(block, 12, 8), None, size=1)
     assert out.tolist() == [2, 1, 1, 1, 12]
 

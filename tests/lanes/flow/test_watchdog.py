@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from simgpu.lanes.flow import watchdog as progress
+from simgpu.lanes.flow import watchdog
 from tests.lanes.engine import found, run
 
 
@@ -50,14 +50,14 @@ def test_a_loop_whose_state_is_all_in_memory_is_not_stuck():
 
 @pytest.mark.parametrize("inside", ["", "barrier(CLK_LOCAL_MEM_FENCE);"])
 def test_an_endless_loop_that_keeps_changing_meets_the_default_budget(inside, monkeypatch):
-    monkeypatch.setattr(progress, "DEFAULT_BUDGET", 1 << 17)
+    monkeypatch.setattr(watchdog, "DEFAULT_BUDGET", 1 << 17)
     outcome, _ = outcome_of(f"for (uint j = 1; j != 0; j += 2) {{ {inside} }}", size=1024)
     assert found(outcome) == [("no-progress", 2)]
 
 
 @pytest.mark.parametrize("inside", ["", "barrier(CLK_LOCAL_MEM_FENCE);"])
 def test_a_scout_changes_no_result(inside, monkeypatch):
-    monkeypatch.setattr(progress, "_SCOUT_MANY", 1)
+    monkeypatch.setattr(watchdog, "_SCOUT_MANY", 1)
     body = f"int s = i; for (int j = 0; j < 900; j++) {{ s += j ^ i; {inside} }} p[i] = s;"
     outcome, data = outcome_of(body, size=1024)
     ids = np.arange(1024)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from simgpu.backend.signature import ImageFormat, Local
-from simgpu.lanes.block import Block
+from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import Pointer
 from tests.lanes.builtins.machines import Picture, Simulated
 
@@ -73,8 +73,8 @@ class Case:
     def findings(self, fixed, seed=0, optimize=True):
         nbytes = 4 * self.items
         promises = {self.promise: True} if self.promise else {}
-        out = Pointer(Block(np.zeros(nbytes, np.uint8)), 0, nbytes, **promises)
-        args = self.arguments(out, Pointer(Block.fresh(nbytes), 0, nbytes))
+        out = Pointer(Allocation(np.zeros(nbytes, np.uint8)), 0, nbytes, **promises)
+        args = self.arguments(out, Pointer(Allocation.fresh(nbytes), 0, nbytes))
         machine = Simulated(self.source(fixed), optimize)
         result = machine.run("k", args, self.items, self.group, seed=seed, step_limit=STEP_LIMIT)
         return result.findings

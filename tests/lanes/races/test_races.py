@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from simgpu.lanes.block import Block
+from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.exec import run as run_module
 from simgpu.lanes.launch import Pointer
-from simgpu.lanes.races import history as races
+from simgpu.lanes.races import history
 from tests.lanes.engine import found, run
 
 GROUPS, SIZE = 4, 4
@@ -77,10 +77,10 @@ def random_program(seed):
 
 def check(seed, monkeypatch):
     source, racy = random_program(seed)
-    monkeypatch.setattr(races, "_SAMPLED", 0)
+    monkeypatch.setattr(history, "_SAMPLED", 0)
     for optimize, lanes, log in [(True, 16, 1 << 19), (False, 8, 1 << 19), (True, 4, 4)]:
         monkeypatch.setattr(run_module, "CHUNK_LANES", lanes)
-        monkeypatch.setattr(races, "_LOG_LIMIT", log)
+        monkeypatch.setattr(history, "_LOG_LIMIT", log)
         memory = 256 if "(local" in source else np.zeros(64, np.uint32)
         outcome = run(source, memory, size=16, local=SIZE, optimize=optimize, seed=seed)
         lines = {line for kind, line in found(outcome) if kind == "data-race"}
@@ -102,7 +102,7 @@ kernel void k(global int *out, global const int *in) {
 
 @pytest.mark.parametrize(("distance", "expected"), [(0, []), (4, [("data-race", 4)]), (64, [])])
 def test_arguments_in_one_block_share_their_history(distance, expected):
-    block = Block(np.zeros(256, np.uint8))
+    block = Allocation(np.zeros(256, np.uint8))
     outcome = run(SHIFT, Pointer(block, distance, 64), Pointer(block, 0, 64), size=16)
     assert found(outcome) == expected
 
@@ -121,22 +121,22 @@ def test_a_race_between_far_chunks_names_both_work_items():
 
 
 @pytest.mark.parametrize(
-    ("between", "races"),
+    ("between", "rest", "races"),
     [
-        ("wait_group_events(2, events);", False),
-        ("wait_group_events(1, events + 1);", False),
-        ("wait_group_events(1, events);", True),
-        ("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);", True),
+        ("wait_group_events(2, events);", "", False),
+        ("wait_group_events(1, events + 1);", "wait_group_events(1, events);", False),
+        ("wait_group_events(1, events);", "wait_group_events(1, events + 1);", True),
+        ("barrier(CLK_LOCAL_MEM_FENCE);", "wait_group_events(2, events);", True),
     ],
 )
-def test_only_its_own_wait_ends_an_asynchronous_copy(between, races):
+def test_only_its_own_wait_ends_an_asynchronous_copy(between, rest, races):
     source = f"""kernel void k(global int *out, global const int *in) {{
         local int first[8], second[8];
         event_t events[2] = {{async_work_group_copy(first, in, 8, 0),
                              async_work_group_copy(second, in + 8, 8, 0)}};
         {between}
         out[get_global_id(0)] = second[get_local_id(0)];
-        wait_group_events(2, events);
+        {rest}
     }}"""
     outcome = run(source, np.zeros(16, np.int32), np.arange(16, dtype=np.int32), size=16, local=8)
     assert found(outcome) == [("data-race", 6)] * races

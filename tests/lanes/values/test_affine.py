@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simgpu.lanes.values.affine import Affine, linear
-from simgpu.lanes.values.geometry import ChunkShape, Lanes, cut
+from simgpu.lanes.values.geometry import Chunks, ChunkShape, Grid, Lanes
 from simgpu.lanes.values.taint import plain
 
 OPERATORS = ["add", "sub", "mul", "and_", "or_", "xor", "lt", "le", "gt", "ge", "eq", "ne"]
@@ -15,13 +15,13 @@ TRIPLES = st.tuples(*[st.integers(1, 3)] * 3)
 STEPS = st.lists(st.integers(-40, 40), min_size=6, max_size=6)
 
 
-def slope_of(layout, steps):
-    return layout.strides([step * (n > 1) for step, n in zip(steps, layout.extents, strict=True)])
+def strides_of(shape, steps):
+    return shape.strides([step * (n > 1) for step, n in zip(steps, shape.extents, strict=True)])
 
 
-def by_definition(layout, steps):
+def by_definition(shape, steps):
     """Return the function's value in each lane, with lanes in the order of their global ids."""
-    lx, ly, lz, gx, gy, gz = layout.extents
+    lx, ly, lz, gx, gy, gz = shape.extents
     ids = dict(zip((5, 2, 4, 1, 3, 0), np.indices((gz, lz, gy, ly, gx, lx)), strict=True))
     return sum(ids[axis].ravel() * step for axis, step in enumerate(steps))
 
@@ -29,16 +29,16 @@ def by_definition(layout, steps):
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(TRIPLES, TRIPLES, STEPS, STEPS, st.sampled_from(["i1", "i4", "u4", "u8"]), st.data())
 def test_operators_agree_with_numpy(local, groups, first, second, code, data):
-    layout, dtype = ChunkShape(local, groups), np.dtype(code)
-    lanes = Lanes(None, np.arange(0, layout.count, 2))
+    shape, dtype = ChunkShape(local, groups), np.dtype(code)
+    lanes = Lanes(None, np.arange(0, shape.count, 2))
     limits = np.iinfo(dtype)
     numbers = st.one_of(st.integers(0, 100), st.sampled_from([limits.min, limits.max]))
     scalar = dtype.type(data.draw(numbers))
     operands = [(scalar, scalar)]
     for steps in (first, second):
         base = data.draw(st.integers(0, 500))
-        array = (base + by_definition(layout, steps))[::2].astype(dtype)
-        value = linear(base, slope_of(layout, steps), dtype, lanes)
+        array = (base + by_definition(shape, steps))[::2].astype(dtype)
+        value = linear(base, strides_of(shape, steps), dtype, lanes)
         operands.append((array if value is None else value, array))
     for name in OPERATORS:
         for left, left_array in operands:
@@ -52,21 +52,21 @@ def test_operators_agree_with_numpy(local, groups, first, second, code, data):
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(TRIPLES, TRIPLES, STEPS)
 def test_no_two_lanes_are_closer_than_the_gap(local, groups, steps):
-    layout = ChunkShape(local, groups)
-    distances = np.diff(np.sort(by_definition(layout, steps)))
-    assert np.all(distances >= slope_of(layout, steps).gap)
+    shape = ChunkShape(local, groups)
+    distances = np.diff(np.sort(by_definition(shape, steps)))
+    assert np.all(distances >= strides_of(shape, steps).gap)
 
 
 def test_a_guard_that_every_lane_passes_is_one_bool():
-    layout = ChunkShape((8, 1, 1), (4, 1, 1))
-    ids = Affine(0, layout.lane, np.dtype("i4"), Lanes(None, np.arange(32), full=True))
+    shape = ChunkShape((8, 1, 1), (4, 1, 1))
+    ids = Affine(0, shape.lane, np.dtype("i4"), Lanes(None, np.arange(32), full=True))
     assert (ids + np.int32(1) <= np.int32(32)) is np.True_
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.tuples(*[st.integers(1, 7)] * 3), st.integers(1, 60))
 def test_chunks_cover_each_group_once(groups, most):
-    chunks = cut((1, 1, 1), groups, most)
-    seen = [chunk.ids(lane)[1] for chunk in chunks for lane in range(chunk.layout.count)]
+    chunks = list(Chunks(Grid(groups, (1, 1, 1), (0, 0, 0)), most, seed=most))
+    seen = [chunk.work_item(lane).group for chunk in chunks for lane in range(chunk.shape.count)]
     assert sorted(seen) == list(np.ndindex(*groups))
-    assert max(chunk.layout.count for chunk in chunks) <= most
+    assert max(chunk.shape.count for chunk in chunks) <= most

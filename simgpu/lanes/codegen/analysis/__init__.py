@@ -1,0 +1,1 @@
+"""Analyses of steps. What a check relies on is worked out before the optimiser runs."""

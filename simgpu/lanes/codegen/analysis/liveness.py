@@ -14,7 +14,7 @@ class Summary(NamedTuple):
     assigned: set[Reg]
     mentioned: set[Reg]
     exits: set[Scope]
-    """The blocks around it that it may jump to the end of."""
+    """It may jump to the end of these scopes around it."""
 
 
 class Summaries:
@@ -40,11 +40,11 @@ class Summaries:
         summary.assigned.update(step.targets)
         summary.mentioned.update(step.targets, registers(step.args))
         if isinstance(step, Exit):
-            summary.exits.add(step.block)
+            summary.exits.add(step.scope)
         for inner in map(self.of_body, bodies(step)):
             summary.assigned.update(inner.assigned)
             summary.mentioned.update(inner.mentioned)
-            summary.exits.update(block for block in inner.exits if block is not step)
+            summary.exits.update(scope for scope in inner.exits if scope is not step)
 
 
 class Liveness:
@@ -75,12 +75,13 @@ class Liveness:
         live = set(after)
         for step in reversed(body):
             if isinstance(step, Exit):
-                live = set(step.block.changed)
+                live = set(step.scope.changed)
             elif isinstance(step, Loop):
-                live = self._before(step.body, set(), final=False)
+                sampled = set(registers(step.comparisons))
+                live = self._before(step.body, sampled, final=False)
                 if final:
                     step.carried = self._sorted(live)
-                    self._before(step.body, live, final)
+                    self._before(step.body, live | sampled, final)
             elif isinstance(step, If | Scope):
                 live = self._before_join(step, live, final)
             live.difference_update(step.targets)

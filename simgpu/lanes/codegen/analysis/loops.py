@@ -1,35 +1,40 @@
-"""What the watch on a loop needs to know about it."""
+"""What the watchdog needs to know about a loop."""
 
 from __future__ import annotations
 
+import dataclasses
 import graphlib
 from collections import defaultdict
 
 from simgpu.lanes.codegen import steps
-from simgpu.lanes.codegen.analysis.points_to import STORES, PointsTo, Regions, is_swap
+from simgpu.lanes.codegen.analysis.definitions import Definitions
+from simgpu.lanes.codegen.analysis.points_to import NONE, Objects, PointsTo
+from simgpu.lanes.codegen.analysis.seeds import is_swap
+from simgpu.lanes.codegen.ops import truth_in
 from simgpu.lanes.codegen.steps import (
+    BOOL,
+    COMPARISONS,
+    STORES,
+    Access,
     Body,
-    Call,
     If,
     Lit,
     Loop,
+    Op,
     Reg,
     Step,
-    Touch,
     kind_of,
     registers,
 )
-from simgpu.lanes.flow.watchdog import LoopFacts
-from simgpu.lanes.races.history import AccessKind
+from simgpu.lanes.sites import AccessKind, AtomicOp, LoopSite
 
-# What a turn takes in one work-item, in tenths of the weight of the lightest loop.
+# These say what a turn takes in one work-item, in tenths of the weight of the lightest loop.
 _TURN_COST, _BARRIER_COST = 10, 1200
-_ACCESS_COSTS: dict[AccessKind | None, int] = {
-    **dict.fromkeys(AccessKind, 25),
-    AccessKind.ATOMIC: 150,
-}
+_ACCESS_COSTS: dict[AccessKind | None, int] = dict.fromkeys(AccessKind, 25)
+_ACCESS_COSTS[AccessKind.ATOMIC] = 150
 # However heavy a loop is, the default budget leaves it 524,288 turns, or 65,536 with a barrier.
 _MAX_WEIGHT, _MAX_BARRIER_WEIGHT = 32, 256
+_MOST_COMPARISONS = 6
 
 
 def _deciding(inside: list[Step]) -> tuple[set[Reg], bool]:
@@ -52,8 +57,8 @@ def _deciding(inside: list[Step]) -> tuple[set[Reg], bool]:
     return regs, memory
 
 
-def _gathers(inside: list[Step]) -> bool:
-    return any(isinstance(step, Call) and step.convergent for step in inside)
+def _is_convergent(inside: list[Step]) -> bool:
+    return any(steps.is_call(step, *steps.CONVERGENT) for step in inside)
 
 
 def _own_steps(loop: Loop) -> list[Step]:
@@ -64,40 +69,82 @@ def _own_steps(loop: Loop) -> list[Step]:
 
 
 def _cost(step: Step) -> int:
-    cost = sum(map(steps.cost_of, step.args)) + 1
-    return cost + _ACCESS_COSTS.get(kind_of(step), 0) + _BARRIER_COST * _gathers([step])
+    cost = steps.cost_of(step.args) + 1 + _ACCESS_COSTS.get(kind_of(step), 0)
+    return cost + _BARRIER_COST * _is_convergent([step])
 
 
-def facts_about(loop: Loop) -> LoopFacts:
+def site_of(loop: Loop) -> LoopSite:
+    """Return the record of a loop whose `carried` and `comparisons` are filled in."""
     inside, own = list(steps.walk(loop.body)), _own_steps(loop)
     regs, reads_memory = _deciding(inside)
-    heaviest = _MAX_BARRIER_WEIGHT if _gathers(own) else _MAX_WEIGHT
-    return LoopFacts(
+    heaviest = _MAX_BARRIER_WEIGHT if _is_convergent(own) else _MAX_WEIGHT
+    return LoopSite(
         loop.site,
         tuple(position for position, reg in enumerate(loop.carried) if reg in regs),
+        tuple(COMPARISONS[comparison.opcode].symbol for comparison in loop.comparisons),
         reads_memory,
-        has_barrier=_gathers(inside),
-        has_atomic=any(isinstance(step, Touch) and step.operation for step in inside),
+        has_barrier=_is_convergent(inside),
+        has_atomic=any(isinstance(step, Access) and step.site.atomic for step in inside),
+        has_loop=any(isinstance(step, Loop) for step in own),
         retries=any(map(is_swap, own)),
         weight=min((_TURN_COST + sum(map(_cost, own))) // 10, heaviest),
     )
 
 
+def find_comparisons(loop: Loop, definitions: Definitions) -> None:
+    """Fill in the comparisons that may end a loop, and whose operands each turn leaves set."""
+    inside = set(steps.walk(loop.body))
+    branches = {step: set(steps.walk([step])) for step in _own_steps(loop) if isinstance(step, If)}
+    pending: list[Step] = [
+        branch
+        for branch, within in branches.items()
+        if any(isinstance(each, steps.Exit) and each.scope not in inside for each in within)
+    ]
+    found: list[Op] = []
+    for step in pending:
+        for node in steps.nodes(step.args):
+            if isinstance(node, Op) and node.opcode in COMPARISONS and node.args[0].dtype != BOOL:
+                found.append(node)
+            elif isinstance(node, Reg) and _is_flag(node, definitions):
+                setters = [setter for setter in definitions.setters[node] if setter in inside]
+                guards = [x for x, within in branches.items() if not within.isdisjoint(setters)]
+                pending += [each for each in (*setters, *guards) if each not in pending]
+    always_set = {reg for step in loop.body for reg in step.targets}
+    loop.comparisons = [
+        comparison
+        for comparison in found
+        if all(
+            x in always_set or definitions.is_set_outside(x, inside)
+            for x in registers([comparison])
+        )
+    ][:_MOST_COMPARISONS]
+
+
+def _is_flag(reg: Reg, definitions: Definitions) -> bool:
+    """Say whether a register only records how some branch went, as `done` does."""
+    return reg.dtype == BOOL or all(
+        isinstance(step, steps.Choose)
+        or (isinstance(step, steps.Set) and (isinstance(x := step.args[0], Lit) or truth_in(x)))
+        for step in definitions.setters[reg]
+    )
+
+
 def _only_reads(step: Step) -> bool:
     """Say whether a step is an idiom for an atomic load, which OpenCL 1.2 lacks."""
-    if not isinstance(step, Touch) or not step.operation:
+    if not isinstance(step, Access) or not step.site.atomic:
         return False
     values = [arg.value if isinstance(arg, Lit) else arg for arg in step.args[1:]]
-    if step.operation == "cmpxchg":
+    if step.site.atomic is AtomicOp.CMPXCHG:
         return bool(values[0] == values[1])
-    return step.operation in ("add", "or", "xor", "max") and values == [0]
+    keeps_with_zero = (AtomicOp.ADD, AtomicOp.OR, AtomicOp.XOR, AtomicOp.MAX)
+    return step.site.atomic in keeps_with_zero and values == [0]
 
 
-def _polls(loop: Loop) -> list[Touch]:
+def _polls(loop: Loop) -> list[Access]:
     """Return the atomic loads of a loop that can end only if someone changes what they read."""
     inside = list(steps.walk(loop.body))
-    polls = [step for step in inside if isinstance(step, Touch) and _only_reads(step)]
-    if not polls or _gathers(inside):
+    polls = [step for step in inside if isinstance(step, Access) and _only_reads(step)]
+    if not polls or _is_convergent(inside):
         return []
     if any(kind_of(step) in STORES and step not in polls for step in inside):
         return []
@@ -113,16 +160,21 @@ def _polls(loop: Loop) -> list[Touch]:
     return [poll for poll in polls if poll.targets[0] in regs]
 
 
-def find_polls(body: Body, points_to: PointsTo, flagged: Regions = frozenset()) -> None:
+def _sets_flag(step: Step) -> bool:
+    atomic = step.site.atomic if isinstance(step, Access) else None
+    return atomic not in (None, AtomicOp.ADD) and not _only_reads(step)
+
+
+def find_polls(body: Body, points_to: PointsTo, flagged: Objects = NONE) -> None:
     """Mark the atomic loads by which a work-item waits for others.
 
-    It is not waiting if it has surely set a flag in that region itself; a count is another matter.
+    It is not waiting if it has surely set a flag in that object itself; a count is another matter.
     """
     for step in body:
-        if isinstance(step, Touch) and step.operation not in ("", "add") and not _only_reads(step):
+        if _sets_flag(step):
             flagged |= points_to.of(step.args[0])
         for poll in _polls(step) if isinstance(step, Loop) else ():
             if not points_to.of(poll.args[0]) & flagged:
-                poll.kind = AccessKind.SEED
+                poll.site = dataclasses.replace(poll.site, kind=AccessKind.SEED)
         for inner in steps.bodies(step):
             find_polls(inner, points_to, flagged)

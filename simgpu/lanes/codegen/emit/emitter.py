@@ -3,38 +3,51 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from simgpu.clc.source import Position, printable
-from simgpu.lanes.access.loadstore import Access
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.analysis.liveness import Liveness
-from simgpu.lanes.codegen.analysis.loops import facts_about
+from simgpu.lanes.codegen.analysis.loops import site_of
 from simgpu.lanes.codegen.emit.names import Names, name_registers
-from simgpu.lanes.codegen.lower.builder import short_name
-from simgpu.lanes.codegen.steps import Body, Exit, Expr, If, Lit, Loop, Op, Reg, Scope, Step, Touch
-from simgpu.lanes.findings import CheckSite
-from simgpu.lanes.flow import divergence as control
-from simgpu.lanes.flow import watchdog as progress
-from simgpu.lanes.intrinsics import operators
-from simgpu.lanes.intrinsics.atomics import Atomic
-from simgpu.lanes.memory import segments as memory
-from simgpu.lanes.races.history import AccessKind
-from simgpu.lanes.values import taint as marks
+from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.ops import scale_of, short_name
+from simgpu.lanes.codegen.steps import (
+    Access,
+    Body,
+    Callee,
+    Exit,
+    Expr,
+    If,
+    Lit,
+    Loop,
+    Op,
+    Opcode,
+    Reg,
+    Scope,
+    Step,
+)
+from simgpu.lanes.exec.code import UNITS
+from simgpu.lanes.flow.divergence import reconverge
+from simgpu.lanes.sites import AccessKind, CheckSite
+from simgpu.lanes.values.taint import never_written
 
 _COMMENT_WIDTH = 90
+_LARGEST_SHIFT = 1 << 32
+_METHODS = {AccessKind.WRITE: "store", AccessKind.REWRITE: "rewrite"}
 
 
 def _split_address(address: Expr) -> tuple[Expr, Expr | None, int, int]:
     """Return pointer, index, scale and shift, so that the access need not add them lane by lane."""
     index, scale, shift = None, 0, 0
-    while isinstance(address, Op) and address.function is operators.offset:
+    while isinstance(address, Op) and address.opcode is Opcode.OFFSET:
         inner = address.args[1]
-        if isinstance(inner, Lit) and abs(int(inner.value)) < 1 << 32:
-            shift += int(inner.value) * address.extra[0]
-        elif index is None and address.extra[0]:
-            index, scale = inner, address.extra[0]
+        if isinstance(inner, Lit) and abs(int(inner.value) * scale_of(address)) < _LARGEST_SHIFT:
+            shift += int(inner.value) * scale_of(address)
+        elif index is None and scale_of(address):
+            index, scale = inner, scale_of(address)
         else:
             break
         address = address.args[0]
@@ -42,201 +55,226 @@ def _split_address(address: Expr) -> tuple[Expr, Expr | None, int, int]:
 
 
 class Emitter:
-    """Makes `source`, which defines the function `name` when it is run in `names.namespace`."""
+    """Makes `source`, which defines the function `name` when it is run in `namespace`.
 
-    def __init__(self, name: str, inputs: list[Reg], body: Body, liveness: Liveness) -> None:
-        self.names = Names({"lanes", "run"})
-        self.summaries = liveness.summaries
-        self.regs = name_registers(body, inputs, self.names)
-        self.name = self.names.fresh(name)
-        self.read = {reg for step in steps.walk(body) for reg in steps.registers(step.args)}
-        self.lines: list[str] = []
-        self.depth = 0
-        self.commented: tuple[Any, int] | None = None
-        self.spare: dict[str, list[str]] = {}
-        self.parked: dict[Scope, str] = {}
-        self.last = body[-1] if body else None
+    The function takes the lanes, the units that are named in `units`, and the kernel's inputs.
+    """
 
-        with self.indented(f"def {self.name}({self.listed(inputs, 'lanes')}):"):
-            self.line("run = lanes.run")
-            # A branch that no lane finishes hands over registers that it may not have set.
-            joins = [step for step in steps.walk(body) if isinstance(step, steps.Join)]
-            unset = {self.regs[reg] for step in joins for reg in step.changed}
-            if unset := unset - {self.regs[reg] for reg in inputs}:
-                self.line(f"{' = '.join(sorted(unset))} = None")
-            self.body(body)
-        self.source = "\n".join(self.lines) + "\n"
+    def __init__(self, kernel: LoweredKernel, liveness: Liveness) -> None:
+        body = kernel.body
+        self._names = Names({"lanes", *UNITS, *kernel.units})
+        self._summaries = liveness.summaries
+        self._regs = name_registers(body, kernel.inputs, self._names)
+        self._read = {reg for step in steps.walk(body) for reg in steps.registers(step.args)}
+        self._lines: list[str] = []
+        self._prologue: list[str] = []
+        self._depth = 1
+        self._commented: tuple[Any, int] | None = None
+        self._spare: dict[str, list[str]] = {}
+        self._parked: dict[Scope, str] = {}
+        self._last = body[-1] if body else None
+        self._units: set[str] = set()
 
-    def line(self, text: str) -> None:
-        self.lines.append("    " * self.depth + text)
+        # A branch that no lane finishes hands over registers that it may not have set.
+        joins = [step for step in steps.walk(body) if isinstance(step, steps.Join)]
+        unset = {self._regs[reg] for step in joins for reg in step.changed}
+        if unset := unset - {self._regs[reg] for reg in kernel.inputs}:
+            self._prologue.append(f"    {' = '.join(sorted(unset))} = None")
+        self._body(body)
+
+        self.name = self._names.fresh(kernel.name)
+        self.units = tuple(sorted(self._units))
+        self.namespace = self._names.namespace
+        header = f"def {self.name}({self._listed(kernel.inputs, 'lanes', *self.units)}):"
+        self.source = "\n".join([header, *self._prologue, *(self._lines or ["    pass"])]) + "\n"
+
+    def _line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
 
     @contextlib.contextmanager
-    def indented(self, header: str) -> Iterator[None]:
-        self.line(header)
-        self.depth += 1
+    def _indented(self, header: str) -> Iterator[None]:
+        self._line(header)
+        self._depth += 1
         yield
-        self.depth -= 1
+        self._depth -= 1
 
-    def comment(self, pos: Position) -> None:
+    def _comment(self, pos: Position) -> None:
         place = (pos.source, pos.physical_line)
-        if place != self.commented:
-            self.commented = place
-            text = pos.text.strip()[:_COMMENT_WIDTH]
-            self.line(f"# {pos.line}: {printable(text)}")
+        if place != self._commented:
+            self._commented = place
+            self._line(f"# {pos.line}: {printable(pos.text.strip()[:_COMMENT_WIDTH])}")
 
     @contextlib.contextmanager
-    def holder(self, stem: str) -> Iterator[str]:
+    def _holder(self, stem: str) -> Iterator[str]:
         """Lend a name to a construct. The next takes it over, which frees what this one saved."""
-        spare = self.spare.setdefault(stem, [])
-        name = spare.pop() if spare else self.names.fresh(stem)
+        spare = self._spare.setdefault(stem, [])
+        name = spare.pop() if spare else self._names.fresh(stem)
         yield name
         spare.append(name)
 
-    def listed(self, regs: Iterable[Reg], *before: str) -> str:
-        return ", ".join([*before, *(self.regs[reg] for reg in regs)])
+    def _listed(self, regs: Iterable[Reg], *before: str) -> str:
+        return ", ".join([*before, *(self._regs[reg] for reg in regs)])
 
-    def packed(self, regs: Sequence[Reg]) -> str:
-        return f"({self.listed(regs)}{',' * (len(regs) == 1)})"
+    def _packed(self, exprs: Sequence[Expr]) -> str:
+        return f"({', '.join(map(self._expr, exprs))}{',' * (len(exprs) == 1)})"
 
-    def resume(self, regs: Sequence[Reg], call: str) -> None:
+    def _resume(self, regs: Sequence[Reg], call: str) -> None:
         """Write a call that returns the lanes which go on, and their values of `regs`."""
-        self.line(f"{self.listed(regs, 'lanes') if regs else '[lanes]'} = {call}")
+        self._line(f"{self._listed(regs, 'lanes') if regs else '[lanes]'} = {call}")
 
-    def site(self, site: CheckSite) -> str:
-        return self.names.bind(f"line{site.pos.line}", site)
+    def _site(self, site: Any) -> str:
+        """Return the name of a check site, or of a record that has one as its `check`."""
+        check = site if isinstance(site, CheckSite) else site.check
+        return self._names.bind(f"{check.role}_{check.line}", site)
 
-    def function(self, function: Any, name: str = "") -> str:
-        return self.names.bind(name or function.__name__, function, key=function)
+    def _method(self, unit: str, name: str, *args: str) -> str:
+        self._units.add(unit)
+        return f"{unit}.{name}({', '.join(args)})"
 
-    def expr(self, expr: Expr, nested: bool = False) -> str:
-        if isinstance(expr, Reg):
-            return self.regs[expr]
-        if isinstance(expr, Lit):
-            shown = str(expr.value).replace("-", "m")
-            wanted = (
-                f"at_{expr.home.site.name}" if expr.home else f"{short_name(expr.dtype)}_{shown}"
+    def _call(self, callee: Callee, operands: Sequence[Expr]) -> str:
+        args = ["lanes"] * callee.takes_lanes
+        args += [] if callee.site is None else [self._site(callee.site)]
+        args += map(self._expr, operands)
+        for each in callee.extra:
+            args.append(
+                repr(each) if type(each) in (int, str, bool) else self._names.bind(str(each), each)
             )
-            return self.names.bind(wanted, expr.value, (expr.dtype, expr.value.tobytes()))
-        if isinstance(expr, steps.Undef):
-            value = marks.never_written(expr.dtype, expr.declared.number)
-            return self.names.bind("unwritten", value, (expr.dtype, expr.declared.number))
-        if expr.function is None:
-            operands = [self.expr(arg, nested=True) for arg in expr.args]
-            text = f" {expr.name} ".join(operands) if operands[1:] else expr.name + operands[0]
-            return f"({text})" if nested else text
-        extra = [
-            repr(each) if isinstance(each, int | str) else self.names.bind(str(each), each)
-            for each in expr.extra
-        ]
-        args = [*["lanes"] * expr.takes_lanes, *map(self.expr, expr.args), *extra]
-        return f"{self.function(expr.function, expr.name)}({', '.join(args)})"
+        if callee.unit:
+            return self._method(callee.unit, callee.function.__name__, *args)
+        label = callee.label or callee.function.__name__
+        return f"{self._names.bind(label, callee.function, key=callee.function)}({', '.join(args)})"
 
-    def body(self, body: Body) -> None:
+    def _expr(self, expr: Expr, nested: bool = False) -> str:
+        if isinstance(expr, Reg):
+            return self._regs[expr]
+        if isinstance(expr, Lit):
+            shown = f"{short_name(expr.dtype)}_{str(expr.value).replace('-', 'm')}"
+            wanted = f"at_{expr.object.name}" if expr.object else shown
+            return self._names.bind(wanted, expr.value, (expr.dtype, expr.value.tobytes()))
+        if isinstance(expr, steps.Undef):
+            value = never_written(expr.dtype, expr.declared.number)
+            return self._names.bind("unwritten", value, (expr.dtype, expr.declared.number))
+        if expr.callee is not None:
+            return self._call(expr.callee, expr.args)
+        symbol = steps.OPERATORS[expr.opcode].symbol
+        operands = [self._expr(arg, nested=True) for arg in expr.args]
+        text = f" {symbol} ".join(operands) if operands[1:] else symbol + operands[0]
+        return f"({text})" if nested else text
+
+    def _body(self, body: Body) -> None:
         """Write steps. After one that lanes may leave by, the others run only if some are left."""
         with contextlib.ExitStack() as guard:
             for position, step in enumerate(body):
-                self.step(step)
+                self._step(step)
                 if isinstance(step, Exit):
                     break
-                if position + 1 < len(body) and self.may_lose_lanes(step):
+                if position + 1 < len(body) and self._may_lose_lanes(step):
                     guard.close()
-                    guard.enter_context(self.indented("if lanes is not None:"))
+                    guard.enter_context(self._indented("if lanes is not None:"))
 
-    def may_lose_lanes(self, step: Step) -> bool:
-        return isinstance(step, steps.Join) and bool(self.summaries.of(step).exits)
+    def _may_lose_lanes(self, step: Step) -> bool:
+        return isinstance(step, steps.Join) and bool(self._summaries.of(step).exits)
 
-    def step(self, step: Step) -> None:
+    def _step(self, step: Step) -> None:
         if isinstance(step, Scope):
-            with self.holder("done") as parked, self.holder("entry") as entry:
-                self.block(step, parked, entry)
+            with self._holder("done") as parked, self._holder("entry") as entry:
+                self._scope(step, parked, entry)
             return
-        self.comment(step.pos)
+        self._comment(step.at.pos)
         if isinstance(step, If):
-            with self.holder("way") as way:
-                self.branch(step, way)
+            with self._holder("way") as way:
+                self._branch(step, way)
         elif isinstance(step, Loop):
-            self.loop(step)
+            self._loop(step)
         elif isinstance(step, Exit):
-            if step.block is not self.last:
-                parcel = f"(lanes, {self.packed(step.block.changed)})"
-                self.line(f"{self.parked[step.block]}.append({parcel})")
-            self.line("lanes = None")
+            if step.scope is not self._last:
+                party = f"(lanes, {self._packed(step.scope.changed)})"
+                self._line(f"{self._parked[step.scope]}.append({party})")
+            self._line("lanes = None")
         else:
-            value, unpack = self.operation(step)
-            targets = f"[{self.listed(step.targets)}]" if unpack else self.listed(step.targets)
-            self.line(f"{targets} = {value}" if step.targets else value)
+            value, unpack = self._operation(step)
+            targets = f"[{self._listed(step.targets)}]" if unpack else self._listed(step.targets)
+            self._line(f"{targets} = {value}" if step.targets else value)
 
-    def operation(self, step: Step) -> tuple[str, bool]:
+    def _operation(self, step: Step) -> tuple[str, bool]:
         """Return the text of a simple step's value, and whether it is a sequence."""
-        if isinstance(step, Touch):
-            return self.touch(step), len(step.targets) > 1
-        args = ", ".join(map(self.expr, step.args))
-        if isinstance(step, steps.Choose):
-            return f"{self.function(control.choose)}(lanes, {self.site(step.site)}, {args})", True
-        if isinstance(step, steps.Forget):
-            return f"{self.function(memory.forget)}(lanes, {args})", False
+        if isinstance(step, Access):
+            return self._access(step), len(step.targets) > 1
         if isinstance(step, steps.Call):
-            args = args if step.pure else f"lanes, {args}".removesuffix(", ")
-            return f"{self.function(step.function, step.name)}({args})", step.unpack
-        return args, False
+            return self._call(step.callee, step.args), step.unpack
+        args = list(map(self._expr, step.args))
+        if isinstance(step, steps.Choose):
+            return self._method("branches", "choose", "lanes", self._site(step.site), *args), True
+        if isinstance(step, steps.Forget):
+            return self._method("memory", "forget", "lanes", *args), False
+        return args[0], False
 
-    def touch(self, step: Touch) -> str:
+    def _access(self, step: Access) -> str:
         pointer, index, scale, shift = _split_address(step.args[0])
-        shape = {"align": step.align, "phase": step.phase, "scale": scale, "shift": shift}
-        access = Access(step.site, step.kind, step.dtype, step.count, **shape)
-        if step.operation:
-            atomic = Atomic(access, step.operation, step.targets[0] in self.read)
-            name = self.function(atomic.apply, f"atomic_{step.operation}")
-        else:
-            verb = "store" if step.kind is AccessKind.WRITE else "load"
-            name = self.function(getattr(access, verb), verb + (f"_at_{shift}" if shift else ""))
-        args = [self.expr(pointer), "0" if index is None else self.expr(index)]
-        return f"{name}(lanes, {', '.join([*args, *map(self.expr, step.args[1:])])})"
+        used = not self._read.isdisjoint(step.targets)
+        site = dataclasses.replace(step.site, scale=scale, shift=shift, used=used)
+        verb = site.atomic.value if site.atomic else site.check.role
+        name = self._names.bind(f"{verb}_{site.check.line}" + f"_at_{shift}" * bool(shift), site)
+        args = ["lanes", name, self._expr(pointer), "0" if index is None else self._expr(index)]
+        args += map(self._expr, step.args[1:])
+        if site.atomic:
+            return self._method("atomics", "apply", *args)
+        return self._method("memory", _METHODS.get(site.kind, "load"), *args)
 
-    def block(self, block: Scope, parked: str, entry: str) -> None:
-        if block is self.last:  # nothing follows, so the lanes need not meet
-            self.body(block.body)
+    def _scope(self, scope: Scope, parked: str, entry: str) -> None:
+        if scope is self._last:  # nothing follows, so the lanes need not reconverge
+            self._body(scope.body)
             return
-        self.parked[block] = parked
-        self.line(f"{entry}, {parked} = (lanes, {self.packed(block.kept)}), []")
-        self.body(block.body)
-        if not (block.body and isinstance(block.body[-1], Loop | Exit)):
-            with self.indented("if lanes is not None:"):
-                self.line(f"{parked}.append((lanes, {self.packed(block.changed)}))")
-        call = f"{self.function(control.reconverge)}(*{entry}, {parked}, {len(block.changed)})"
-        self.resume([*block.changed, *block.kept], call)
+        self._parked[scope] = parked
+        self._line(f"{entry}, {parked} = (lanes, {self._packed(scope.kept)}), []")
+        self._body(scope.body)
+        if not (scope.body and isinstance(scope.body[-1], Loop | Exit)):
+            with self._indented("if lanes is not None:"):
+                self._line(f"{parked}.append((lanes, {self._packed(scope.changed)}))")
+        function = self._names.bind("reconverge", reconverge)
+        call = f"{function}(*{entry}, {parked}, {len(scope.changed)})"
+        self._resume([*scope.changed, *scope.kept], call)
 
-    def branch(self, step: If, way: str) -> None:
-        test = self.function(control.when if step.sense else control.unless)
-        self.line(f"{way} = {test}(lanes, {self.expr(step.args[0])}, {self.site(step.site)})")
+    def _branch(self, step: If, way: str) -> None:
+        args = "lanes", self._site(step.site), self._expr(step.args[0])
+        self._line(f"{way} = {self._method('branches', 'when' if step.sense else 'unless', *args)}")
         ours, theirs = step.needs if step.second else (step.needs[0], step.changed)
-        joined, ending = [*step.changed, *step.kept], f"(lanes, {self.packed(step.changed)})"
-        with self.indented(f"if {way}:"):
-            with self.indented(f"if {way} is not True:"):
-                saved = ", ".join(map(self.packed, (ours, theirs, step.kept)))
-                self.resume(ours, f"{way}.enter({saved})")
-            self.body(step.first)
-            with self.indented(f"if {way} is not True:"):
+        joined, ending = [*step.changed, *step.kept], f"(lanes, {self._packed(step.changed)})"
+        with self._indented(f"if {way}:"):
+            with self._indented(f"if {way} is not True:"):
+                saved = ", ".join(map(self._packed, (ours, theirs, step.kept)))
+                self._resume(ours, f"{way}.enter({saved})")
+            self._body(step.first)
+            with self._indented(f"if {way} is not True:"):
                 if step.second:
-                    self.resume(theirs, f"{way}.switch{ending}")
+                    self._resume(theirs, f"{way}.switch{ending}")
                 else:
-                    self.resume(joined, f"{way}.close{ending}")
+                    self._resume(joined, f"{way}.close{ending}")
         if step.second:
-            with self.indented(f"if {way} is not True:"):
-                self.body(step.second)
-                with self.indented(f"if {way}:"):
-                    self.resume(joined, f"{way}.join{ending}")
+            with self._indented(f"if {way} is not True:"):
+                self._body(step.second)
+                with self._indented(f"if {way}:"):
+                    self._resume(joined, f"{way}.join{ending}")
 
-    def loop(self, loop: Loop) -> None:
-        waves, facts = self.names.fresh("waves"), self.names.bind("loop", facts_about(loop))
-        self.line(f"{waves} = []")
-        with self.indented("while lanes is not None:"):
-            self.body(loop.body)
-            with self.indented("if lanes is not None:"):
-                self.line("run.fuel -= 1")
-                with self.indented("if not run.fuel:"):
-                    state = f"lanes, {facts}, {waves}, {self.packed(loop.carried)}"
-                    self.resume(loop.carried, f"run.progress.review({state})")
-            with self.indented(f"elif {waves}:"):
-                call = f"{self.function(progress.next_wave)}({waves}, {len(loop.carried)})"
-                self.resume(loop.carried, call)
+    def _loop(self, loop: Loop) -> None:
+        batches, watch = self._names.fresh("batches"), self._names.fresh("watch")
+        site = self._site(site_of(loop))
+        self._prologue.append(f"    {watch} = {self._method('watchdog', 'watch', site)}")
+        compared = [operand for comparison in loop.comparisons for operand in comparison.args]
+        self._line(f"{batches} = []")
+        with self._indented("while lanes is not None:"):
+            self._body(loop.body)
+            with self._indented("if lanes is not None:"):
+                self._line(f"{watch}.fuel -= 1")
+                with self._indented(f"if not {watch}.fuel:"):
+                    state = (
+                        "lanes",
+                        watch,
+                        batches,
+                        self._packed(loop.carried),
+                        self._packed(compared),
+                    )
+                    self._resume(loop.carried, self._method("watchdog", "review", *state))
+            with self._indented(f"elif {batches}:"):
+                args = watch, batches, str(len(loop.carried))
+                self._resume(loop.carried, self._method("watchdog", "next_batch", *args))

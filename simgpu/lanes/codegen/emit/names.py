@@ -53,8 +53,10 @@ def name_registers(body: Body, inputs: list[Reg], names: Names) -> dict[Reg, str
                     spans.setdefault(reg, [when, when])[1] = when
             for inner in bodies(step):
                 visit(inner)
-            for reg in step.carried if isinstance(step, Loop) else ():
-                spans[reg] = [min(spans[reg][0], start), clock + 1]
+            if isinstance(step, Loop):
+                clock += 2
+                for reg in (*step.carried, *registers(step.comparisons)):
+                    spans[reg] = [min(spans[reg][0], start), clock]
 
     visit(body)
     chosen: dict[Reg, str] = {}

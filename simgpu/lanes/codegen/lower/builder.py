@@ -1,4 +1,4 @@
-"""Making steps: registers, operators, homes in memory, and accesses to them."""
+"""Making steps: registers, control flow, objects in memory, and accesses to them."""
 
 from __future__ import annotations
 
@@ -13,21 +13,26 @@ import numpy as np
 from simgpu.clc import types
 from simgpu.clc.source import Position
 from simgpu.lanes.codegen import steps
-from simgpu.lanes.codegen.steps import BOOL, Body, Expr, Lit, Op, Reg, Step, number
-from simgpu.lanes.exec.binding import MemoryObject
-from simgpu.lanes.findings import CheckSite
+from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.ops import INDEX, binary, bitcast, cast, offset, short_name
+from simgpu.lanes.codegen.steps import BOOL, Body, Callee, Expr, Lit, Op, Opcode, Reg, Step, number
 from simgpu.lanes.intrinsics import operators
-from simgpu.lanes.intrinsics import portability as doubts
-from simgpu.lanes.intrinsics.operators import ADDRESS
-from simgpu.lanes.memory.segments import MAX_REGIONS, address_of
-from simgpu.lanes.races.clock import SITE_MASK
-from simgpu.lanes.races.history import AccessKind
-from simgpu.lanes.values.affine import DType
+from simgpu.lanes.intrinsics.math.conversions import truncation_domain
+from simgpu.lanes.intrinsics.math.entry import Domain
+from simgpu.lanes.memory.addresses import ADDRESS, MAX_OBJECTS, address_of, object_tag
+from simgpu.lanes.sites import (
+    AccessKind,
+    AccessSite,
+    Cause,
+    CheckSite,
+    DType,
+    Location,
+    MemoryObject,
+)
 from simgpu.lanes.values.taint import WORDS
 
 Exprs = tuple[Expr, ...]
 BYTE = WORDS[1]
-INDEX = np.dtype(np.int64)
 
 # An aggregate with more scalars than this is copied by a loop.
 _UNROLLED = 64
@@ -47,50 +52,19 @@ def dtype_of(type: types.Type) -> DType:
     )
 
 
-def unit_of(type: types.Type) -> int:
-    """Return the size of the innermost element of an array, or of any other type."""
+def innermost(type: types.Type) -> types.Type:
+    """Return the element of an array of arrays, or any other type itself."""
     while isinstance(type, types.Array):
         type = type.element
-    return 0 if type is types.VOID else type.size
-
-
-def short_name(dtype: DType) -> str:
-    return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
-
-
-def offset(pointer: Expr, index: Expr | int, scale: int = 1) -> Expr:
-    if isinstance(index, int):
-        if not index:
-            return pointer
-        index = number(INDEX, index)
-    return Op(ADDRESS, "offset", (pointer, index), operators.offset, (scale,), cost=3)
-
-
-def binary(symbol: str, left: Expr, right: Expr | int) -> Op:
-    """Return one of Python's operators, which NumPy gives C's meaning on equal types."""
-    if isinstance(right, int):
-        right = number(left.dtype, right)
-    compares = symbol in ("==", "!=", "<", "<=", ">", ">=")
-    return Op(BOOL if compares else left.dtype, symbol, (left, right))
-
-
-def cast(value: Expr, target: DType, track: bool = False) -> Expr:
-    if value.dtype == target:
-        return value
-    if target == BOOL:
-        return binary("!=", value, 0)
-    name = f"{short_name(value.dtype)}_to_{short_name(target)}"
-    return Op(target, name, (value,), operators.caster(value.dtype, target, track))
-
-
-def bitcast(value: Expr, target: DType) -> Expr:
-    if value.dtype == target or "f" not in (value.dtype.kind, target.kind):
-        return cast(value, target)
-    return Op(target, "bitcast", (value,), operators.bitcast, (target,), takes_lanes=True)
+    return type
 
 
 def lowest_bit(number: int, limit: int) -> int:
     return min(number & -number or limit, limit)
+
+
+def address(object: MemoryObject) -> Lit:
+    return Lit(ADDRESS, np.uint64(address_of(object_tag(object.number))), object)
 
 
 def _scalar_count(type: types.Type) -> int:
@@ -104,24 +78,21 @@ def _scalar_count(type: types.Type) -> int:
 class Builder:
     """Collects the steps of one kernel."""
 
-    def __init__(self, pos: Position, first_home: int, track: bool) -> None:
-        self.track = track
-        self.pos = pos
-        """The place in the source that is being lowered."""
-        self.agent = ""
-        """Who makes the accesses that are being lowered, if not the work-item itself."""
-        self.out: Body = []
-        self.sites: dict[tuple[Position, str, str], CheckSite] = {}
-        self.homes: dict[int, MemoryObject] = {}
-        self._next_home = first_home
+    def __init__(self, kernel: LoweredKernel, first_object: int) -> None:
+        self.kernel = kernel
+        self.pos = kernel.at.pos
+        """This place in the source is being lowered."""
+        self.calls: tuple[Position, ...] = ()
+        """These calls have been inlined to get there, the innermost first."""
+        self.out: Body = kernel.body
+        self._next_object = first_object
         self._exits: Counter[steps.Scope] = Counter()
 
+    @property
+    def at(self) -> Location:
+        return Location(self.pos, self.calls)
+
     def add(self, step: Step) -> None:
-        if len(self.sites) > SITE_MASK or self._next_home >= MAX_REGIONS:
-            raise step.pos.unsupported(
-                f"with its calls inlined, the kernel has more than the simulator's limit of "
-                f"{SITE_MASK:,} checked places or {MAX_REGIONS:,} arrays and structs"
-            )
         self.out.append(step)
 
     @contextlib.contextmanager
@@ -130,12 +101,17 @@ class Builder:
         yield
         self.out = outer
 
-    def site(self, role: str, name: str = "", pos: Position | None = None) -> CheckSite:
-        key = (pos or self.pos, role, name)
-        return self.sites.setdefault(key, CheckSite(len(self.sites), *key))
+    def site(self, role: str, name: str = "", cause: Cause | None = None) -> CheckSite:
+        return self.kernel.site(self.at, role, name, cause)
+
+    def declaration(self, name: str, pos: Position) -> CheckSite:
+        return self.kernel.site(Location(pos), "declared", name)
+
+    def domain_site(self, name: str, domain: Domain) -> CheckSite:
+        return self.site("made", name, Cause("undefined-result", domain.what, domain.fix))
 
     def set(self, target: Reg, value: Expr) -> None:
-        self.add(steps.Set(self.pos, (target,), (value,)))
+        self.add(steps.Set(self.at, (target,), (value,)))
 
     def temporary(self, value: Expr) -> Reg:
         reg = Reg(value.dtype)
@@ -147,71 +123,74 @@ class Builder:
         return self.temporary(value) if isinstance(value, Op) else value
 
     def call(
-        self, name: str, function: Any, args: Sequence[Expr], *dtypes: DType, **how: Any
+        self, opcode: Opcode, callee: Callee, args: Sequence[Expr], *dtypes: DType, **how: bool
     ) -> Exprs:
+        """Add a `Call`, and return a new register for each of `dtypes`."""
         targets = tuple(Reg(dtype) for dtype in dtypes)
-        self.add(steps.Call(self.pos, targets, tuple(args), name, function, **how))
+        self.add(steps.Call(self.at, targets, tuple(args), opcode, callee, **how))
         return targets
 
-    def inexact(self, value: Expr) -> Expr:
-        """Return a result that the specification lets a device round otherwise."""
-        if not self.track:
-            return value
-        return Op(value.dtype, "inexact", (value,), doubts.inexact, takes_lanes=True)
+    def convert(self, value: Expr, target: DType) -> Expr:
+        """Return a cast that the source writes, or that C makes for it."""
+        if value.dtype.kind != "f" or target.kind in "fb":
+            return cast(value, target, self.at)
+        origin = self.domain_site("", truncation_domain(target)).number
+        label = f"{short_name(value.dtype)}_to_{short_name(target)}"
+        callee = Callee(operators.truncator(target, origin), label)
+        return Op(target, Opcode.CAST, (value,), callee, self.at)
 
     def branch(self, condition: Expr, sense: bool = True) -> steps.If:
-        step = steps.If(self.pos, (), (condition,), self.site("used"), [], [], sense)
+        step = steps.If(self.at, (), (condition,), self.site("used"), [], [], sense)
         self.add(step)
         return step
 
-    def exit(self, block: steps.Scope) -> None:
-        self._exits[block] += 1
-        self.add(steps.Exit(self.pos, (), (), block))
+    def exit(self, scope: steps.Scope) -> None:
+        self._exits[scope] += 1
+        self.add(steps.Exit(self.at, (), (), scope))
 
     @contextlib.contextmanager
-    def block(self) -> Iterator[steps.Scope]:
-        """Collect steps in a block, which is left out if nothing jumps to its end."""
-        block = steps.Scope(self.pos, (), ())
-        with self.into(block.body):
-            yield block
-        if block.body and isinstance(last := block.body[-1], steps.Exit) and last.block is block:
-            block.body.pop()
-            self._exits[block] -= 1
-        if self._exits[block]:
-            self.add(block)
+    def scope(self) -> Iterator[steps.Scope]:
+        """Collect steps in a scope, which is left out if nothing jumps to its end."""
+        scope = steps.Scope(self.at, (), ())
+        with self.into(scope.body):
+            yield scope
+        if scope.body and isinstance(last := scope.body[-1], steps.Exit) and last.scope is scope:
+            scope.body.pop()
+            self._exits[scope] -= 1
+        if self._exits[scope]:
+            self.add(scope)
         else:
-            self.out += block.body
+            self.out += scope.body
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[steps.Scope]:
-        """Collect the body of a loop, and give the block that an `Exit` leaves it by."""
-        loop = steps.Loop(self.pos, (), (), self.site("loop"), [])
-        block = steps.Scope(self.pos, (), (), [loop])
-        self.add(block)
+        """Collect the body of a loop, and give the scope that an `Exit` leaves it by."""
+        loop = steps.Loop(self.at, (), (), self.site("loop"), [])
+        scope = steps.Scope(self.at, (), (), [loop])
+        self.add(scope)
         with self.into(loop.body):
-            yield block
+            yield scope
 
-    @contextlib.contextmanager
-    def counting(self, start: Expr, stop: Expr | int, step: Expr | int) -> Iterator[Reg]:
-        counter = self.temporary(start)
-        with self.loop() as end:
-            with self.into(self.branch(binary(">=", counter, stop)).first):
-                self.exit(end)
-            yield counter
-            self.set(counter, binary("+", counter, step))
-
-    def new_home(
+    def new_object(
         self, site: CheckSite, space: types.Space, type: types.Type, data: bytes | None
     ) -> Lit:
         """Make room for a variable, and return its address."""
-        self._next_home += 1
-        return self.address(
-            MemoryObject(self._next_home - 1, site, space, type.size, data, unit=unit_of(type))
-        )
+        number, self._next_object = self._next_object, self._next_object + 1
+        if number >= MAX_OBJECTS:
+            raise self.pos.unsupported(
+                f"with its calls inlined, the kernel has more than the simulator's limit of "
+                f"{MAX_OBJECTS:,} arrays and structs"
+            )
+        object = MemoryObject(number, site, space, innermost(type), type.size, data)
+        self.kernel.objects[number] = object
+        return address(object)
 
-    def address(self, home: MemoryObject) -> Lit:
-        self.homes[home.number] = home
-        return Lit(ADDRESS, np.uint64(address_of(home.number)), home)
+    def access(
+        self, kind: AccessKind, place: InMemory, dtype: DType, count: int, **more: Any
+    ) -> AccessSite:
+        """Return the site of an access to `place` at the current location."""
+        role = "atomic" if kind is AccessKind.ATOMIC else kind.name.lower()
+        return AccessSite(self.site(role), kind, dtype, count, place.align, **more)
 
     def load(self, place: InMemory, dtype: DType, count: int, phase: int = 0) -> Exprs:
         if dtype == BOOL:
@@ -226,15 +205,11 @@ class Builder:
                 for start in range(0, len(parts), size)
             )
         targets = tuple(Reg(dtype) for _ in range(count))
-        site, args = self.site("read", self.agent), (place.pointer,)
-        self.add(
-            steps.Touch(
-                self.pos, targets, args, site, AccessKind.READ, dtype, count, place.align, phase
-            )
-        )
+        site = self.access(AccessKind.READ, place, dtype, count, phase=phase)
+        self.add(steps.Access(self.at, targets, (place.pointer,), site))
         return targets
 
-    def store(self, place: InMemory, values: Exprs, phase: int = 0) -> None:
+    def store(self, place: InMemory, values: Exprs, phase: int = 0, whole: bool = True) -> None:
         dtype = values[0].dtype
         if dtype == BOOL:
             values, dtype = (cast(values[0], BYTE),), BYTE
@@ -243,12 +218,22 @@ class Builder:
             shifts = range(0, dtype.itemsize * 8, 8)
             values = tuple(cast(binary(">>", word, by), BYTE) for word in words for by in shifts)
             dtype = BYTE
-        site, args = self.site("write", self.agent), (place.pointer, *values)
-        self.add(
-            steps.Touch(
-                self.pos, (), args, site, AccessKind.WRITE, dtype, len(values), place.align, phase
-            )
-        )
+        site = self.access(AccessKind.WRITE, place, dtype, len(values), phase=phase, whole=whole)
+        self.add(steps.Access(self.at, (), (place.pointer, *values), site))
+
+    def rewrite(
+        self, place: InMemory, dtype: DType, count: int, phase: int, clobbers: bool = False
+    ) -> None:
+        """Touch components that the store of a vector leaves out, and that a device may write."""
+        if place.align >= dtype.itemsize:
+            how = {"phase": phase, "clobbers": clobbers}
+            site = self.access(AccessKind.REWRITE, place, dtype, count, **how)
+            self.add(steps.Access(self.at, (), (place.pointer,), site))
+
+    def clobber_padding(self, place: InMemory, dtype: DType) -> None:
+        """Leave the fourth component to the device, after the store of a 3-vector to `place`."""
+        phase = 3 * dtype.itemsize
+        self.rewrite(place._replace(pointer=offset(place.pointer, phase)), dtype, 1, phase, True)
 
     def copy(self, target: InMemory, source: InMemory, type: types.Type) -> None:
         """Copy an object member by member, so that each can later move to a register."""
@@ -269,13 +254,17 @@ class Builder:
             for member in type.fields:
                 copy_part(member.offset, 1, member.type)
         elif isinstance(type, types.Array) and _scalar_count(type) > _UNROLLED:
-            with self.counting(number(INDEX, 0), type.length, 1) as index:
+            index = self.temporary(number(INDEX, 0))
+            with self.loop() as end:
+                with self.into(self.branch(binary(">=", index, type.length)).first):
+                    self.exit(end)
                 copy_part(index, type.element.size, type.element)
+                self.set(index, binary("+", index, 1))
         elif isinstance(type, types.Array):
             for each in range(type.length):
                 copy_part(each, type.element.size, type.element)
         else:
-            # As bits, since a bool that was never written must not be looked at.
+            # A bool is copied as a byte, since one that was never written must not be looked at.
             dtype = BYTE if dtype_of(type) == BOOL else dtype_of(type)
             target, source = (p._replace(align=min(p.align, type.align)) for p in (target, source))
-            self.store(target, self.load(source, dtype, types.width_of(type)))
+            self.store(target, self.load(source, dtype, types.width_of(type)), whole=False)

@@ -8,24 +8,27 @@ import struct
 import numpy as np
 
 from simgpu.clc import ir, types
-from simgpu.lanes.access.addressing import Subscript
+from simgpu.lanes.access.loadstore import LoadStore
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lower import library
-from simgpu.lanes.codegen.lower.builder import (
-    INDEX,
-    Builder,
-    Exprs,
-    InMemory,
-    binary,
-    cast,
-    dtype_of,
-    lowest_bit,
-    offset,
+from simgpu.lanes.codegen.lower.builder import Builder, Exprs, InMemory, dtype_of, lowest_bit
+from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.ops import INDEX, binary, cast, offset, scale_of, truth_in
+from simgpu.lanes.codegen.steps import (
+    BOOL,
+    Callee,
+    Expr,
+    Lit,
+    Op,
+    Opcode,
+    Reg,
+    Undef,
+    method,
+    number,
 )
-from simgpu.lanes.codegen.steps import BOOL, Expr, Lit, Op, Reg, Undef, number
 from simgpu.lanes.intrinsics import operators
-from simgpu.lanes.intrinsics import workitems as queries
-from simgpu.lanes.intrinsics.operators import ADDRESS
+from simgpu.lanes.memory.addresses import ADDRESS
+from simgpu.lanes.sites import DType, Location
 
 Place = tuple[Reg, ...] | InMemory
 
@@ -42,21 +45,55 @@ def _depth(expr: Expr) -> int:
     return 1 + max(map(_depth, expr.args), default=0) if isinstance(expr, Op) else 0
 
 
+def _space_of(place: ir.Expr) -> types.Space:
+    while isinstance(place, ir.Member | ir.Index):
+        place = place.base
+    if isinstance(place, ir.Var):
+        return place.variable.space
+    assert isinstance(place, ir.Deref) and isinstance(place.pointer.type, types.Pointer)
+    return place.pointer.type.space
+
+
+def _may_be_punned(place: ir.Expr) -> bool:
+    """Say whether the bytes of a place may be seen as another type, with no cast to say so."""
+    while isinstance(place, ir.Member | ir.Index):
+        place = place.base
+        if isinstance(place.type, types.Struct) and place.type.union:
+            return True
+    return isinstance(place, ir.Deref) or _space_of(place) != "private"
+
+
+def _runs(components: set[int]) -> list[list[int]]:
+    """Split components into runs of neighbours."""
+    runs: list[list[int]] = []
+    for component in sorted(components):
+        if runs and runs[-1][-1] == component - 1:
+            runs[-1].append(component)
+        else:
+            runs.append([component])
+    return runs
+
+
+def _from_component(place: InMemory, dtype: DType, first: int) -> tuple[InMemory, int]:
+    """Return the part of a vector from one component on, and how far that is from its start."""
+    phase = first * dtype.itemsize
+    return InMemory(offset(place.pointer, phase), place.align), phase
+
+
 class Expressions(Builder):
     """Turns an expression into one scalar expression for each component, and steps before it."""
 
-    frame: dict[ir.Variable, Place]
-    """Where the variables of the function that is being inlined are."""
-    shared: dict[ir.Variable, InMemory]
-    """The variables that have one home, however often their function is inlined."""
-    known: dict[ir.Expr, Place]
-    """The target of the assignment being lowered, which its value may name again."""
-
-    dereferenced: list[tuple[Expr, types.Type]]
-    """Each pointer that is followed, and the type of its target."""
+    def __init__(self, kernel: LoweredKernel, first_object: int) -> None:
+        super().__init__(kernel, first_object)
+        self.frame: dict[ir.Variable, Place] = {}
+        """This says where the variables are of the function that is being inlined."""
+        self._shared: dict[ir.Variable, InMemory] = {}
+        """These variables have one object, however often their function is inlined."""
+        self._known: dict[ir.Expr, Place] = {}
+        """This has the target of the assignment being lowered, which its value may name again."""
 
     def registers(self, variable: ir.Variable) -> tuple[Reg, ...]:
-        site = self.site("declared", variable.name, variable.pos)
+        site = self.declaration(variable.name, variable.pos)
         dtype, width = dtype_of(variable.type), types.width_of(variable.type)
         if width == 1:
             return (Reg(dtype, variable.name, site),)
@@ -64,38 +101,39 @@ class Expressions(Builder):
         return tuple(Reg(dtype, f"{variable.name}_{suffix}", site) for suffix in suffixes)
 
     def variable(self, variable: ir.Variable) -> Place:
-        place = self.frame.get(variable) or self.shared.get(variable)
+        place = self.frame.get(variable) or self._shared.get(variable)
         if place is not None:
             return place
         type, private = variable.type, variable.space == "private"
         if private and not variable.address_taken and not is_aggregate(type):
             place = self.frame[variable] = self.registers(variable)
             return place
-        site = self.site("declared", variable.name, variable.pos)
-        address = self.new_home(site, variable.space, type, variable.data)
+        site = self.declaration(variable.name, variable.pos)
+        address = self.new_object(site, variable.space, type, variable.data)
         place = InMemory(address, type.align)
-        # A small variable gets a new home in each call, which may then move to registers.
+        # A small variable gets a new object in each call, which may then move to registers.
         if private and type.size <= 256:
             self.frame[variable] = place
         else:
-            self.shared[variable] = place
+            self._shared[variable] = place
         if variable.relocations:
             self._relocate(variable, address)
         return place
 
     def _relocate(self, variable: ir.Variable, address: Lit) -> None:
-        assert variable.data is not None and address.home is not None
+        assert variable.data is not None and address.object is not None
         data = bytearray(variable.data)
         for relocation in variable.relocations:
             target = self.variable(relocation.target)
             assert isinstance(target, InMemory) and isinstance(target.pointer, Lit)
             pointer = int(target.pointer.value) + relocation.addend
             struct.pack_into("<Q", data, relocation.offset, pointer)
-        address.home = self.address(dataclasses.replace(address.home, data=bytes(data))).home
+        address.object = dataclasses.replace(address.object, data=bytes(data))
+        self.kernel.objects[address.object.number] = address.object
 
     def place(self, expr: ir.Expr) -> Place:
-        if expr in self.known:
-            return self.known[expr]
+        if expr in self._known:
+            return self._known[expr]
         return self.variable(expr.variable) if isinstance(expr, ir.Var) else self.in_memory(expr)
 
     def in_memory(self, expr: ir.Expr, accessed: bool = True) -> InMemory:
@@ -106,12 +144,12 @@ class Expressions(Builder):
                 assert isinstance(place, InMemory), expr
                 return place
             case ir.Const():
-                site = self.site("declared", "initialiser", expr.pos)
-                address = self.new_home(site, "constant", expr.type, expr.value)
+                site = self.declaration("initialiser", expr.pos)
+                address = self.new_object(site, "constant", expr.type, expr.value)
                 return InMemory(address, expr.type.align)
             case ir.Deref():
                 pointer = self.scalar(expr.pointer)
-                self.dereferenced.append((pointer, expr.type))
+                self.kernel.dereferenced.append((pointer, expr.type))
                 return InMemory(pointer, expr.type.align)
             case ir.Member():
                 base, at = self.in_memory(expr.base, accessed), expr.field.offset
@@ -135,8 +173,9 @@ class Expressions(Builder):
             return index
         if isinstance(index, Lit) and 0 <= int(index.value) < length:
             return index
-        subscript = Subscript(self.site("index", pos=expr.pos), length)
-        return self.call("subscript", subscript.check, (index,), index.dtype)[0]
+        site = self.kernel.site(Location(expr.pos, self.calls), "index")
+        callee = method("memory", LoadStore.subscript, site, length)
+        return self.call(Opcode.SUBSCRIPT, callee, (index,), index.dtype)[0]
 
     def scalar(self, expr: ir.Expr) -> Expr:
         return self.value(expr)[0]
@@ -181,11 +220,13 @@ class Expressions(Builder):
                 return (offset(pointer, self.scalar(expr.index), expr.type.target.size),)
             case ir.Distance():
                 assert isinstance(expr.left.type, types.Pointer)
-                nbytes = binary("-", self._comparable(expr.left), self._comparable(expr.right))
+                nbytes = binary("-", self._as_number(expr.left), self._as_number(expr.right))
                 size = number(INDEX, max(expr.left.type.target.size, 1))
                 return (self._arithmetic("/", cast(nbytes, INDEX), size),)
+            case ir.Convert(type=types.Scalar(), operand=ir.Expr(type=types.Pointer())):
+                return (self._as_number(expr.operand),)
             case ir.Convert():
-                return (cast(self.scalar(expr.operand), dtype, self.track),)
+                return (self.convert(self.scalar(expr.operand), dtype),)
             case ir.Splat():
                 return (self.once(self.scalar(expr.operand)),) * width
             case ir.Compose():
@@ -193,7 +234,8 @@ class Expressions(Builder):
             case ir.Unary(op="!"):
                 return (binary("^", self.scalar(expr.operand), True),)
             case ir.Unary():
-                return tuple(Op(dtype, expr.op, (value,)) for value in self.value(expr.operand))
+                opcode = Opcode.NEGATE if expr.op == "-" else Opcode.INVERT
+                return tuple(Op(dtype, opcode, (x,), at=self.at) for x in self.value(expr.operand))
             case ir.Compare():
                 return self._compare(expr)
             case ir.Conditional():
@@ -210,28 +252,33 @@ class Expressions(Builder):
             constant = isinstance(right, Lit) and 0 <= right.value <= bits
             return binary(symbol, left, right if constant else binary("&", right, bits))
         if symbol in "/%" and dtype.kind != "f":
-            origin = self.site("division").number
-            division = operators.Division(symbol == "%", dtype, origin, self.track)
-            name = "remainder" if symbol == "%" else "divide"
-            return Op(dtype, name, (left, right), division.divide, cost=12)
-        if symbol == "/" and dtype.itemsize == 4:
-            return self.inexact(binary(symbol, left, right))
-        return binary(symbol, left, right)
+            causes = (operators.BY_ZERO, operators.TOO_LARGE_QUOTIENT)
+            origins = [self.site("division", cause=cause).number for cause in causes]
+            opcode = Opcode.REMAINDER if symbol == "%" else Opcode.DIVIDE
+            division = operators.Division(opcode is Opcode.REMAINDER, dtype, *origins)
+            callee = Callee(division.divide, opcode.name.lower())
+            return Op(dtype, opcode, (left, right), callee, self.at)
+        if symbol in "&|" and (first := truth_in(left)) and (second := truth_in(right)):
+            # As bools, one sound operand can settle the result, whatever taint the other has.
+            return cast(binary(symbol, first, second), dtype)
+        return binary(symbol, left, right, self.at)
 
-    def _comparable(self, expr: ir.Expr) -> Expr:
-        value = self.scalar(expr)
-        assert isinstance(expr.type, types.Pointer)
-        if isinstance(value, Lit) or expr.type.space in ("private", "local"):
+    def _as_number(self, pointer: ir.Expr) -> Expr:
+        """Return a pointer in the form in which it can be compared with any other."""
+        value = self.scalar(pointer)
+        if isinstance(value, Lit):
             return value
-        return Op(ADDRESS, "comparable", (value,), queries.comparable, takes_lanes=True)
+        return Op(ADDRESS, Opcode.CANONICAL, (value,), method("memory", LoadStore.canonical))
 
     def _compare(self, expr: ir.Compare) -> Exprs:
         if isinstance(expr.left.type, types.Pointer):
-            return (binary(expr.op, self._comparable(expr.left), self._comparable(expr.right)),)
+            return (binary(expr.op, self._as_number(expr.left), self._as_number(expr.right)),)
         pairs = zip(self.value(expr.left), self.value(expr.right), strict=True)
-        truths = tuple(binary(expr.op, *pair) for pair in pairs)
+        truths = tuple(binary(expr.op, *pair, self.at) for pair in pairs)
         dtype = dtype_of(expr.type)
-        return truths if dtype == BOOL else tuple(Op(dtype, "-", (cast(t, dtype),)) for t in truths)
+        if dtype == BOOL:
+            return truths
+        return tuple(Op(dtype, Opcode.NEGATE, (cast(truth, dtype),)) for truth in truths)
 
     def _logical(self, expr: ir.Logical, left: Expr) -> Expr:
         result = self.temporary(Lit(BOOL, np.bool_(expr.op == "||")))
@@ -247,30 +294,18 @@ class Expressions(Builder):
                 self.write(results, self.value(side))
         return results
 
-    def _runs(self, expr: ir.Swizzle, place: InMemory) -> list[tuple[InMemory, int, list[int]]]:
-        """Split a swizzle in memory into runs of neighbours: place, phase and components."""
-        runs: list[list[int]] = []
-        for component in sorted(set(expr.components) & set(range(types.width_of(expr.base.type)))):
-            if runs and runs[-1][-1] == component - 1:
-                runs[-1].append(component)
-            else:
-                runs.append([component])
-        size = dtype_of(expr.type).itemsize
-        pointer = self.once(place.pointer) if len(runs) > 1 else place.pointer
-        return [
-            (InMemory(offset(pointer, run[0] * size), place.align), run[0] * size, run)
-            for run in runs
-        ]
-
     def _swizzle(self, expr: ir.Swizzle) -> Exprs:
         base, dtype = expr.base, dtype_of(expr.type)
         stored = isinstance(base, ir.Var | ir.Deref | ir.Member | ir.Index)
         whole = self.place(base) if stored else self.value(base)
         found: dict[int, Expr] = {}
         if isinstance(whole, InMemory):
-            for place, phase, components in self._runs(expr, whole):
-                loaded = self.load(place, dtype, len(components), phase)
-                found.update(zip(components, loaded, strict=True))
+            runs = _runs(set(expr.components) & set(range(types.width_of(base.type))))
+            if len(runs) > 1:
+                whole = whole._replace(pointer=self._reusable(whole.pointer))
+            for run in runs:
+                part, phase = _from_component(whole, dtype, run[0])
+                found.update(zip(run, self.load(part, dtype, len(run), phase), strict=True))
         else:
             found = {at: self.once(x) for at, x in enumerate(whole) if at in expr.components}
         return tuple(
@@ -296,23 +331,34 @@ class Expressions(Builder):
         place = self.place(whole)
         if isinstance(place, InMemory):
             place = place._replace(pointer=self._reusable(place.pointer))
-        self.known = {whole: place}
+        self._known = {whole: place}
         values = self.value(source)
-        self.known, self.pos = {}, target.pos
-        if not isinstance(target, ir.Swizzle):
-            self.write(place, values)
-            return
-        given = dict(zip(target.components, values, strict=True))
+        self._known, self.pos = {}, target.pos
+        width = types.width_of(whole.type)
+        components = target.components if isinstance(target, ir.Swizzle) else range(width)
+        given = {at: value for at, value in zip(components, values, strict=True) if at < width}
         if isinstance(place, InMemory):
-            for part, phase, components in self._runs(target, place):
-                self.store(part, tuple(given[component] for component in components), phase)
+            self._store_components(whole, place, given)
         else:
-            components = [component for component in given if component < len(place)]
-            self.write(tuple(place[c] for c in components), tuple(given[c] for c in components))
+            self.write(tuple(place[at] for at in given), tuple(given.values()))
+
+    def _store_components(self, target: ir.Expr, place: InMemory, given: dict[int, Expr]) -> None:
+        """Store some components of a value, and touch the others as a device's store may."""
+        dtype, width = dtype_of(target.type), types.width_of(target.type)
+        for run in _runs(set(given)):
+            part, phase = _from_component(place, dtype, run[0])
+            self.store(part, tuple(given[component] for component in run), phase)
+        if len(given) == width == 3:
+            if _may_be_punned(target):
+                self.clobber_padding(place, dtype)
+        elif len(given) > 1 and _space_of(target) != "private":
+            for run in _runs(set(range(target.type.size // dtype.itemsize)) - set(given)):
+                part, phase = _from_component(place, dtype, run[0])
+                self.rewrite(part, dtype, len(run), phase)
 
     def _reusable(self, pointer: Expr) -> Expr:
         """Compute the indices of an address once, but keep its shape, which speeds the access."""
-        if isinstance(pointer, Op) and pointer.function is operators.offset:
+        if isinstance(pointer, Op) and pointer.opcode is Opcode.OFFSET:
             base, index = pointer.args
-            return offset(self._reusable(base), self.once(index), *pointer.extra)
+            return offset(self._reusable(base), self.once(index), scale_of(pointer))
         return self.once(pointer)

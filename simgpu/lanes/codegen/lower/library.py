@@ -9,36 +9,30 @@ from typing import NamedTuple
 
 from simgpu.clc import ir, types
 from simgpu.lanes.codegen import steps
-from simgpu.lanes.codegen.lower.builder import (
-    Builder,
-    Exprs,
-    InMemory,
-    binary,
-    bitcast,
-    cast,
-    dtype_of,
-    offset,
+from simgpu.lanes.codegen.lower.builder import Builder, Exprs, InMemory, dtype_of
+from simgpu.lanes.codegen.ops import binary, bitcast, offset, with_taint
+from simgpu.lanes.codegen.steps import Body, Callee, Expr, Lit, Op, Opcode, Reg, method, number
+from simgpu.lanes.intrinsics import math, workitems
+from simgpu.lanes.intrinsics.barriers import Barriers
+from simgpu.lanes.intrinsics.calls import PureCall
+from simgpu.lanes.intrinsics.copies import Copies
+from simgpu.lanes.intrinsics.images.sampling import Misuse
+from simgpu.lanes.intrinsics.images.unit import NO_SAMPLER, Images, ImageSite
+from simgpu.lanes.intrinsics.math import Builtin, conversions
+from simgpu.lanes.memory.addresses import ADDRESS
+from simgpu.lanes.sites import AccessKind, AccessSite, AtomicOp, Cause, CopySite, DType
+from simgpu.lanes.values import taint as taints
+
+_HALF_BITS = taints.WORDS[2]
+_ADDITIONS = ("inc", "dec", "sub")
+_NO_FOURTH = Cause(
+    "undefined-result",
+    "takes the fourth component of a 3-vector with {name}",
+    "build the vector of four, as in (float4)(v, 0.0f)",
 )
-from simgpu.lanes.codegen.steps import Expr, Lit, Op, Reg, number
-from simgpu.lanes.findings import ASYNC_COPY
-from simgpu.lanes.intrinsics import atomics, copies
-from simgpu.lanes.intrinsics import math as builtins
-from simgpu.lanes.intrinsics import workitems as queries
-from simgpu.lanes.intrinsics.barriers import Barrier
-from simgpu.lanes.intrinsics.calls import Pure
-from simgpu.lanes.intrinsics.images import unit as imaging
-from simgpu.lanes.intrinsics.math import conversions
-from simgpu.lanes.intrinsics.operators import ADDRESS
-from simgpu.lanes.races.history import AccessKind
-from simgpu.lanes.values.affine import DType
-from simgpu.lanes.values.taint import WORDS
-
-_IDS = {"global_id": queries.global_id, "local_id": queries.local_id, "group_id": queries.group_id}
-_HALF_BITS = WORDS[2]
-_CALL_COST = 5
 
 
-class Use(NamedTuple):
+class _Use(NamedTuple):
     """A call of a built-in, with its arguments lowered."""
 
     name: str
@@ -46,10 +40,10 @@ class Use(NamedTuple):
     args: Sequence[Exprs]
     returns: types.Type
 
-    def target(self, position: int) -> types.Type:
+    def pointer(self, position: int) -> types.Pointer:
         pointer = self.arg_types[position]
         assert isinstance(pointer, types.Pointer)
-        return pointer.target
+        return pointer
 
     @property
     def flat(self) -> Exprs:
@@ -60,12 +54,11 @@ def _along(name: str, axis: int) -> Expr:
     """Return what the work-item function `get_<name>` gives for one dimension."""
     if axis >= 3:
         return number(ADDRESS, name.endswith(("size", "groups")))
-    if name in _IDS:
-        return Op(ADDRESS, name, (), _IDS[name], (axis,), takes_lanes=True)
-    return Op(ADDRESS, "launch_size", (), queries.launch_size, (name, axis), takes_lanes=True)
+    callee = Callee(getattr(workitems, name), takes_lanes=True, extra=(axis,))
+    return Op(ADDRESS, Opcode[name.upper()], (), callee)
 
 
-def _work_item(out: Builder, use: Use, name: str) -> Exprs:
+def _work_item(out: Builder, use: _Use, name: str) -> Exprs:
     axis = out.once(use.args[0][0])
     if isinstance(axis, Lit):
         return (_along(name, int(axis.value)),)
@@ -76,165 +69,169 @@ def _work_item(out: Builder, use: Use, name: str) -> Exprs:
     return (result,)
 
 
-def _work_dim(out: Builder, use: Use) -> Exprs:
-    return (Op(dtype_of(use.returns), "work_dim", (), queries.work_dim, takes_lanes=True),)
+def _work_dim(out: Builder, use: _Use) -> Exprs:
+    callee = Callee(workitems.work_dim, takes_lanes=True)
+    return (Op(dtype_of(use.returns), Opcode.WORK_DIM, (), callee),)
 
 
-def _nothing(out: Builder, use: Use) -> Exprs:
+def _nothing(out: Builder, use: _Use) -> Exprs:
     """A fence orders one work-item's own accesses, which lockstep never reorders."""
     return ()
 
 
-def _barrier(out: Builder, use: Use) -> Exprs:
-    barrier = Barrier(out.site("barrier", use.name))
-    return out.call("barrier", barrier.wait, use.flat, convergent=True)
+def _barrier(out: Builder, use: _Use) -> Exprs:
+    callee = method("barriers", Barriers.barrier, out.site("barrier", use.name))
+    return out.call(Opcode.BARRIER, callee, use.flat)
 
 
-def _wait_for_copies(out: Builder, use: Use) -> Exprs:
-    """Wait for the events, and then order the group's other accesses too, as drivers do."""
-    count, events = map(out.once, use.flat)
-    with out.counting(number(count.dtype, 0), count, 1) as index:
-        event = out.load(InMemory(offset(events, index, ADDRESS.itemsize), 8), ADDRESS, 1)
-        out.call("finish_copies", copies.finish_copies, event)
-    return _barrier(out, use._replace(args=[(number(ADDRESS, ir.LOCAL_FENCE | ir.GLOBAL_FENCE),)]))
+def _wait_for_copies(out: Builder, use: _Use) -> Exprs:
+    size = ADDRESS.itemsize
+    site = AccessSite(out.site("wait", use.name), AccessKind.READ, ADDRESS, 1, size, scale=size)
+    return out.call(Opcode.WAIT, method("copies", Copies.wait, site), use.flat)
 
 
-def _async_copy(out: Builder, use: Use, strided: str) -> Exprs:
-    target, source, count, *rest = map(out.once, use.flat)
-    element = use.target(0)
-    if types.width_of(element) == 3:
-        element = types.Vector(types.element_of(element), 4)
-    barrier = Barrier(out.site("copy", use.name))
-    out.call("together", barrier.meet, (target, source, count, *rest[:-1]), convergent=True)
-
-    item, size = _along("local_id", 0), _along("local_size", 0)
-    for axis in (1, 2):
-        item = binary("+", item, binary("*", _along("local_id", axis), size))
-        size = out.once(binary("*", size, _along("local_size", axis)))
-    event = out.call("start_copy", copies.start_copy, rest[-1:], ADDRESS)
-    out.agent = ASYNC_COPY
-    with out.counting(item, count, size) as index:
-        far = binary("*", index, rest[0]) if strided else index
-        gathering = (
-            isinstance(use.arg_types[0], types.Pointer) and use.arg_types[0].space == "local"
+def _async_copy(out: Builder, use: _Use, strided: str) -> Exprs:
+    element, args = use.pointer(0).target, list(use.flat)
+    if not strided:
+        args.insert(3, number(ADDRESS, 1))
+    dtype, place = dtype_of(element), InMemory(args[0], element.align)
+    read, write = (  # a 3-vector is copied with its padding
+        out.access(
+            kind, place, dtype, element.size // dtype.itemsize, scale=element.size, whole=True
         )
-        indices = (index, far) if gathering else (far, index)
-        to, from_ = (
-            InMemory(offset(pointer, at, element.size), element.align)
-            for pointer, at in zip((target, source), indices, strict=True)
-        )
-        out.copy(to, from_, element)
-    out.agent = ""
-    return event
-
-
-def _atomic(out: Builder, use: Use, operation: str) -> Exprs:
-    dtype = dtype_of(use.target(0))
-    pointer, *operands = use.flat
-    if operation in ("inc", "dec"):
-        operands = [number(dtype, 1)]
-    if operation in ("sub", "dec") and not (isinstance(operands[0], Lit) and not operands[0].value):
-        operands = [Op(dtype, "-", (operands[0],))]
-    operation = operation if operation in atomics.OPERATIONS else "add"
-    old, args, site = Reg(dtype), (pointer, *operands), out.site("atomic")
-    out.add(
-        steps.Touch(
-            out.pos, (old,), args, site, AccessKind.ATOMIC, dtype, 1, dtype.itemsize, 0, operation
-        )
+        for kind in (AccessKind.READ, AccessKind.WRITE)
     )
+    site = CopySite(out.site("copy", use.name), read, write, use.pointer(0).space == "local")
+    return out.call(Opcode.COPY, method("copies", Copies.start, site), args, ADDRESS)
+
+
+def let_copies_outlast_barriers(body: Body) -> None:
+    """In a kernel with asynchronous copies, tell their unit of each barrier."""
+
+    def with_notice(step: steps.Step) -> Body | None:
+        if not steps.is_call(step, Opcode.BARRIER):
+            return None
+        callee = method("copies", Copies.outlast_barrier)
+        return [step, steps.Call(step.at, (), (), Opcode.OUTLAST_BARRIER, callee)]
+
+    if any(steps.is_call(step, Opcode.COPY) for step in steps.walk(body)):
+        steps.replace_steps(body, with_notice)
+
+
+def _atomic(out: Builder, use: _Use, name: str) -> Exprs:
+    dtype = dtype_of(use.pointer(0).target)
+    pointer, *operands = use.flat
+    if name in ("inc", "dec"):
+        operands = [number(dtype, 1)]
+    if name in ("sub", "dec") and not (isinstance(operands[0], Lit) and not operands[0].value):
+        operands = [Op(dtype, Opcode.NEGATE, (operands[0],))]
+    atomic = AtomicOp.ADD if name in _ADDITIONS else AtomicOp(name)
+    site = out.access(AccessKind.ATOMIC, InMemory(pointer, dtype.itemsize), dtype, 1, atomic=atomic)
+    old = Reg(dtype)
+    out.add(steps.Access(out.at, (old,), (pointer, *operands), site))
     return (old,)
 
 
-def _row(use: Use, aligned: str, width: int) -> InMemory:
+def _row(use: _Use, aligned: str, width: int) -> InMemory:
     """Return the place that the last two arguments of a `vload` or a `vstore` name."""
     index, pointer = use.flat[-2:]
-    size = use.target(-1).size
+    size = use.pointer(-1).target.size
     stride = size * (4 if aligned and width == 3 else width)
     return InMemory(offset(pointer, index, stride), stride if aligned else size)
 
 
-def _converted(out: Builder, name: str, function: Callable[..., object], x: Expr, to: DType) -> Op:
-    pure = Pure(out.site("call", name), builtins.Builtin(function), (1,), out.track)
-    return Op(to, name, (x,), pure.unary, cost=_CALL_COST)
+def _converted(label: str, builtin: Builtin, x: Expr, target: DType) -> Op:
+    callee = Callee(PureCall(builtin, (1,)).unary, label, builtin=builtin)
+    return Op(target, Opcode.BUILTIN, (x,), callee)
 
 
-def _vload(out: Builder, use: Use, aligned: str, half: str | None) -> Exprs:
+def _vload(out: Builder, use: _Use, aligned: str, half: str | None) -> Exprs:
     dtype, width = dtype_of(use.returns), types.width_of(use.returns)
     values = out.load(_row(use, aligned, width), _HALF_BITS if half else dtype, width)
     if not half:
         return values
-    return tuple(_converted(out, "from_half", conversions.half_to_float, x, dtype) for x in values)
+    from_half = Builtin(conversions.half_to_float)
+    return tuple(_converted("from_half", from_half, x, dtype) for x in values)
 
 
-def _vstore(out: Builder, use: Use, aligned: str, half: str | None, rounding: str | None) -> Exprs:
+def _vstore(out: Builder, use: _Use, aligned: str, half: str | None, rounding: str | None) -> Exprs:
     values = use.args[0]
     if half:
-        to_half = functools.partial(conversions.float_to_half, rounding=rounding or "rte")
-        values = tuple(_converted(out, "to_half", to_half, x, _HALF_BITS) for x in values)
+        to_half = Builtin(functools.partial(conversions.float_to_half, rounding=rounding or "rte"))
+        values = tuple(_converted("to_half", to_half, x, _HALF_BITS) for x in values)
     out.store(_row(use, aligned, len(values)), values)
     return ()
 
 
-def _image(out: Builder, use: Use, role: str, suffix: str) -> Exprs:
-    image = use.arg_types[0]
+def _image(out: Builder, use: _Use, role: str, suffix: str) -> Exprs:
+    image, args = use.arg_types[0], list(use.flat)
     assert isinstance(image, types.Image)
-    call = imaging.ImageCall(out.site(role, use.name), suffix, "array" in image.name)
-    if role == "write":
-        return out.call(use.name, call.write, use.flat, kind=AccessKind.WRITE)
-    args = list(use.flat)
+    kind, layered = AccessKind[role.upper()], "array" in image.name
+    access = AccessSite(out.site(role, use.name), kind, ADDRESS, 0, 1, whole=True)
+    if kind is AccessKind.WRITE:
+        site = ImageSite(access, suffix, layered, {})
+        return out.call(Opcode.IMAGE_WRITE, method("images", Images.write, site), args)
     if len(use.args) == 2:
-        args.insert(1, number(ADDRESS, imaging.NO_SAMPLER))
-    dtypes = [dtype_of(use.returns)] * 4
-    return out.call(use.name, call.read, args, *dtypes, unpack=True, kind=AccessKind.READ)
+        args.insert(1, number(ADDRESS, NO_SAMPLER))
+    misuses = {
+        misuse: out.site(role, use.name, Cause("undefined-result", f"calls {{name}} {what}", fix))
+        for misuse in Misuse
+        for what, fix in [misuse.value]
+    }
+    callee = method("images", Images.read, ImageSite(access, suffix, layered, misuses))
+    return out.call(Opcode.IMAGE_READ, callee, args, *[dtype_of(use.returns)] * 4, unpack=True)
 
 
-def _image_query(out: Builder, use: Use, name: str) -> Exprs:
+def _image_query(out: Builder, use: _Use, name: str) -> Exprs:
     dtype, width = dtype_of(use.returns), types.width_of(use.returns)
     names = ("width", "height", "depth")[:width] if name == "dim" else (name,)
     values = tuple(
-        Op(dtype, "image_property", use.flat, imaging.image_property, (each,), takes_lanes=True)
+        Op(dtype, Opcode.IMAGE_QUERY, use.flat, method("images", Images.query, None, each))
         for each in names
     )
     return values + (number(dtype, 0),) * (width - len(values))
 
 
-def _convert(out: Builder, use: Use) -> Exprs:
-    return tuple(cast(value, dtype_of(use.returns), out.track) for value in use.flat)
+def _convert(out: Builder, use: _Use) -> Exprs:
+    return tuple(out.convert(value, dtype_of(use.returns)) for value in use.flat)
 
 
-def _reinterpret(out: Builder, use: Use) -> Exprs:
-    if len(use.flat) != types.width_of(use.returns):
-        return _pure(out, use)
-    return tuple(bitcast(value, dtype_of(use.returns)) for value in use.flat)
+def _reinterpret(out: Builder, use: _Use) -> Exprs:
+    values, dtype, width = use.flat, dtype_of(use.returns), types.width_of(use.returns)
+    if len(values) == 3 != width:
+        taint = taints.made_at(taints.PADDING, out.site("made", use.name, _NO_FOURTH).number)
+        values += (with_taint(number(values[0].dtype, 0), taint),)
+    if values[0].dtype.itemsize != dtype.itemsize:
+        return _pure(out, use._replace(args=[values]))
+    return tuple(bitcast(value, dtype) for value in values[:width])
 
 
-def _pure(out: Builder, use: Use) -> Exprs:
-    builtin = builtins.lookup(use.name, use.arg_types, use.returns)
+def _pure(out: Builder, use: _Use) -> Exprs:
+    builtin = math.lookup(use.name, use.arg_types, use.returns)
     if builtin is None:
         raise out.pos.unsupported(f"the simulator has no built-in `{use.name}`")
-    site = out.site("call", use.name)
+    origin = out.domain_site(use.name, builtin.domain).number if builtin.domain else 0
     dtype, width = dtype_of(use.returns), types.width_of(use.returns)
-
-    def rounded(result: Expr) -> Expr:
-        return out.inexact(result) if builtin.accuracy is builtins.Accuracy.INEXACT else result
-
     if not builtin.componentwise:
-        pure = Pure(site, builtin, [len(arg) for arg in use.args], out.track)
-        results = out.call(use.name, pure.many, use.flat, *[dtype] * width, unpack=True, pure=True)
-        return tuple(map(rounded, results))
+        call = PureCall(builtin, [len(arg) for arg in use.args], origin)
+        callee = Callee(call.many, use.name, builtin=builtin)
+        return out.call(Opcode.BUILTIN, callee, use.flat, *[dtype] * width, unpack=True)
 
     args = use.args[: len(use.args) - builtin.stores]
-    pure = Pure(site, builtin, [1] * len(args), out.track)
+    call = PureCall(builtin, [1] * len(args), origin)
     columns = [arg if len(arg) == width else (out.once(arg[0]),) * width for arg in args]
     rows = list(zip(*columns, strict=True))
     if not builtin.stores:
-        function = pure.unary if len(args) == 1 else pure.one
-        return tuple(rounded(Op(dtype, use.name, row, function, cost=_CALL_COST)) for row in rows)
-    second = use.target(-1)
+        callee = Callee(call.unary if len(args) == 1 else call.one, use.name, builtin=builtin)
+        return tuple(Op(dtype, Opcode.BUILTIN, row, callee, out.at) for row in rows)
+    second, callee = use.pointer(-1).target, Callee(call.many, use.name, builtin=builtin)
     dtypes = (dtype, dtype_of(second))
-    pairs = [out.call(use.name, pure.many, row, *dtypes, unpack=True, pure=True) for row in rows]
-    out.store(InMemory(use.flat[-1], second.align), tuple(rounded(pair[1]) for pair in pairs))
-    return tuple(rounded(pair[0]) for pair in pairs)
+    pairs = [out.call(Opcode.BUILTIN, callee, row, *dtypes, unpack=True) for row in rows]
+    place = InMemory(out.once(use.flat[-1]), second.align)
+    out.store(place, tuple(pair[1] for pair in pairs))
+    if width == 3:
+        out.clobber_padding(place, dtypes[1])
+    return tuple(pair[0] for pair in pairs)
 
 
 # The groups of a pattern are passed to its function. Every other built-in is pure.
@@ -268,4 +265,4 @@ def lower(
 ) -> Exprs:
     """Return the components of the result of a call, whose arguments `args` came from `sources`."""
     rule, groups = _rule(name)
-    return rule(out, Use(name, [source.type for source in sources], args, returns), *groups)
+    return rule(out, _Use(name, [source.type for source in sources], args, returns), *groups)

@@ -11,15 +11,19 @@ from simgpu.clc import ir, types
 from simgpu.errors import UnsupportedError
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lower import library
-from simgpu.lanes.codegen.lower.builder import InMemory, binary, dtype_of, unit_of
+from simgpu.lanes.codegen.lower.builder import InMemory, address, dtype_of, innermost
 from simgpu.lanes.codegen.lower.expressions import Expressions, Place, is_aggregate
-from simgpu.lanes.codegen.steps import Op, Reg, Undef, number
-from simgpu.lanes.exec.binding import MemoryObject
-from simgpu.lanes.intrinsics import math as builtins
-from simgpu.lanes.intrinsics.calls import Print
-from simgpu.lanes.intrinsics.operators import ADDRESS, CaseTable
-from simgpu.lanes.intrinsics.printf import compile_format
-from simgpu.lanes.values.affine import DType
+from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.ops import binary
+from simgpu.lanes.codegen.steps import Callee, Op, Opcode, Reg, Undef, method, number
+from simgpu.lanes.exec.code import ValueParam
+from simgpu.lanes.intrinsics.calls import Grouping
+from simgpu.lanes.intrinsics.math import NumberType
+from simgpu.lanes.intrinsics.operators import CaseTable
+from simgpu.lanes.intrinsics.output import Output, PrintSite
+from simgpu.lanes.intrinsics.printf import Format
+from simgpu.lanes.memory.addresses import ADDRESS
+from simgpu.lanes.sites import CheckSite, Location, MemoryObject
 
 _CASE = np.dtype(np.int32)
 # Python limits indentation, so a longer chain of `else if` is laid out flat.
@@ -28,7 +32,7 @@ _MAX_STATEMENTS = 100_000
 
 
 @dataclass
-class Targets:
+class _Targets:
     """Where the jumps of the function that is being inlined lead."""
 
     end: steps.Scope
@@ -73,25 +77,33 @@ def _inlined_size(function: ir.Function, known: dict[ir.Function, int]) -> int:
     return known[function]
 
 
-class Lowering(Expressions):
-    """The steps of one kernel, in `out`."""
+def lower(function: ir.Function) -> LoweredKernel:
+    """Return the steps of a kernel."""
+    if (size := _inlined_size(function, {})) > _MAX_STATEMENTS:
+        raise function.pos.unsupported(
+            f"with its calls inlined, kernel `{function.name}` has {size:,} statements, "
+            f"and the simulator's limit is {_MAX_STATEMENTS:,}"
+        )
+    kernel = LoweredKernel(function.name, Location(function.pos))
+    _Statements(kernel, function).lower_kernel()
+    library.let_copies_outlast_barriers(kernel.body)
+    return kernel
 
-    def __init__(self, kernel: ir.Function, track: bool) -> None:
-        if (size := _inlined_size(kernel, {})) > _MAX_STATEMENTS:
-            raise kernel.pos.unsupported(
-                f"with its calls inlined, kernel `{kernel.name}` has {size:,} statements, "
-                f"and the simulator's limit is {_MAX_STATEMENTS:,}"
-            )
-        super().__init__(kernel.pos, len(kernel.params) + 1, track)
-        self.frame, self.shared, self.known = {}, {}, {}
-        self.dereferenced = []
-        self.inputs: list[Reg] = []
-        """The registers that the values of a launch arrive in."""
-        self.pointers: dict[Reg, MemoryObject] = {}
+
+class _Statements(Expressions):
+    """Adds the steps of statements to a kernel."""
+
+    targets: _Targets
+
+    def __init__(self, kernel: LoweredKernel, function: ir.Function) -> None:
+        super().__init__(kernel, len(function.params) + 1)
+        self.function = function
+        """This function is being inlined."""
         self._changes: dict[ir.Function, dict[ir.Variable | None, list[ir.Stmt]]] = {}
-        self.function = kernel
-        self.params = [self._parameter(*each) for each in enumerate(kernel.params, 1)]
-        self._inline(kernel, None)
+
+    def lower_kernel(self) -> None:
+        self.kernel.params = [self._parameter(*each) for each in enumerate(self.function.params, 1)]
+        self._inline(self.function, None)
 
     def _settings(self, variable: ir.Variable) -> list[ir.Stmt] | None:
         """Return all that can change a variable of this function, unless a pointer could."""
@@ -101,34 +113,35 @@ class Lowering(Expressions):
             self._changes[self.function] = _assignments(self.function.body)
         return self._changes[self.function].get(variable, [])
 
-    def _parameter(self, position: int, variable: ir.Variable) -> MemoryObject | tuple[DType, int]:
-        type, site = variable.type, self.site("argument", variable.name, variable.pos)
+    def _parameter(self, position: int, variable: ir.Variable) -> MemoryObject | ValueParam:
+        kernel, type = self.kernel, variable.type
+        site = kernel.site(Location(variable.pos), "argument", variable.name)
         if isinstance(type, types.Struct):
-            home = MemoryObject(position, site, "private")
-            self.inputs.append(Reg(ADDRESS, variable.name))
+            object = kernel.objects[position] = MemoryObject(position, site, "private")
+            kernel.inputs.append(Reg(ADDRESS, variable.name))
             # All work-items can share the argument, unless they change their copies.
-            argument = InMemory(self.address(home), type.align)
+            argument = InMemory(address(object), type.align)
             if self._settings(variable) == []:
                 self.frame[variable] = argument
             else:
                 self._fill(self.variable(variable), argument, type)
-            return home
+            return object
 
         inputs = self.registers(variable)
-        self.inputs += inputs
+        kernel.inputs += inputs
         if variable.address_taken:
             self.write(self.variable(variable), inputs)
         else:
             self.frame[variable] = inputs
         if isinstance(type, types.Pointer):
             const = type.space == "constant" or (type.const and type.space == "global")
-            home = MemoryObject(position, site, type.space, const=const, unit=unit_of(type.target))
+            object = MemoryObject(position, site, type.space, innermost(type.target), const=const)
         elif isinstance(type, types.Image):
-            home = MemoryObject(position, site, "global", const=type.access == "read_only")
+            object = MemoryObject(position, site, "global", const=type.access == "read_only")
         else:
-            return dtype_of(type), len(inputs)
-        self.pointers[inputs[0]] = self.homes[position] = home
-        return home
+            return ValueParam(dtype_of(type), len(inputs))
+        kernel.pointers[inputs[0]] = kernel.objects[position] = object
+        return object
 
     def _fill(self, place: Place, source: InMemory, type: types.Type) -> None:
         assert isinstance(place, InMemory)
@@ -140,33 +153,33 @@ class Lowering(Expressions):
         else:
             self.write(place, self.value(source))
 
-    def _undefine(self, place: Place) -> None:
+    def _undefine(self, place: Place, blamed: CheckSite | None = None) -> None:
         if isinstance(place, InMemory):
-            self.add(steps.Forget(self.pos, (), (place.pointer,)))
+            self.add(steps.Forget(self.at, (), (place.pointer,)))
             return
         for reg in place:
             assert reg.declared is not None
-            self.set(reg, Undef(reg.dtype, reg.declared))
+            self.set(reg, Undef(reg.dtype, blamed or reg.declared))
 
     def _inline(self, function: ir.Function, result: Place | None) -> None:
-        with self.block() as end:
-            self.function, self.targets = function, Targets(end, result)
+        with self.scope() as end:
+            self.function, self.targets = function, _Targets(end, result)
             self.statements(function.body)
 
     def _call(self, call: ir.Call) -> None:
-        caller, function, targets = self.frame, self.function, self.targets
+        caller = self.frame, self.function, self.targets, self.calls
         result = None if call.result is None else self.variable(call.result)
         if result is not None:
-            self._undefine(result)
+            self._undefine(result, self.site("returned", call.function.name))
         callee: dict[ir.Variable, Place] = {}
         for param, arg in zip(call.function.params, call.args, strict=True):
             self.frame = callee
             place = self.variable(param)
-            self.frame = caller
+            self.frame = caller[0]
             self._pass(place, arg)
-        self.frame = callee
+        self.frame, self.calls = callee, (call.pos, *self.calls)
         self._inline(call.function, result)
-        self.frame, self.function, self.targets = caller, function, targets
+        self.frame, self.function, self.targets, self.calls = caller
 
     def statements(self, body: ir.Block) -> None:
         for statement in body:
@@ -183,9 +196,9 @@ class Lowering(Expressions):
                 self._settings(variable) == [statement] and variable not in self.function.params
             ):
                 # A table that nothing changes needs no copy for each work-item.
-                site = self.site("declared", variable.name, variable.pos)
-                address = self.new_home(site, "private", variable.type, data)
-                self.frame[variable] = InMemory(address, variable.type.align)
+                site = self.declaration(variable.name, variable.pos)
+                table = self.new_object(site, "private", variable.type, data)
+                self.frame[variable] = InMemory(table, variable.type.align)
             case ir.Assign():
                 self.assign(statement.target, statement.value)
             case ir.Call():
@@ -205,9 +218,9 @@ class Lowering(Expressions):
                 self._switch(statement)
             case ir.Break() | ir.Continue():
                 breaks = isinstance(statement, ir.Break)
-                block = self.targets.breaks if breaks else self.targets.continues
-                assert block is not None
-                self.exit(block)
+                scope = self.targets.breaks if breaks else self.targets.continues
+                assert scope is not None
+                self.exit(scope)
             case ir.Return():
                 if statement.value is not None and self.targets.result is not None:
                     self._pass(self.targets.result, statement.value)
@@ -235,7 +248,7 @@ class Lowering(Expressions):
             if not step.first:
                 step.first, step.second, step.sense = step.second, [], not step.sense
             return
-        with self.block() as end:
+        with self.scope() as end:
             for link in chain:
                 with self.into(self._test(link.condition).first):
                     self.statements(link.then)
@@ -248,8 +261,8 @@ class Lowering(Expressions):
             if statement.condition is not None:
                 with self.into(self._test(statement.condition, sense=False).first):
                     self.exit(end)
-            with self.block() as turn:
-                self.targets = Targets(outer.end, outer.result, end, turn)
+            with self.scope() as turn:
+                self.targets = _Targets(outer.end, outer.result, end, turn)
                 self.statements(statement.body)
             self.statements(statement.step)
         self.targets = outer
@@ -260,9 +273,11 @@ class Lowering(Expressions):
         default = next((at for at, case in enumerate(cases) if case.default), len(cases))
         value = self.scalar(statement.value)
         table = CaseTable(numbers, default, value.dtype)
-        entry = self.temporary(Op(_CASE, "find_case", (value,), table.find, cost=8))
-        with self.block() as end:
-            self.targets = Targets(outer.end, outer.result, end, outer.continues)
+        entry = self.temporary(
+            Op(_CASE, Opcode.FIND_CASE, (value,), Callee(table.find, "find_case"))
+        )
+        with self.scope() as end:
+            self.targets = _Targets(outer.end, outer.result, end, outer.continues)
             for at, case in enumerate(cases):
                 # Lanes that entered earlier and are still here have fallen through.
                 self.pos = statement.pos
@@ -271,20 +286,21 @@ class Lowering(Expressions):
         self.targets = outer
 
     def _printf(self, statement: ir.Printf) -> None:
-        operands: list[builtins.NumberType | str] = []
+        operands: list[NumberType | str] = []
         args = []
         for arg in statement.args:
-            # The printer wants a value for a string too, though it has the text already.
+            # The format wants a value for a string too, though it has the text already.
             values = (number(_CASE, 0),) if isinstance(arg, str) else self.value(arg)
             operands.append(
-                arg if isinstance(arg, str) else builtins.NumberType(values[0].dtype, len(values))
+                arg if isinstance(arg, str) else NumberType(values[0].dtype, len(values))
             )
             args.append(values)
         try:
-            printer = compile_format(statement.format, operands)
+            format = Format(statement.format, operands)
         except UnsupportedError as error:
             raise statement.pos.unsupported(str(error)) from None
-        call = Print(self.site("used"), printer, [len(values) for values in args])
-        self.call("printf", call.show, [value for values in args for value in values])
+        site = PrintSite(self.site("used"), format, Grouping([len(values) for values in args]))
+        flat = [value for values in args for value in values]
+        self.call(Opcode.PRINT, method("output", Output.printf, site), flat)
         if statement.result is not None:
             self.write(self.variable(statement.result), (number(_CASE, 0),))

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 
 from simgpu.lanes.codegen import steps
-from simgpu.lanes.codegen.steps import Body, Reg, Step
+from simgpu.lanes.codegen.steps import Body, Opcode, Reg, Step
 
 
 def remove_dead(body: Body) -> None:
     setters: dict[Reg, list[Step]] = defaultdict(list)
     pending = []
     for step in steps.walk(body):
-        if isinstance(step, steps.Set) or (isinstance(step, steps.Call) and step.pure):
+        if isinstance(step, steps.Set) or steps.is_call(step, Opcode.BUILTIN):
             for reg in step.targets:
                 setters[reg].append(step)
         else:
@@ -23,5 +23,4 @@ def remove_dead(body: Body) -> None:
             found = setters.pop(reg, [])
             needed.update(found)
             pending += found
-    for inner in steps.all_bodies(body):
-        inner[:] = [step for step in inner if step in needed]
+    steps.replace_steps(body, lambda step: None if step in needed else [])

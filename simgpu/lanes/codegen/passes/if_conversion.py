@@ -4,8 +4,20 @@ from __future__ import annotations
 
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.analysis.liveness import Liveness
-from simgpu.lanes.codegen.steps import BOOL, Body, Choose, Expr, If, Op, Reg, Set
-from simgpu.lanes.flow import divergence as control
+from simgpu.lanes.codegen.steps import (
+    BOOL,
+    Body,
+    Callee,
+    Choose,
+    Expr,
+    If,
+    Op,
+    Opcode,
+    Reg,
+    Set,
+    Step,
+)
+from simgpu.lanes.flow.divergence import where_reached
 
 _MAX_COST = 10
 _CHOICE_COST = 2
@@ -16,7 +28,7 @@ def _is_small(step: If) -> bool:
     if not all(isinstance(each, Set | Choose) for each in inside):
         return False
     choices = sum(len(each.targets) for each in inside if isinstance(each, Choose))
-    cost = sum(steps.cost_of(arg) for each in inside for arg in each.args) + choices * _CHOICE_COST
+    cost = sum(steps.cost_of(each.args) for each in inside) + choices * _CHOICE_COST
     return cost <= _MAX_COST
 
 
@@ -26,7 +38,8 @@ def _speculate(body: Body, condition: Reg, sense: bool, out: Body) -> dict[Expr,
     for step in body:
         step.args = tuple(steps.rewritten(arg, lambda x: renamed.get(x, x)) for arg in step.args)
         if isinstance(step, Choose):
-            gate = Op(BOOL, "where_reached", (step.args[0], condition), control.reached, (sense,))
+            callee = Callee(where_reached, extra=(sense,))
+            gate = Op(BOOL, Opcode.RETAINT, (step.args[0], condition), callee)
             step.args = (gate, *step.args[1:])
         fresh = tuple(Reg(reg.dtype) for reg in step.targets)
         renamed.update(zip(step.targets, fresh, strict=True))
@@ -35,29 +48,22 @@ def _speculate(body: Body, condition: Reg, sense: bool, out: Body) -> dict[Expr,
     return renamed
 
 
-def _flattened(step: If, outside: set[Reg]) -> Body:
+def _converted(step: Step) -> Body | None:
+    if not isinstance(step, If) or not _is_small(step):
+        return None
+    outside = set(step.changed)
     condition = Reg(BOOL)
-    out: Body = [Set(step.pos, (condition,), step.args)]
+    out: Body = [Set(step.at, (condition,), step.args)]
     sides = [
         _speculate(step.first, condition, step.sense, out),
         _speculate(step.second, condition, not step.sense, out),
     ]
     targets = tuple(reg for reg in sides[0] | sides[1] if isinstance(reg, Reg) and reg in outside)
     values = [side.get(reg, reg) for side in sides[:: 1 if step.sense else -1] for reg in targets]
-    return [*out, Choose(step.pos, targets, (condition, *values), step.site)]
+    return [*out, Choose(step.at, targets, (condition, *values), step.site)]
 
 
 def convert_ifs(body: Body) -> bool:
-    """Return whether there was a branch to flatten."""
+    """Turn each small branch into a `Choose`, and return whether there was one."""
     Liveness(body)
-    flattened = False
-    for inner in steps.all_bodies(body):
-        result: Body = []
-        for step in inner:
-            if isinstance(step, If) and _is_small(step):
-                result += _flattened(step, set(step.changed))
-                flattened = True
-            else:
-                result.append(step)
-        inner[:] = result
-    return flattened
+    return steps.replace_steps(body, _converted)

@@ -2,73 +2,50 @@
 
 from __future__ import annotations
 
-import operator
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.analysis.liveness import Summaries
-from simgpu.lanes.codegen.steps import BOOL, Body, Expr, Lit, Op, Reg, Step, Touch
-from simgpu.lanes.intrinsics import operators
-from simgpu.lanes.memory.segments import REGION_SHIFT
-from simgpu.lanes.races.history import AccessKind
-
-_OPERATORS: dict[tuple[str, int], Any] = {
-    ("-", 1): operator.neg,
-    ("~", 1): operator.invert,
-    ("+", 2): operator.add,
-    ("-", 2): operator.sub,
-    ("*", 2): operator.mul,
-    ("/", 2): operator.truediv,
-    ("&", 2): operator.and_,
-    ("|", 2): operator.or_,
-    ("^", 2): operator.xor,
-    ("<<", 2): operator.lshift,
-    (">>", 2): operator.rshift,
-    ("==", 2): operator.eq,
-    ("!=", 2): operator.ne,
-    ("<", 2): operator.lt,
-    ("<=", 2): operator.le,
-    (">", 2): operator.gt,
-    (">=", 2): operator.ge,
-}
+from simgpu.lanes.codegen.ops import truth_in
+from simgpu.lanes.codegen.steps import BOOL, Access, Body, Expr, Lit, Op, Opcode, Reg, Step
+from simgpu.lanes.sites import AccessKind
 
 
 def _folded(op: Op) -> Expr:
-    first = op.args[0] if op.args else None
-    constants = [arg.value for arg in op.args if isinstance(arg, Lit)]
-    # A comparison that became an int, only to be tested.
-    tested = op.name == "!=" and len(constants) == 1 and constants[0] == 0
-    if tested and isinstance(first, Op) and first.name.startswith("bool_to_"):
-        return first.args[0]
-    if op.takes_lanes or len(constants) < len(op.args):
+    constants = [arg for arg in op.args if isinstance(arg, Lit)]
+    # A comparison may have become an int only to be tested.
+    if op.opcode is Opcode.NOT_EQUAL and (truth := truth_in(op.args[0])) and constants:
+        return truth if constants[0].value == 0 else op
+    if op.opcode is Opcode.CANONICAL and constants:
+        return constants[0]
+    if (op.callee and op.callee.takes_lanes) or len(constants) < len(op.args):
         return op
-    function = op.function or _OPERATORS[op.name, len(op.args)]
+    function, extra = steps.function_of(op), op.callee.extra if op.callee else ()
     with np.errstate(all="ignore"):
-        value = function(*constants, *op.extra)
-    homes = [arg.home for arg in op.args if isinstance(arg, Lit) and arg.home]
-    if not isinstance(value, np.generic):  # it is suspect, which only a run can report
+        value = function(*(constant.value for constant in constants), *extra)
+    if not isinstance(value, np.generic):  # it is tainted, which only a run can report
         return op
-    if not homes or op.dtype == BOOL:
-        return Lit(op.dtype, value)
-    if op.function is operators.offset and int(value) >> REGION_SHIFT == homes[0].number:
-        return Lit(op.dtype, value, homes[0])
-    return op
+    if op.opcode is Opcode.OFFSET:
+        return Lit(op.dtype, value, constants[0].object)
+    is_address = any(constant.object for constant in constants)
+    return op if is_address and op.dtype != BOOL else Lit(op.dtype, value)
 
 
-def _constant_load(step: Touch) -> list[Step] | None:
-    address = step.args[0]
-    if not isinstance(address, Lit) or address.home is None or address.home.data is None:
+def _constant_load(step: Step) -> Body | None:
+    if not isinstance(step, Access) or step.site.kind is not AccessKind.READ:
         return None
-    data, at = address.home.data, address.offset
-    if not step.is_sound(at, len(data)):
+    address, site = step.args[0], step.site
+    if not isinstance(address, Lit) or address.object is None or address.object.data is None:
         return None
-    values = np.frombuffer(data, step.dtype, step.count, at)
+    data, at = address.object.data, address.offset
+    if not site.fits(at, len(data)):
+        return None
+    values = np.frombuffer(data, site.dtype, site.count, at)
     return [
-        steps.Set(step.pos, (reg,), (Lit(step.dtype, value),))
+        steps.Set(step.at, (reg,), (Lit(site.dtype, value),))
         for reg, value in zip(step.targets, values, strict=True)
     ]
 
@@ -80,7 +57,7 @@ class _Propagation:
         self.summaries = Summaries()
         self.versions: dict[Expr, int] = defaultdict(int)
         self.copies: dict[Expr, tuple[int, Expr, int]] = {}
-        """A register's version, what it was then a copy of, and the version of that."""
+        """This has a register's version, what it was then a copy of, and the version of that."""
 
     def change(self, regs: Iterable[Reg]) -> None:
         for reg in regs:
@@ -99,8 +76,7 @@ class _Propagation:
         result: Body = []
         for step in body:
             step.args = tuple(steps.rewritten(arg, self.simplified) for arg in step.args)
-            loads = isinstance(step, Touch) and step.kind is AccessKind.READ
-            for each in (loads and _constant_load(step)) or [step]:  # type: ignore[arg-type]
+            for each in _constant_load(step) or [step]:
                 self.note(each)
                 result.append(each)
         body[:] = result

@@ -7,6 +7,7 @@ A write is `locate(...)` with no sampler, which gives one tap, and a store of th
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 import operator
@@ -29,11 +30,11 @@ class Tap(NamedTuple):
     """One texel of an access, or one of its coordinates."""
 
     index: Numbers
-    """The texel's number in the dense image, as int64. Always inside, so it is safe to load."""
+    """This int64 numbers the texel in the dense image. It is always inside, and safe to load."""
     border: Numbers | None = None
-    """True where the border colour stands in for the texel."""
+    """This is true where the border colour stands in for the texel."""
     weight: Numbers | None = None
-    """The texel's share under a linear filter."""
+    """This is the texel's share under a linear filter."""
 
 
 class Texels(NamedTuple):
@@ -41,21 +42,53 @@ class Texels(NamedTuple):
 
     taps: list[Tap]
     outside: Numbers | None
-    """True where the coordinate leaves the image and no addressing mode allows that."""
+    """This is true where the coordinate leaves the image and no addressing mode allows that."""
 
 
-def undefined_use(sampler: Sampler, integer_coords: bool, suffix: str) -> str | None:
-    """Say why the specification leaves this read undefined, if it does."""
-    wraps = sampler.addressing in ("REPEAT", "MIRRORED_REPEAT")
-    if wraps and not sampler.normalized:
-        return f"CLK_ADDRESS_{sampler.addressing} needs CLK_NORMALIZED_COORDS_TRUE"
-    if integer_coords and sampler.normalized:
-        return "integer coordinates need CLK_NORMALIZED_COORDS_FALSE"
-    if integer_coords and sampler.filter == "LINEAR":
-        return "integer coordinates need CLK_FILTER_NEAREST"
-    if suffix != "f" and sampler.filter == "LINEAR":
-        return f"read_image{suffix} needs CLK_FILTER_NEAREST"
-    return None
+class Misuse(enum.Enum):
+    """A way in which the specification leaves a read undefined: what was done, and the fix."""
+
+    CHANNEL_TYPE = (
+        "on an image whose channel type that function cannot read",
+        "use read_imagef for normalized and float channels, read_imagei for CL_SIGNED_INT* "
+        "and read_imageui for CL_UNSIGNED_INT*",
+    )
+    WRAPS_UNNORMALIZED = (
+        "with a repeating sampler whose coordinates are not normalized",
+        "add CLK_NORMALIZED_COORDS_TRUE to the sampler, or use a clamping addressing mode",
+    )
+    INTEGER_NORMALIZED = (
+        "with integer coordinates and a sampler whose coordinates are normalized",
+        "use CLK_NORMALIZED_COORDS_FALSE, or pass floats from 0 to 1",
+    )
+    INTEGER_LINEAR = (
+        "with integer coordinates and a linear filter",
+        "use CLK_FILTER_NEAREST, or pass float coordinates",
+    )
+    LINEAR_INTEGERS = (
+        "with a linear filter, which only read_imagef has",
+        "use CLK_FILTER_NEAREST, or an image of floats",
+    )
+    NOT_FINITE = (
+        "with a coordinate that is infinite or NaN",
+        "keep the coordinates finite",
+    )
+
+
+def misuse(
+    layout: texels.TexelLayout, sampler: Sampler | None, integer_coords: bool, suffix: str
+) -> Misuse | None:
+    """Say why a call of `read_image<suffix>` is undefined in every lane, if it is."""
+    sampler = sampler or Sampler()
+    linear, wraps = sampler.filter == "LINEAR", sampler.addressing.endswith("REPEAT")
+    broken = {
+        Misuse.CHANNEL_TYPE: layout.suffix != suffix,
+        Misuse.WRAPS_UNNORMALIZED: wraps and not sampler.normalized,
+        Misuse.INTEGER_NORMALIZED: integer_coords and sampler.normalized,
+        Misuse.INTEGER_LINEAR: integer_coords and linear,
+        Misuse.LINEAR_INTEGERS: suffix != "f" and linear,
+    }
+    return next((rule for rule, is_broken in broken.items() if is_broken), None)
 
 
 def locate(

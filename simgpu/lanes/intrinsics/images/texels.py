@@ -10,7 +10,8 @@ import numpy as np
 
 from simgpu.backend.signature import ImageFormat
 from simgpu.errors import UnsupportedError
-from simgpu.lanes.intrinsics.math.entry import Components, DType, Numbers
+from simgpu.lanes.intrinsics.math.entry import Components, Numbers
+from simgpu.lanes.sites import DType
 
 # For each stored channel in turn, the components of the colour that it gives.
 _ORDERS = {
@@ -24,7 +25,11 @@ _ORDERS = {
     "INTENSITY": ("rgba",),
     "LUMINANCE": ("rgb",),
 }
-_COLOUR_TYPES = {"f": np.float32, "i": np.int32, "ui": np.uint32}
+COLOUR_TYPES: dict[str, Callable[[int], Numbers]] = {
+    "f": np.float32,
+    "i": np.int32,
+    "ui": np.uint32,
+}
 
 # The values of the CLK_ constants, which get_image_channel_order and _data_type return.
 ORDER_CODES = {
@@ -74,7 +79,7 @@ class TexelLayout:
 
     def decode(self, stored: Components) -> Components:
         """Return the value of each stored channel."""
-        values = tuple(each.astype(_COLOUR_TYPES[self.suffix], copy=False) for each in stored)
+        values = tuple(each.astype(COLOUR_TYPES[self.suffix], copy=False) for each in stored)
         if not self.normalized:
             return values
         top = np.float32(np.iinfo(self.dtype).max)
@@ -82,7 +87,7 @@ class TexelLayout:
 
     def to_colour(self, values: Components) -> Components:
         """Arrange channel values as (r, g, b, a); what the format lacks is 0, or 1 for alpha."""
-        number: Callable[[int], Numbers] = _COLOUR_TYPES[self.suffix]
+        number = COLOUR_TYPES[self.suffix]
         colour = {"r": number(0), "g": number(0), "b": number(0), "a": number(1)}
         for components, value in zip(self.channels, values, strict=True):
             colour.update(dict.fromkeys(components, value))

@@ -1,30 +1,46 @@
-"""The loads and stores behind image functions. An image is the address of its pixels."""
+"""The loads and stores behind the image functions, and the rules for images and samplers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import dataclasses
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from simgpu.backend.signature import ImageFormat, Sampler
 from simgpu.clc import ir
-from simgpu.lanes.access.loadstore import Access
-from simgpu.lanes.findings import CheckSite
-from simgpu.lanes.flow.divergence import Values, blend, merge, narrow
-from simgpu.lanes.intrinsics.images import sampling as images
-from simgpu.lanes.intrinsics.images import texels
+from simgpu.lanes.access.loadstore import LoadStore
+from simgpu.lanes.findings import Findings
+from simgpu.lanes.flow.divergence import blend, merge, narrow
+from simgpu.lanes.intrinsics.images import sampling, texels
 from simgpu.lanes.intrinsics.math.entry import as_value
-from simgpu.lanes.intrinsics.portability import inexact
-from simgpu.lanes.memory.segments import REGION_SHIFT
-from simgpu.lanes.races.history import AccessKind
-from simgpu.lanes.values import taint as marks
-from simgpu.lanes.values.affine import Value
-from simgpu.lanes.values.geometry import Indices, Lanes
-from simgpu.lanes.values.taint import CLEAN, derived, mark, plain, taint_of, where, worst
+from simgpu.lanes.memory.addresses import TAG_SHIFT
+from simgpu.lanes.memory.regions import AddressSpace
+from simgpu.lanes.sites import AccessSite, CheckSite
+from simgpu.lanes.values import taint as taints
+from simgpu.lanes.values.affine import Value, Values
+from simgpu.lanes.values.geometry import Lanes
+from simgpu.lanes.values.taint import CLEAN, derived, plain, taint_of, tainted, where, worst
 
 NO_SAMPLER = 0xFFFF
 _ADDRESSING = {bits: name for name, bits in ir.SAMPLER_ADDRESSING.items()}
 _ADDRESSING_BITS = 0xE
+
+
+class ImageSite(NamedTuple):
+    """One call of `read_image*` or `write_image*`."""
+
+    access: AccessSite
+    """Its type and its count are filled in when the image's format is known."""
+    suffix: str
+    layered: bool
+    misuses: dict[sampling.Misuse, CheckSite]
+    """Each way in which a read can be undefined has a site, which words the finding."""
+
+    @property
+    def check(self) -> CheckSite:
+        return self.access.check
 
 
 def sampler_bits(sampler: Sampler) -> int:
@@ -42,131 +58,159 @@ def _sampler(bits: int) -> Sampler | None:
     )
 
 
-def _format(lanes: Lanes, image: Value) -> ImageFormat:
-    return lanes.run.images[int(image) >> REGION_SHIFT]
+@functools.lru_cache(maxsize=1024)
+def _texel_access(access: AccessSite, layout: texels.TexelLayout) -> AccessSite:
+    size, count = layout.dtype.itemsize, layout.count
+    return dataclasses.replace(
+        access, dtype=layout.dtype, count=count, align=size, scale=size * count
+    )
 
 
-def _by_value(value: Value) -> Iterator[tuple[Value, Indices]]:
-    for each in np.unique(value):
-        yield each, (value == each).nonzero()[0]
+class Images:
+    """The unit for the image functions."""
 
+    def __init__(
+        self,
+        findings: Findings,
+        memory: LoadStore,
+        space: AddressSpace,
+        formats: dict[int, ImageFormat],
+    ) -> None:
+        """`formats` has the format of each image by the number of its parameter."""
+        self._findings, self._memory = findings, memory
+        self._space, self._formats = space, formats
 
-def image_property(lanes: Lanes, image: Value, name: str) -> Value:
-    form = _format(lanes, image)
-    properties = {
-        **dict(zip(("width", "height", "depth"), (*form.size, 1, 1), strict=False)),
-        "channel_order": texels.ORDER_CODES[form.order],
-        "channel_data_type": texels.TYPE_CODES[form.channel_type],
-    }
-    return np.uint64(form.size[-1]) if name == "array_size" else np.int32(properties[name])
+    def format_of(self, image: Value) -> ImageFormat:
+        return self._formats[self._space.regions[int(image) >> TAG_SHIFT].object.number]
 
+    def query(self, lanes: Lanes, image: Value, name: str) -> Value:
+        """Return what `get_image_<name>` gives."""
+        form = self.format_of(image)
+        answers = {
+            **dict(zip(("width", "height", "depth"), (*form.size, 1, 1), strict=False)),
+            "channel_order": texels.ORDER_CODES[form.order],
+            "channel_data_type": texels.TYPE_CODES[form.channel_type],
+        }
+        return np.uint64(form.size[-1]) if name == "array_size" else np.int32(answers[name])
 
-class ImageCall:
-    """One call of `read_image*` or `write_image*`."""
-
-    def __init__(self, site: CheckSite, suffix: str, layered: bool) -> None:
-        self.site, self.suffix, self.layered = site, suffix, layered
-        self._accesses: dict[texels.TexelLayout, Access] = {}
-
-    def _access(self, form: ImageFormat, kind: AccessKind) -> Access:
-        layout = texels.layout(form)
-        if layout.suffix != self.suffix:
-            raise self.site.pos.unsupported(
-                f"{self.site.name} is undefined on an image of CL_{form.channel_type}; "
-                f"use {self.site.name.removesuffix(self.suffix)}{layout.suffix}"
-            )
-        if layout not in self._accesses:
-            size = layout.dtype.itemsize
-            self._accesses[layout] = Access(
-                self.site, kind, layout.dtype, layout.count, align=size, scale=size * layout.count
-            )
-        return self._accesses[layout]
-
-    def _locate(
-        self, lanes: Lanes, image: Value, sampler: Sampler | None, coords: Values
-    ) -> list[images.Tap]:
-        """Return the texels, with indices marked as the coordinates are."""
-        form, reports = _format(lanes, image), lanes.run.reports
-        coords = coords[: len(form.size)]
-        values = tuple(plain(coord) for coord in coords)
-        taps, outside = images.locate(form, sampler, as_value(values), self.layered)
-        suspect = worst(map(taint_of, coords))
-        if outside is not None and outside.any():
-            outside = outside & (suspect < marks.UNWRITTEN)
-            if news := reports.first("out-of-bounds", self.site, lanes, outside):
-                position, item, count = news
-                at = tuple(np.broadcast_to(value, lanes.count)[position].item() for value in values)
-                name = lanes.run.regions[int(image) >> REGION_SHIFT].name
-                size = " x ".join(map(str, form.size))
-                summary = f"{item} {self.site.role}s `{name}` at {at}, and the image is {size}"
-                fix = "guard the coordinates"
-                if self.site.role == "read":
-                    fix += ", or use a sampler with CLK_ADDRESS_CLAMP_TO_EDGE or CLK_ADDRESS_CLAMP"
-                reports.add("out-of-bounds", self.site, item, count, summary, fix=fix)
-            suspect = worst((suspect, where(outside, marks.REPORTED)))
-        smooth = sampler is not None and sampler.filter == "LINEAR"
-        suspect = taint_of(derived(np.float32(0), suspect, smooth))
-        return [tap._replace(index=mark(tap.index[()], suspect)) for tap in taps]
-
-    def read(self, lanes: Lanes, image: Value, bits: Value, *coords: Value) -> Values:
-        if type(plain(bits)) is np.ndarray:
+    def read(
+        self, lanes: Lanes, site: ImageSite, image: Value, bits: Value, *coords: Value
+    ) -> Values:
+        """Return the four components of a colour. `bits` is the sampler, or `NO_SAMPLER`."""
+        if type(bits := plain(bits)) is np.ndarray:
             places, colours = [], []
-            for each, positions in _by_value(plain(bits)):
-                part, *narrowed = narrow(lanes, positions, coords)
-                places.append(positions)
-                colours.append(self.read(part, image, each, *narrowed))
+            for each in np.unique(bits):
+                places.append((bits == each).nonzero()[0])
+                theirs, *narrowed = narrow(lanes, places[-1], coords)
+                colours.append(self.read(theirs, site, image, each, *narrowed))
             return [merge(lanes, places, column) for column in zip(*colours, strict=True)]
 
-        form, sampler = _format(lanes, image), _sampler(int(plain(bits)))
-        access = self._access(form, AccessKind.READ)
-        taps = self._locate(lanes, image, sampler, coords)
-        loaded, found = [], []
+        form, sampler = self.format_of(image), _sampler(int(bits))
+        layout, coords = texels.layout(form), coords[: len(form.size)]
+        misuse = sampling.misuse(layout, sampler, plain(coords[0]).dtype.kind != "f", site.suffix)
+        if misuse is sampling.Misuse.CHANNEL_TYPE:
+            colour = [texels.COLOUR_TYPES[site.suffix](0)] * 4
+        else:
+            colour = self._sample(lanes, site, image, sampler, coords)
+        if misuse is not None:
+            taint = taints.made_at(taints.UNDEFINED, site.misuses[misuse].number)
+        elif plain(coords[0]).dtype.kind == "f":
+            finite = functools.reduce(np.logical_and, (np.isfinite(plain(x)) for x in coords))
+            origin = site.misuses[sampling.Misuse.NOT_FINITE].number
+            taint = where(~finite, taints.made_at(taints.UNDEFINED, origin))
+        else:
+            return colour
+        return [tainted(component, taint) for component in colour]
+
+    def write(self, lanes: Lanes, site: ImageSite, image: Value, *args: Value) -> None:
+        """Store a colour. The arguments are the coordinates, and then its four components."""
+        form, colour = self.format_of(image), args[-4:]
+        layout = texels.layout(form)
+        (tap,) = self._locate(lanes, site, image, None, args[: len(form.size)])
+        if layout.suffix != site.suffix:
+            self._report_channel_type(lanes, site.check, form, layout)
+            stored = [tainted(layout.dtype.type(0), np.uint64(taints.UNSPECIFIED))] * layout.count
+        else:
+            stored = [
+                _converted(value[()], colour[source])
+                for value, source in zip(
+                    layout.encode(tuple(map(plain, colour))), layout.sources, strict=True
+                )
+            ]
+        self._memory.store(lanes, _texel_access(site.access, layout), image, tap.index, *stored)
+
+    def _sample(
+        self, lanes: Lanes, site: ImageSite, image: Value, sampler: Sampler | None, coords: Values
+    ) -> list[Value]:
+        form = self.format_of(image)
+        layout, taps = texels.layout(form), self._locate(lanes, site, image, sampler, coords)
+        access, loaded, found = _texel_access(site.access, layout), [], []
         for tap in taps:
-            texel = access.load(lanes, image, tap.index)
+            texel = self._memory.load(lanes, access, image, tap.index)
             stored = [texel] if access.count == 1 else texel
             loaded.append(tuple(map(plain, stored)))
-            found.append([self._reaching(tap, taint_of(value)) for value in stored])
-        colour = [component[()] for component in images.blend(form, taps, loaded)]
-
-        layout = texels.layout(form)
+            found.append([_reaching(tap, taint_of(value)) for value in stored])
+        colour = [component[()] for component in sampling.blend(form, taps, loaded)]
         filtered = taps[0].weight is not None
         for channel, components in enumerate(layout.channels):
-            suspect = worst(each[channel] for each in found)
+            taint = worst(each[channel] for each in found)
             for component in map("rgba".index, components):
                 copied = not filtered and layout.dtype == colour[component].dtype
-                colour[component] = (mark if copied else derived)(colour[component], suspect)
-        if not lanes.run.track:
-            return colour
-        integers = plain(coords[0]).dtype.kind != "f"
-        # The specification sets no limit on the error of filtering or of normalised coordinates.
-        open_ = sampler is not None and (
-            filtered or sampler.normalized or images.undefined_use(sampler, integers, self.suffix)
-        )
-        if open_:
-            return [mark(component, np.uint32(marks.UNSPECIFIED)) for component in colour]
-        return [inexact(lanes, component) for component in colour] if layout.normalized else colour
+                colour[component] = (tainted if copied else derived)(colour[component], taint)
+        return colour
 
-    @staticmethod
-    def _reaching(tap: images.Tap, suspect: Value) -> Value:
-        """Drop the marks of a texel in the lanes where it has no share in the result."""
-        if suspect is not CLEAN and tap.border is not None:
-            suspect = blend(tap.border, CLEAN, suspect)
-        if suspect is not CLEAN and tap.weight is not None:
-            suspect = blend(tap.weight == 0, CLEAN, suspect)
-        return suspect
+    def _locate(
+        self, lanes: Lanes, site: ImageSite, image: Value, sampler: Sampler | None, coords: Values
+    ) -> list[sampling.Tap]:
+        """Return the texels, with indices that are tainted as the coordinates are."""
+        form, values = self.format_of(image), tuple(map(plain, coords))
+        taps, outside = sampling.locate(form, sampler, as_value(values), site.layered)
 
-    def write(self, lanes: Lanes, image: Value, *args: Value) -> None:
-        """Take the coordinates, and then the four components of the colour."""
-        form, colour = _format(lanes, image), args[-4:]
-        access, layout = self._access(form, AccessKind.WRITE), texels.layout(form)
-        (tap,) = self._locate(lanes, image, None, args[:-4])
-        stored = []
-        for value, source in zip(
-            layout.encode(tuple(map(plain, colour))), layout.sources, strict=True
-        ):
-            copied = value.dtype == plain(colour[source]).dtype
-            value = (mark if copied else derived)(value[()], taint_of(colour[source]))
-            if lanes.run.track and not copied and self.suffix == "f":
-                value = mark(value, np.uint32(marks.UNSPECIFIED))  # devices round as they like
-            stored.append(value)
-        access.store(lanes, image, tap.index, *stored)
+        def indices(*moved: Value) -> list[Value]:
+            found = sampling.locate(form, sampler, as_value(moved), site.layered).taps
+            return [found[0].index[()]]
+
+        taint = worst(map(taint_of, coords))
+        if taint is not CLEAN:  # an inexact coordinate matters only near the edge of a texel
+            taint = taint_of(taints.through(indices, coords)[0])
+        if outside is not None and outside.any():
+            outside = outside & (taint < taints.UNWRITTEN)
+            self._report_outside(lanes, site.access, image, values, outside)
+            taint = worst((taint, where(outside, taints.REPORTED)))
+        return [tap._replace(index=tainted(tap.index[()], taint)) for tap in taps]
+
+    def _report_outside(
+        self, lanes: Lanes, site: AccessSite, image: Value, coords: Values, among: Value
+    ) -> None:
+        if culprit := self._findings.first("out-of-bounds", site.check, lanes, among):
+            at = tuple(np.broadcast_to(x, lanes.count)[culprit.position].item() for x in coords)
+            name = self._space.regions[int(image) >> TAG_SHIFT].object
+            size = " x ".join(map(str, self.format_of(image).size))
+            summary = f"{culprit.item} {site.verb} {name} at {at}, and the image is {size}"
+            fix = "guard the coordinates"
+            if not site.writes:
+                fix += ", or use a sampler with CLK_ADDRESS_CLAMP_TO_EDGE or CLK_ADDRESS_CLAMP"
+            self._findings.add("out-of-bounds", site.check, culprit.item, summary, fix)
+
+    def _report_channel_type(
+        self, lanes: Lanes, site: CheckSite, form: ImageFormat, layout: texels.TexelLayout
+    ) -> None:
+        if culprit := self._findings.first("undefined-result", site, lanes, None):
+            summary = f"{culprit.item} calls {site.name} on an image of CL_{form.channel_type}"
+            fix = f"use write_image{layout.suffix}, or an image of another channel type"
+            self._findings.add("undefined-result", site, culprit.item, summary, fix)
+
+
+def _converted(stored: Value, component: Value) -> Value:
+    """Give what a write stores the taint of the colour's component that it was made from."""
+    copied = stored.dtype == plain(component).dtype
+    return (tainted if copied else derived)(stored, taint_of(component))
+
+
+def _reaching(tap: sampling.Tap, taint: Value) -> Value:
+    """Drop the taint of a texel in the lanes where it has no share in the result."""
+    if taint is not CLEAN and tap.border is not None:
+        taint = blend(tap.border, CLEAN, taint)
+    if taint is not CLEAN and tap.weight is not None:
+        taint = blend(tap.weight == 0, CLEAN, taint)
+    return taint

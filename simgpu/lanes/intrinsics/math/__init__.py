@@ -4,11 +4,7 @@ A scalar is a NumPy array or NumPy scalar of the C type's dtype; the shapes in o
 broadcast, and so does the result's. A vector is a tuple of its components, three for a 3-vector.
 No function changes its input. Call them inside `np.errstate(all="ignore")`.
 
-- `lookup(name, arg_types, result_type)` gives a `Builtin`, once, when a kernel is compiled.
-- `conversions.half_to_float(bits)` and `conversions.float_to_half(x, rounding)` serve
-  `vload_half` and `vstore_half`; `bits` is uint16, and `rounding` "rte", "rtz", "rtp" or "rtn".
-- `images` and `texels` have the arithmetic of image access. The engine does the loads and stores.
-- `printf.compile_format(text, operands)` gives a function from arguments to printed text.
+`lookup` gives the `Builtin` for a call once, when a kernel is compiled. Nothing here has state.
 """
 
 from __future__ import annotations
@@ -17,9 +13,9 @@ from collections.abc import Sequence
 
 from simgpu.clc.types import Scalar, Type, Vector, element_of, width_of
 from simgpu.lanes.intrinsics.math import conversions, floats, geometric, integers, relational
-from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, CallTypes, NumberType
+from simgpu.lanes.intrinsics.math.entry import Builtin, CallTypes, NumberType
 
-__all__ = ["Accuracy", "Builtin", "NumberType", "lookup", "operand_of"]
+__all__ = ["Builtin", "NumberType", "lookup", "operand_of"]
 
 # `min`, `max` and `clamp` are in two tables, and the first argument decides.
 _FOR_FLOATS = integers.TABLE | floats.TABLE | geometric.TABLE | relational.TABLE

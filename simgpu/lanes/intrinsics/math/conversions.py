@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from simgpu.clc.types import SIGNED, UNSIGNED
 from simgpu.lanes.intrinsics.math.entry import (
     Builtin,
     CallTypes,
-    DType,
+    Domain,
+    Flow,
     Numbers,
     NumberType,
     as_value,
     components_of,
 )
+from simgpu.lanes.sites import DType
 
 _TO_WHOLE = {"rte": np.rint, "rtz": np.trunc, "rtp": np.ceil, "rtn": np.floor}
 
@@ -33,18 +36,28 @@ def conversion(name: str, overload: CallTypes) -> Builtin:
         return Builtin(lambda x: _saturate(x, target) if saturates else x.astype(target))
 
     to_whole = _TO_WHOLE[rounding]
+    domain = truncation_domain(target, to_whole)
     return Builtin(
-        lambda x: _whole_to_integer(to_whole(x), target),
-        unspecified=None if saturates else lambda x: ~in_range(to_whole(x), target),
+        lambda x: _whole_to_integer(to_whole(x), target), domain=None if saturates else domain
+    )
+
+
+def truncation_domain(target: DType, to_whole: Any = np.trunc) -> Domain:
+    """Return the floats that a conversion with no `_sat` cannot turn into a `target`."""
+    name = (SIGNED if target.kind == "i" else UNSIGNED)[target.itemsize].name
+    return Domain(
+        lambda x: ~in_range(to_whole(x), target),
+        f"converts {{value}} to {name}, which cannot hold it",
+        f"use convert_{name}_sat, or bring the value into range first; devices wrap, saturate "
+        "or give the lowest integer",
     )
 
 
 def reinterpretation(overload: CallTypes) -> Builtin:
-    """Return `as_<type>`, for a little-endian device."""
-    (source,), target = overload
-    if source.width == target.width:
-        return Builtin(lambda x: x.view(target.dtype), moves=1)
-    return Builtin(functools.partial(_repack, source, target), componentwise=False, moves=1)
+    """Return `as_<type>` between different widths, for a little-endian device."""
+    return Builtin(
+        functools.partial(_repack, overload.result), componentwise=False, flow=Flow.REPACK
+    )
 
 
 def float_to_integer(x: Numbers, target: DType) -> Numbers:
@@ -105,10 +118,7 @@ def _to_float(x: Numbers, target: DType, rounding: str) -> Numbers:
     return np.where(wrong, np.nextafter(nearest, target.type(direction)), nearest)
 
 
-def _repack(source: NumberType, target: NumberType, value: Any) -> Any:
-    parts = components_of(value)
-    if source.width == 3:
-        parts = (*parts, source.dtype.type(0))
-    packed = np.stack(np.broadcast_arrays(*parts), axis=-1)
+def _repack(target: NumberType, value: Any) -> Any:
+    packed = np.stack(np.broadcast_arrays(*components_of(value)), axis=-1)
     elements = np.ascontiguousarray(packed).view(target.dtype)
     return as_value(tuple(elements[..., index][()] for index in range(target.width)))

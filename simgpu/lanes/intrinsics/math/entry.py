@@ -3,24 +3,43 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
+from simgpu.lanes.sites import DType
 
-# A NumPy array or a NumPy scalar. NumPy's stubs have no useful type for that union.
+# This is a NumPy array or a NumPy scalar. NumPy's stubs have no useful type for that union.
 Numbers = Any
 Components = tuple[Numbers, ...]
-DType = np.dtype[Any]
+
+UNBOUNDED = math.inf
+"""This is the error of a function for which the specification sets no useful limit."""
 
 
-class Accuracy(enum.Enum):
-    """How far a conforming device may be from our result."""
+class Flow(enum.Enum):
+    """How the arguments of a built-in reach its result, which is how their taint does."""
 
-    EXACT = "exact"
-    INEXACT = "within the specification's limit in ULP"
-    UNBOUNDED = "the specification sets no useful limit"
+    SMOOTH = "a small change of a float argument changes the result a little"
+    STEPPED = "the last bit of a float argument may make the result jump"
+    SELECT = "the result is the first argument or the second, as the third says"
+    BITSELECT = "each bit comes from the first argument or the second, as the third says"
+    SHUFFLE = "each component is copied from where the last argument says"
+    REPACK = "the result has the bytes of the argument"
+    CROSS = "the fourth components are ignored"
+
+
+class Domain(NamedTuple):
+    """The arguments for which the specification leaves the result of a built-in to the device."""
+
+    excludes: Callable[..., Numbers]
+    """This takes what the built-in takes, and is true in the lanes that have no sure result."""
+    what: str
+    """In a finding this follows "work-item 3". It may hold `{name}` and `{value}`."""
+    fix: str
+    evidence: Callable[..., Numbers] = lambda *args: args[0]
+    """This takes what the built-in takes, and gives the number that `{value}` shows."""
 
 
 @dataclass(frozen=True)
@@ -28,31 +47,30 @@ class Builtin:
     """One overload of a pure built-in."""
 
     call: Callable[..., Any]
-    """Takes the arguments, without a result pointer. It may return an argument as it is."""
-    accuracy: Accuracy = Accuracy.EXACT
+    """This takes the arguments, without a result pointer. It may return an argument as it is."""
+    ulps: float = 0
+    """A conforming device may be off by this many units in the last place."""
+    magnitude: Callable[..., Numbers] | None = None
+    """Where terms may cancel, this takes the arguments and gives the size that `ulps` refers to."""
     componentwise: bool = True
-    """`call` takes and returns scalars: apply it to each component, repeating scalar arguments.
+    """`call` takes and returns scalars, and is applied to each component.
 
-    Otherwise it takes and returns whole values, a vector being a tuple.
+    Otherwise it takes and returns whole values, and a vector is a tuple.
     """
     stores: bool = False
-    """The last C argument is a pointer: `call` returns `(result, value to store through it)`."""
+    """The last C argument is a pointer, and `call` returns a second result to store through it."""
+    domain: Domain | None = None
     unspecified: Callable[..., Numbers] | None = None
-    """Takes what `call` takes, and is true in lanes where the result is left to the device."""
+    """This is true in lanes where devices differ and yet a program may rely on the result."""
+    flow: Flow = Flow.SMOOTH
     chooses: Callable[..., Numbers] | None = None
-    """For `select`: takes the third argument, and is true where the second is the result.
-
-    The argument that is not chosen does not reach the result, so it may be uninitialised.
-    """
-    moves: int = 0
-    """This many leading arguments are only copied to the result, as by `shuffle` and `as_int`.
-
-    If `call` is not componentwise, it routes flags as it routes values: pass them in their place.
-    """
+    """For `select`, this takes the third argument and is true where the second is the result."""
+    on_scalars: Callable[..., Numbers] | None = None
+    """This is a fast path for NumPy scalars. It returns None where it is not sure."""
 
 
 class NumberType(NamedTuple):
-    """The type of an argument or a result; a scalar has width 1."""
+    """The type of an argument or a result. A scalar has width 1."""
 
     dtype: DType
     width: int

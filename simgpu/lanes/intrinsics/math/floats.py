@@ -7,10 +7,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from simgpu.lanes.intrinsics.math import special
+from simgpu.lanes.intrinsics.math import scalars, special
 from simgpu.lanes.intrinsics.math.bits import unsigned
-from simgpu.lanes.intrinsics.math.entry import Accuracy, Builtin, CallTypes, Entry, Numbers
+from simgpu.lanes.intrinsics.math.entry import (
+    UNBOUNDED,
+    Builtin,
+    CallTypes,
+    Domain,
+    Entry,
+    Flow,
+    Numbers,
+)
 from simgpu.lanes.intrinsics.math.fma import fma
+from simgpu.lanes.intrinsics.math.integers import CLAMP_DOMAIN
 
 Function = Callable[..., Numbers]
 
@@ -115,12 +124,13 @@ def _smoothstep(start: Numbers, end: Numbers, x: Numbers) -> Numbers:
 
 def _smoothstep_for(overload: CallTypes) -> Builtin:
     """OpenCL 1.2 sets it no limit, and NVIDIA's for doubles is only as good as a float."""
-    accuracy = Accuracy.UNBOUNDED if overload.result.dtype == np.float64 else Accuracy.INEXACT
-    return Builtin(_smoothstep, accuracy, unspecified=lambda a, b, x: ~(a < b) | np.isnan(x))
+    ulps = UNBOUNDED if overload.result.dtype == np.float64 else 84  # 1e-5, as in later versions
+    return Builtin(_smoothstep, ulps, lambda *args: args[0].dtype.type(1), domain=_EDGES)
 
 
-def _either_is_nan(x: Numbers, y: Numbers) -> Numbers:
-    return np.isnan(x) | np.isnan(y)
+def first_not_finite(x: Numbers, y: Numbers) -> Numbers:
+    chosen: Numbers = np.where(np.isfinite(x), y, x)
+    return chosen[()]
 
 
 def _rsqrt(x: Numbers) -> Numbers:
@@ -133,9 +143,6 @@ _EXACT: dict[str, Function] = {
     "fabs": np.abs,
     "fdim": _fdim,
     "floor": np.floor,
-    "fma": fma,
-    "fmax": np.fmax,
-    "fmin": np.fmin,
     "fmod": np.fmod,
     "ldexp": np.ldexp,
     "logb": _logb,
@@ -194,8 +201,6 @@ _INEXACT: dict[str, Function] = {
     **{name: _in_double(function) for name, function in _COMPUTED_IN_DOUBLE.items()},
     "cos": np.cos,
     "degrees": lambda x: x * (180 / np.pi),
-    "mad": lambda a, b, c: a * b + c,
-    "mix": lambda x, y, share: x + (y - x) * share,
     "radians": lambda x: x * (np.pi / 180),
     "rsqrt": _rsqrt,
     "sin": np.sin,
@@ -211,27 +216,87 @@ _NATIVE: dict[str, Function] = {
 
 _lgamma = _in_double(special.lgamma)
 
+_NAMES_BY_ULPS = {
+    2: "cbrt degrees log1p radians rsqrt",
+    3: "exp exp10 exp2 expm1 log log10 log2 sqrt",
+    4: "acos acosh asin asinh cos cosh cospi hypot sin sinh sinpi",
+    5: "acospi asinpi atan atanh atanpi tan tanh",
+    6: "atan2 atan2pi tanpi",
+    16: "erf erfc pow pown powr rootn tgamma",
+}
+_STEPPED = "ceil copysign floor fmod logb maxmag minmag remainder rint round sign step trunc"
+
+_FINITE = Domain(
+    lambda x, y: ~(np.isfinite(x) & np.isfinite(y)),
+    "passes {value} to {name}, which is defined only for finite numbers",
+    "use fmin or fmax, which take infinities and skip a NaN",
+    first_not_finite,
+)
+_SHARE = Domain(
+    lambda x, y, share: ~((share >= 0) & (share <= 1)),
+    "passes mix a share of {value}, which is not from 0 to 1",
+    "clamp the share, or write x + (y - x) * share to go beyond the ends",
+    lambda x, y, share: share,
+)
+_EDGES = Domain(
+    lambda start, end, x: ~(start < end) | np.isnan(x),
+    "passes smoothstep a NaN, or a first edge ({value}) that is not below the second",
+    "keep the edges in order and apart; for a falling step, use 1 - smoothstep(...)",
+)
+_SMALL_ANGLE = Domain(
+    lambda x: np.abs(x) > 2**16,
+    "passes {value} to {name}, which is defined only from -65536 to 65536",
+    "reduce the angle first, or drop the prefix half_",
+)
+_NATURAL_BASE = Domain(
+    lambda x, y: x < 0,
+    "passes {name} a negative base, {value}",
+    "use pow or pown, which take a negative base with a whole exponent",
+)
+_FAST_DOMAINS = {
+    **dict.fromkeys(("half_cos", "half_sin", "half_tan"), _SMALL_ANGLE),
+    **dict.fromkeys(("half_powr", "native_powr"), _NATURAL_BASE),
+}
+
 TABLE: dict[str, Entry] = {
     **{name: Builtin(function) for name, function in _EXACT.items()},
-    **{name: Builtin(function, Accuracy.INEXACT) for name, function in _INEXACT.items()},
+    **{name: Builtin(_EXACT[name], flow=Flow.STEPPED) for name in _STEPPED.split()},
     **{
-        prefix + name: Builtin(function, Accuracy.UNBOUNDED)
+        name: Builtin(_INEXACT[name], ulps)
+        for ulps, names in _NAMES_BY_ULPS.items()
+        for name in names.split()
+    },
+    **{
+        prefix + name: Builtin(function, UNBOUNDED, domain=_FAST_DOMAINS.get(prefix + name))
         for name, function in _NATIVE.items()
         for prefix in ("native_", "half_")
     },
-    "clamp": Builtin(_clamp, unspecified=lambda x, low, high: ~(low <= high)),
-    "fract": Builtin(_fract, stores=True),
-    "frexp": Builtin(_frexp, stores=True),
+    "clamp": Builtin(
+        _clamp,
+        domain=CLAMP_DOMAIN,
+        unspecified=lambda x, low, high: np.isnan(low) | np.isnan(high),
+        on_scalars=scalars.clamp,
+    ),
+    "fma": Builtin(fma, on_scalars=scalars.fma),
+    "fmax": Builtin(np.fmax, on_scalars=scalars.maximum),
+    "fmin": Builtin(np.fmin, on_scalars=scalars.minimum),
+    "fract": Builtin(_fract, stores=True, flow=Flow.STEPPED),
+    "frexp": Builtin(_frexp, stores=True, flow=Flow.STEPPED),
     # FP_ILOGB0 and FP_ILOGBNAN are the device's choice.
     "ilogb": Builtin(_ilogb, unspecified=lambda x: (x == 0) | np.isnan(x)),
-    "lgamma": Builtin(_lgamma, Accuracy.UNBOUNDED),
-    "lgamma_r": Builtin(
-        lambda x: (_lgamma(x), special.gamma_sign(x)), Accuracy.UNBOUNDED, stores=True
+    "lgamma": Builtin(_lgamma, UNBOUNDED),
+    "lgamma_r": Builtin(lambda x: (_lgamma(x), special.gamma_sign(x)), UNBOUNDED, stores=True),
+    "mad": Builtin(lambda a, b, c: a * b + c, 2, lambda a, b, c: np.abs(a * b) + np.abs(c)),
+    "max": Builtin(np.fmax, domain=_FINITE, on_scalars=scalars.finite_maximum),
+    "min": Builtin(np.fmin, domain=_FINITE, on_scalars=scalars.finite_minimum),
+    "mix": Builtin(
+        lambda x, y, share: x + (y - x) * share,
+        4,
+        lambda x, y, share: np.abs(x) + np.abs(y),
+        domain=_SHARE,
     ),
-    "max": Builtin(np.fmax, unspecified=_either_is_nan),
-    "min": Builtin(np.fmin, unspecified=_either_is_nan),
-    "modf": Builtin(np.modf, stores=True),
-    "remquo": Builtin(_remquo, stores=True),
-    "sincos": Builtin(lambda x: (np.sin(x), np.cos(x)), Accuracy.INEXACT, stores=True),
+    "modf": Builtin(np.modf, stores=True, flow=Flow.STEPPED),
+    "remquo": Builtin(_remquo, stores=True, flow=Flow.STEPPED),
+    "sincos": Builtin(lambda x: (np.sin(x), np.cos(x)), 4, stores=True),
     "smoothstep": _smoothstep_for,
 }

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from simgpu.lanes.intrinsics.math.entry import (
-    Accuracy,
+    UNBOUNDED,
     Builtin,
     Components,
+    Domain,
     Entry,
+    Flow,
     Numbers,
     as_value,
     components_of,
@@ -73,20 +75,35 @@ def _difference(p: Components, q: Components) -> Components:
     return tuple(map(operator.sub, p, q))
 
 
-def _entry(function: Callable[..., Any], accuracy: Accuracy = Accuracy.INEXACT) -> Builtin:
-    def call(*values: Any) -> Any:
-        return as_value(components_of(function(*map(components_of, values))))
+def _sum_of_sizes(p: Components, q: Components) -> Numbers:
+    return functools.reduce(operator.add, map(np.abs, p)) * functools.reduce(
+        np.fmax, map(np.abs, q)
+    )
 
-    return Builtin(call, accuracy, componentwise=False)
+
+def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *values: as_value(components_of(function(*map(components_of, values))))
 
 
+def _entry(function: Callable[..., Any], ulps: float, **more: Any) -> Builtin:
+    return Builtin(_on_values(function), ulps, componentwise=False, **more)
+
+
+_SQUARES_FIT = Domain(
+    _on_values(lambda p: np.isinf(_dot(p, p))),
+    "passes {name} a vector whose sum of squares is too large for a float",
+    "use normalize, which has no such limit",
+    _on_values(_length),
+)
+
+# The limits are those for four components.
 TABLE: dict[str, Entry] = {
-    "cross": _entry(_cross),
-    "distance": _entry(lambda p, q: _length(_difference(p, q))),
-    "dot": _entry(_dot),
-    "length": _entry(_length),
-    "normalize": _entry(_normalize),
-    "fast_distance": _entry(lambda p, q: _fast_length(_difference(p, q)), Accuracy.UNBOUNDED),
-    "fast_length": _entry(_fast_length, Accuracy.UNBOUNDED),
-    "fast_normalize": _entry(_fast_normalize, Accuracy.UNBOUNDED),
+    "cross": _entry(_cross, 3, magnitude=_on_values(_sum_of_sizes), flow=Flow.CROSS),
+    "distance": _entry(lambda p, q: _length(_difference(p, q)), 11),
+    "dot": _entry(_dot, 7, magnitude=_on_values(_sum_of_sizes)),
+    "length": _entry(_length, 5),
+    "normalize": _entry(_normalize, 6),
+    "fast_distance": _entry(lambda p, q: _fast_length(_difference(p, q)), UNBOUNDED),
+    "fast_length": _entry(_fast_length, UNBOUNDED),
+    "fast_normalize": _entry(_fast_normalize, UNBOUNDED, domain=_SQUARES_FIT),
 }

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from simgpu.lanes.intrinsics.math import scalars
 from simgpu.lanes.intrinsics.math.bits import unsigned, width_in_bits
-from simgpu.lanes.intrinsics.math.entry import Builtin, DType, Entry, Numbers
+from simgpu.lanes.intrinsics.math.entry import Builtin, Domain, Entry, Numbers
+from simgpu.lanes.sites import DType
 
 _LOW_WORD = 0xFFFFFFFF
 
@@ -78,9 +80,22 @@ def _upsample(high: Numbers, low: Numbers) -> Numbers:
     return (high.astype(_twice_as_wide(high)) << width_in_bits(high)) | low
 
 
-def _beyond_24_bits(x: Numbers, y: Numbers, _addend: Numbers = None) -> Numbers:
-    return ((x << 8) >> 8 != x) | ((y << 8) >> 8 != y)
+def _beyond_24_bits(x: Numbers) -> Numbers:
+    return (x << 8) >> 8 != x
 
+
+_24_BITS = Domain(
+    lambda x, y, *_: _beyond_24_bits(x) | _beyond_24_bits(y),
+    "passes {value} to {name}, which takes only 24 bits",
+    "use the operator `*`; some devices drop the upper bits of the factors, and some do not",
+    lambda x, y, *_: np.where(_beyond_24_bits(x), x, y)[()],
+)
+CLAMP_DOMAIN = Domain(
+    lambda x, low, high: low > high,
+    "passes clamp a lower bound, {value}, that is above the upper one",
+    "keep the bounds in order, or write min(max(x, low), high) to say which of them wins",
+    lambda x, low, high: low,
+)
 
 TABLE: dict[str, Entry] = {
     "abs": Builtin(lambda x: unsigned(np.abs(x))),
@@ -88,16 +103,17 @@ TABLE: dict[str, Entry] = {
     "add_sat": Builtin(_add_sat),
     "clamp": Builtin(
         lambda x, low, high: np.minimum(np.maximum(x, low), high),
-        unspecified=lambda x, low, high: low > high,
+        domain=CLAMP_DOMAIN,
+        on_scalars=scalars.clamp,
     ),
     "clz": Builtin(_clz),
     "hadd": Builtin(lambda x, y: (x & y) + ((x ^ y) >> 1)),
-    "mad24": Builtin(lambda x, y, z: x * y + z, unspecified=_beyond_24_bits),
+    "mad24": Builtin(lambda x, y, z: x * y + z, domain=_24_BITS),
     "mad_hi": Builtin(lambda x, y, z: _mul_hi(x, y) + z),
     "mad_sat": Builtin(_mad_sat),
-    "max": Builtin(np.maximum),
-    "min": Builtin(np.minimum),
-    "mul24": Builtin(np.multiply, unspecified=_beyond_24_bits),
+    "max": Builtin(np.maximum, on_scalars=scalars.maximum),
+    "min": Builtin(np.minimum, on_scalars=scalars.minimum),
+    "mul24": Builtin(np.multiply, domain=_24_BITS),
     "mul_hi": Builtin(_mul_hi),
     "popcount": Builtin(lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype)),
     "rhadd": Builtin(lambda x, y: (x | y) - ((x ^ y) >> 1)),

@@ -14,6 +14,7 @@ from simgpu.lanes.intrinsics.math.entry import (
     CallTypes,
     Components,
     Entry,
+    Flow,
     Numbers,
     components_of,
 )
@@ -54,7 +55,11 @@ def _select(overload: CallTypes) -> Builtin:
     def chooses(condition: Numbers) -> Numbers:
         return condition != 0 if overload.result.width == 1 else signed(condition) < 0
 
-    return Builtin(lambda a, b, condition: np.where(chooses(condition), b, a), chooses=chooses)
+    return Builtin(
+        lambda a, b, condition: np.where(chooses(condition), b, a),
+        flow=Flow.SELECT,
+        chooses=chooses,
+    )
 
 
 def _bitselect(a: Numbers, b: Numbers, mask: Numbers) -> Numbers:
@@ -70,8 +75,10 @@ TABLE: dict[str, Entry] = {
     **{name: functools.partial(_test, holds) for name, holds in _TESTS.items()},
     "all": _top_bits(operator.and_),
     "any": _top_bits(operator.or_),
-    "bitselect": Builtin(_bitselect),
+    "bitselect": Builtin(_bitselect, flow=Flow.BITSELECT),
     "select": _select,
-    "shuffle": Builtin(_shuffle, componentwise=False, moves=1),
-    "shuffle2": Builtin(lambda x, y, mask: _shuffle(x + y, mask), componentwise=False, moves=2),
+    "shuffle": Builtin(_shuffle, componentwise=False, flow=Flow.SHUFFLE),
+    "shuffle2": Builtin(
+        lambda x, y, mask: _shuffle(x + y, mask), componentwise=False, flow=Flow.SHUFFLE
+    ),
 }

@@ -1,36 +1,44 @@
-"""Short cuts for common built-ins on scalars, for which NumPy takes microseconds.
+"""Fast paths for common built-ins on scalars, for which NumPy takes microseconds.
 
-Each returns None where it cannot tell, as for NaN or zeros of either sign.
+Each returns None where it cannot tell, as for NaN, zeros of either sign, or arguments that may be
+outside the domain.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from simgpu.lanes.values.affine import Value
+from simgpu.lanes.intrinsics.math.entry import Numbers
 
 _ONE = np.float32(1)
 _HALVES_OF_A_FLOAT = 2.0**25
 
 
-def _min(a: Value, b: Value) -> Value:
+def minimum(a: Numbers, b: Numbers) -> Numbers:
     return a if a < b else b if b < a else None
 
 
-def _max(a: Value, b: Value) -> Value:
+def maximum(a: Numbers, b: Numbers) -> Numbers:
     return a if a > b else b if b > a else None
 
 
-def _clamp(x: Value, low: Value, high: Value) -> Value:
+def finite_minimum(a: Numbers, b: Numbers) -> Numbers:
+    return minimum(a, b) if math.isfinite(a) and math.isfinite(b) else None
+
+
+def finite_maximum(a: Numbers, b: Numbers) -> Numbers:
+    return maximum(a, b) if math.isfinite(a) and math.isfinite(b) else None
+
+
+def clamp(x: Numbers, low: Numbers, high: Numbers) -> Numbers:
     if low < x < high:
         return x
     return low if x < low < high else high if low < high < x else None
 
 
-def _fma(a: Value, b: Value, c: Value) -> Value:
+def fma(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
     if type(a) is not np.float32:
         return None
     product, addend = float(a) * float(b), float(c)
@@ -38,13 +46,3 @@ def _fma(a: Value, b: Value, c: Value) -> Value:
     # Rounding twice errs only if the first rounding lands halfway between two floats.
     exact = total - product == addend and total - addend == product
     return _ONE * total if exact or math.frexp(total)[0] * _HALVES_OF_A_FLOAT % 1 else None
-
-
-ON_SCALARS: dict[str, Callable[..., Value]] = {
-    "min": _min,
-    "fmin": _min,
-    "max": _max,
-    "fmax": _max,
-    "clamp": _clamp,
-    "fma": _fma,
-}

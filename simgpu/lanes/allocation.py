@@ -1,0 +1,111 @@
+<<<<<<< Updated upstream
+"""The first name of `Allocation`, which backends written from the released manual import."""
+
+from simgpu.lanes.allocation import POISON, UNSPECIFIED, UNWRITTEN
+from simgpu.lanes.allocation import Allocation as Block
+
+__all__ = ["POISON", "UNSPECIFIED", "UNWRITTEN", "Block"]
+=======
+"""Simulated global memory: its bytes, and what is known about each of them between launches."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simgpu.errors import Finding
+
+Bytes = NDArray[np.uint8]
+
+# This pattern is a quiet NaN as a float and as a double, and a huge number as any wide integer.
+POISON = np.uint32(0x7FFADEAD)
+
+UNWRITTEN = 1
+"""This shadow bit says that nothing was stored here, or only a value that was never written."""
+UNSPECIFIED = 2
+"""This shadow bit says that a device may hold another value. Only a launch that asks sets it."""
+PADDING = 4
+"""This shadow bit says that the byte is the padding of a 3-vector, which a store may overwrite."""
+NOTED = 8
+"""This shadow bit says that it is a finding if the host reads the byte. A `Note` words it."""
+
+_serials = itertools.count()
+
+
+def new_serial() -> int:
+    """Return a number that nothing else in this process has, from which an address is made."""
+    return next(_serials)
+
+
+class Note(NamedTuple):
+    """A finding that waits for the host to read one of the bytes at `offsets`."""
+
+    finding: Finding
+    offsets: NDArray[np.int64]
+
+
+class Allocation:
+    """The bytes of one allocation, with a byte of shadow bits for each.
+
+    While all bytes have the same bits, `shadow` is a plain int. So memory that is wholly written,
+    or wholly fresh, costs nothing extra.
+    """
+
+    __slots__ = ("_notes", "data", "serial", "shadow")
+
+    def __init__(self, data: Bytes, shadow: int | Bytes = 0) -> None:
+        self.data = data
+        self.shadow = shadow
+        self.serial = new_serial()
+        self._notes: tuple[Note, ...] = ()
+
+    @classmethod
+    def fresh(cls, nbytes: int) -> Allocation:
+        """Return never-written memory, full of poison."""
+        return cls(np.full(-(-nbytes // 4), POISON).view(np.uint8)[:nbytes], UNWRITTEN)
+
+    def clone(self) -> Allocation:
+        """Return a copy that has the same address, for a rerun that must leave no trace."""
+        shadow = self.shadow
+        clone = Allocation(self.data.copy(), shadow if isinstance(shadow, int) else shadow.copy())
+        clone.serial = self.serial
+        return clone
+
+    def shadow_bytes(self) -> Bytes:
+        """Return the shadow as an array that may be changed in place."""
+        if isinstance(self.shadow, int):
+            self.shadow = np.full(self.data.size, self.shadow, np.uint8)
+        return self.shadow
+
+    def simplify(self) -> None:
+        """Go back to a plain int if no byte has a bit left."""
+        shadow = self.shadow
+        # Memory is mostly filled from one end, so a look at both usually saves the scan.
+        if not isinstance(shadow, int) and not (
+            shadow.size and (shadow[0] or shadow[-1] or shadow.max())
+        ):
+            self.shadow, self._notes = 0, ()
+
+    def add_note(self, new: Note) -> None:
+        """Give the finding for some bytes whose shadow is `NOTED`, in place of any earlier one."""
+        kept = []
+        for old in self._notes:
+            offsets = np.setdiff1d(self._still_noted(old), new.offsets, assume_unique=True)
+            if old.finding == new.finding:
+                new = Note(new.finding, np.union1d(offsets, new.offsets))
+            elif len(offsets):
+                kept.append(Note(old.finding, offsets))
+        self._notes = (*kept, new)
+
+    def notes(self) -> list[Note]:
+        """Return the notes on the bytes that nothing has overwritten since."""
+        notes = (Note(note.finding, self._still_noted(note)) for note in self._notes)
+        return [note for note in notes if len(note.offsets)]
+
+    def _still_noted(self, note: Note) -> NDArray[np.int64]:
+        shadow = np.broadcast_to(self.shadow, self.data.size)
+        return note.offsets.compress(shadow[note.offsets] & NOTED)
+>>>>>>> Stashed changes

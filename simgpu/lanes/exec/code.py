@@ -1,0 +1,62 @@
+"""A compiled variant of a kernel, as the compiler hands it to a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from simgpu.lanes.exec.machine import Machine
+from simgpu.lanes.launch import Launch, Outcome
+from simgpu.lanes.sites import CheckSite, DType, MemoryObject
+
+UNITS = ("atomics", "barriers", "branches", "copies", "images", "memory", "output", "watchdog")
+"""Generated code may call these attributes of a `Machine`."""
+
+
+class ProbeUnit:
+    """The state of a probe during one launch. The probe's steps call its methods."""
+
+    def __init__(self, launch: Launch, machine: Machine) -> None:
+        self.launch, self.machine = launch, machine
+
+    def end_chunk(self) -> None:
+        """Hear that a chunk has run to its end."""
+
+    def finish(self, outcome: Outcome) -> None:
+        """Add to the outcome of the launch."""
+
+
+class ValueParam(NamedTuple):
+    """A parameter that is a scalar, a vector or a sampler."""
+
+    dtype: DType
+    components: int
+
+
+class GroupUse(NamedTuple):
+    """How a kernel depends on the shape of its work-groups."""
+
+    site: CheckSite
+    """Here it first tells one group from another."""
+    axes: frozenset[int]
+    """Along these axes it does so without asking for the group's size."""
+
+
+@dataclass(frozen=True)
+class Code:
+    """A Python function of the lanes, of some units, and of a value for each of the inputs."""
+
+    name: str
+    function: Callable[..., None]
+    source: str
+    units: tuple[str, ...]
+    probe_units: Mapping[str, type[ProbeUnit]]
+    sites: tuple[CheckSite, ...]
+    params: tuple[MemoryObject | ValueParam, ...]
+    variables: tuple[MemoryObject, ...]
+    written: frozenset[int]
+    """A store may reach the objects with these numbers."""
+    group_use: GroupUse | None
+    fast_paths: bool
+    """The runtime may use its fast paths, none of which changes a result or a finding."""
