@@ -1,11 +1,3 @@
-<<<<<<< Updated upstream
-"""The first name of `Allocation`, which backends written from the released manual import."""
-
-from simgpu.lanes.allocation import POISON, UNSPECIFIED, UNWRITTEN
-from simgpu.lanes.allocation import Allocation as Block
-
-__all__ = ["POISON", "UNSPECIFIED", "UNWRITTEN", "Block"]
-=======
 """Simulated global memory: its bytes, and what is known about each of them between launches."""
 
 from __future__ import annotations
@@ -108,4 +100,3 @@ class Allocation:
     def _still_noted(self, note: Note) -> NDArray[np.int64]:
         shadow = np.broadcast_to(self.shadow, self.data.size)
         return note.offsets.compress(shadow[note.offsets] & NOTED)
->>>>>>> Stashed changes
