@@ -21,14 +21,14 @@ from simgpu.errors import (
 )
 
 if TYPE_CHECKING:
-    from simgpu.core.arguments import local, out, read, strided
     from simgpu.core.buffer import Buffer
-    from simgpu.core.commands import Event
     from simgpu.core.context import Context
-    from simgpu.core.device import Device
-    from simgpu.core.memory import Memory
-    from simgpu.core.program import dtype_of
-    from simgpu.core.queue import Queue
+    from simgpu.core.explicit.device import Device
+    from simgpu.core.explicit.memory import Memory
+    from simgpu.core.explicit.queue import Queue
+    from simgpu.core.kernels.arguments import local, out, read, strided
+    from simgpu.core.kernels.program import dtype_of
+    from simgpu.core.stream.commands import Event
 
 __all__ = [
     "ArgumentError",
@@ -57,15 +57,15 @@ __all__ = [
 _HOMES = {
     "Buffer": "buffer",
     "Context": "context",
-    "Device": "device",
-    "Event": "commands",
-    "Memory": "memory",
-    "Queue": "queue",
-    "dtype_of": "program",
-    "local": "arguments",
-    "out": "arguments",
-    "read": "arguments",
-    "strided": "arguments",
+    "Device": "explicit.device",
+    "Event": "stream.commands",
+    "Memory": "explicit.memory",
+    "Queue": "explicit.queue",
+    "dtype_of": "kernels.program",
+    "local": "kernels.arguments",
+    "out": "kernels.arguments",
+    "read": "kernels.arguments",
+    "strided": "kernels.arguments",
 }
 _MODULES = ("compat", "fft", "interop", "testing")
 

@@ -8,18 +8,18 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from simgpu.backend.operands import Mode, Range
-from simgpu.core import deviceaccess
+from simgpu.core.alloc.device import Block
 from simgpu.core.buffer import Buffer, blueprint
-from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.context import Context
-from simgpu.core.findings import Findings
+from simgpu.core.explicit.memory import check_mode, plain_dtype
 from simgpu.core.layout import Layout, dense_order, region_of
-from simgpu.core.memory import check_mode, plain_dtype
-from simgpu.core.pool import Block
-from simgpu.core.residency import find_resident
-from simgpu.core.runtime import Runtime
-from simgpu.core.scope import Leave, Scope
-from simgpu.core.storage import OpenBlock, Resident, Storage, device_bit
+from simgpu.core.managed import deviceaccess
+from simgpu.core.managed.manager import Runtime
+from simgpu.core.managed.residency import find_resident
+from simgpu.core.managed.storage import OpenBlock, Resident, Storage, device_bit
+from simgpu.core.stream.commands import CommandQueue, Event
+from simgpu.core.stream.findings import Findings
+from simgpu.core.stream.scope import Leave, Scope
 from simgpu.errors import ArgumentError, UnsupportedError, caller_site
 from simgpu.region import Box, hull
 from simgpu_opencl import require_pyopencl

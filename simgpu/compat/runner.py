@@ -16,8 +16,8 @@ from simgpu.compat import script, summary
 from simgpu.compat.pyopencl import importing, session
 from simgpu.core import context
 from simgpu.core.context import Context
-from simgpu.core.findings import Findings
-from simgpu.core.trace import FORMATS
+from simgpu.core.stream.findings import Findings
+from simgpu.core.tracing.recorder import FORMATS
 from simgpu.errors import ArgumentError, Error, Finding, UnsupportedError
 
 

@@ -13,18 +13,18 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from simgpu.backend.operands import Mode
-from simgpu.core import assign, hostaccess
-from simgpu.core.device import Device
+from simgpu.core.explicit.device import Device
+from simgpu.core.explicit.memory import check_mode, plain_dtype
 from simgpu.core.layout import Layout, integer, integers, same_elements, share_bytes
-from simgpu.core.memory import check_mode, plain_dtype
-from simgpu.core.runtime import Runtime
-from simgpu.core.scope import Scope
-from simgpu.core.storage import HOST, Storage, only_on_devices
+from simgpu.core.managed import assign, hostaccess
+from simgpu.core.managed.manager import Runtime
+from simgpu.core.managed.storage import HOST, Storage, only_on_devices
+from simgpu.core.stream.scope import Scope
 from simgpu.errors import ArgumentError, caller_site
 from simgpu.region import RegionMap
 
 if TYPE_CHECKING:
-    from simgpu.core.queue import Queue
+    from simgpu.core.explicit.queue import Queue
 
 
 class Buffer:
@@ -244,12 +244,12 @@ class Buffer:
 
     def explain(self) -> str:
         """Say where each region is current, and what a read would move."""
-        from simgpu.core.explain import explain_text
+        from simgpu.core.managed.explain import explain_text
 
         return explain_text(self._storage, self._layout, self._dtype)
 
     def _repr_html_(self) -> str:
-        from simgpu.core.explain import explain_html
+        from simgpu.core.managed.explain import explain_html
 
         return explain_html(self._storage, self._layout, self._dtype)
 

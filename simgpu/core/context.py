@@ -15,19 +15,19 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from simgpu.backend.contract import Settings
 from simgpu.backend.loader import open_backend, suggestion
 from simgpu.backend.memcpy import copy_array
-from simgpu.core import assign
+from simgpu.core.alloc.device import Pool
 from simgpu.core.buffer import Buffer, new_buffer
-from simgpu.core.device import Device
-from simgpu.core.elementwise import Elementwise
-from simgpu.core.findings import Findings
+from simgpu.core.explicit.device import Device
+from simgpu.core.explicit.memory import Explicit, host_bytes, plain_dtype
+from simgpu.core.kernels.elementwise import Elementwise
+from simgpu.core.kernels.program import Options, Program, build_program
 from simgpu.core.layout import Layout, dense_order, integer
-from simgpu.core.memory import Explicit, host_bytes, plain_dtype
-from simgpu.core.pool import Pool
-from simgpu.core.program import Options, Program, build_program
-from simgpu.core.runtime import Runtime
-from simgpu.core.stats import Stats
-from simgpu.core.storage import HOST, PATTERN
-from simgpu.core.trace import Trace
+from simgpu.core.managed import assign
+from simgpu.core.managed.manager import Runtime
+from simgpu.core.managed.storage import HOST, PATTERN
+from simgpu.core.stream.findings import Findings
+from simgpu.core.stream.stats import Stats
+from simgpu.core.tracing.recorder import Trace
 from simgpu.errors import ArgumentError, BackendError, Finding, Site
 
 ShapeLike = int | tuple[int, ...] | list[int]

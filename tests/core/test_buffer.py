@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import simgpu
-from simgpu.core.coherence import MAX_FRAGMENTS
+from simgpu.core.managed.coherence import MAX_FRAGMENTS
 from tests.helpers import KERNELS, finds, here, ints, moves
 
 

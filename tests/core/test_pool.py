@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import simgpu
-from simgpu.core.pool import size_class
+from simgpu.core.alloc.device import size_class
 from tests.helpers import KERNELS, finds, here, ints, moves
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simgpu
-from simgpu.core import fftplans
+from simgpu.fft import plans as fftplans
 from tests.fft.cases import assert_close, reference, values
 
 N = 64

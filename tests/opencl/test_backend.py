@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import simgpu
-from simgpu.core.commands import Event
+from simgpu.core.stream.commands import Event
 from simgpu_opencl import staging
 from tests.helpers import KERNELS, download, ints
 

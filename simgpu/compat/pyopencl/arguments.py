@@ -12,7 +12,7 @@ from simgpu.compat.pyopencl.errors import Refusal, unsigned
 from simgpu.compat.pyopencl.formats import KINDS
 from simgpu.compat.pyopencl.hostarrays import host_bytes
 from simgpu.compat.pyopencl.memory import MemoryObjectHolder, Storage
-from simgpu.core.binding import declaration
+from simgpu.core.kernels.binding import declaration
 
 Value = Storage | Local | Sampler | bytes | None
 _POINTER_SIZE = 8

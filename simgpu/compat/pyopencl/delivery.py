@@ -12,7 +12,7 @@ from collections import deque
 
 from simgpu.compat.pyopencl.wording import is_pyopencls_own
 from simgpu.core import context
-from simgpu.core.findings import Findings
+from simgpu.core.stream.findings import Findings
 from simgpu.errors import Finding, HazardWarning
 
 _held: deque[Finding] = deque()

@@ -15,7 +15,7 @@ from simgpu.compat.pyopencl.context import Context
 from simgpu.compat.pyopencl.errors import Refusal, expect
 from simgpu.compat.pyopencl.objects import Addressed, answer
 from simgpu.compat.pyopencl.session import Session
-from simgpu.core import commands
+from simgpu.core.stream import commands
 from simgpu.sim.scheduler import MAX_BACKLOG
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from simgpu.compat.pyopencl.events import Event
 from simgpu.compat.pyopencl.kernels import Kernel
 from simgpu.compat.pyopencl.memory import Storage
 from simgpu.compat.pyopencl.queues import CommandQueue, WaitList, checked, enqueue_marker, submit
-from simgpu.core.sizes import check_sizes
+from simgpu.core.kernels.sizes import check_sizes
 from simgpu.errors import ArgumentError
 
 

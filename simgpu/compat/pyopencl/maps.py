@@ -19,7 +19,7 @@ from simgpu.compat.pyopencl.hostarrays import array_over, shape_of
 from simgpu.compat.pyopencl.images import Image, pixels
 from simgpu.compat.pyopencl.memory import MemoryObjectHolder, Storage, buffer_storage
 from simgpu.compat.pyopencl.queues import CommandQueue, WaitList, checked, submit
-from simgpu.core import commands
+from simgpu.core.stream import commands
 from simgpu.errors import caller_site
 
 _MODES: dict[int, Mode] = {

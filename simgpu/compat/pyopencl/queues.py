@@ -13,7 +13,7 @@ from simgpu.compat.pyopencl.devices import QUEUE_PROPERTIES, Device
 from simgpu.compat.pyopencl.errors import Refusal, expect, unsigned
 from simgpu.compat.pyopencl.events import Event, inner_events
 from simgpu.compat.pyopencl.objects import Addressed, answer
-from simgpu.core import commands
+from simgpu.core.stream import commands
 from simgpu.errors import caller_site
 from simgpu.report.names import assigned_names
 

@@ -15,9 +15,9 @@ from simgpu.backend.operands import Handle
 from simgpu.compat.pyopencl import calls, delivery
 from simgpu.compat.pyopencl.errors import Refusal
 from simgpu.compat.pyopencl.wording import reword
-from simgpu.core.commands import CommandQueue, Event
 from simgpu.core.context import Context
 from simgpu.core.context import _seed as chosen_seed
+from simgpu.core.stream.commands import CommandQueue, Event
 from simgpu.errors import BackendError, Finding, Site, caller_site
 
 if TYPE_CHECKING:
