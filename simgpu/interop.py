@@ -8,15 +8,15 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from simgpu.backend.operands import Mode, Range
-from simgpu.core.alloc.device import Block
+from simgpu.core.alloc.device import Allocation
 from simgpu.core.buffer import Buffer, blueprint
 from simgpu.core.context import Context
 from simgpu.core.explicit.memory import check_mode, plain_dtype
 from simgpu.core.layout import Layout, dense_order, region_of
-from simgpu.core.managed import deviceaccess
-from simgpu.core.managed.manager import Runtime
-from simgpu.core.managed.residency import find_resident
-from simgpu.core.managed.storage import OpenBlock, Resident, Storage, device_bit
+from simgpu.core.managed import device_access
+from simgpu.core.managed.manager import MemoryManager
+from simgpu.core.managed.residency import find_replica
+from simgpu.core.managed.storage import OpenBlock, Replica, Storage, device_bit
 from simgpu.core.stream.commands import CommandQueue, Event
 from simgpu.core.stream.findings import Findings
 from simgpu.core.stream.scope import Leave, Scope
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 __all__ = ["as_pyopencl", "context_from", "from_pyopencl"]
 
 
-def _backend(runtime: Runtime) -> OpenCLBackend:
+def _backend(runtime: MemoryManager) -> OpenCLBackend:
     if runtime.backend.name != "opencl":
         raise UnsupportedError(
             f"only the opencl backend can share memory with pyopencl, not {runtime.backend.name};"
@@ -43,26 +43,26 @@ def _backend(runtime: Runtime) -> OpenCLBackend:
 
 
 def _record_foreign(
-    runtime: Runtime, resident: Resident, box: Box, writes: bool, array: pyopencl.array.Array
+    runtime: MemoryManager, replica: Replica, box: Box, writes: bool, array: pyopencl.array.Array
 ) -> None:
     """Order later commands after all that pyopencl has enqueued on `array`. Needs the lock."""
     import pyopencl as cl
 
-    commands, queue = runtime.commands, runtime.queues[resident.block.device]
+    commands, queue = runtime.commands, runtime.queues[replica.block.device]
     handles = list(array.events)
     if array.queue is not None:  # a raw kernel on `array.data` leaves no event on the array
         handles.append(cl.enqueue_marker(array.queue))
     after = [Event(commands, handle, queue, 0) for handle in handles]
-    after += resident.history.conflicts(box, writes, queue)
-    resident.history.record(box, writes, commands.nothing(queue, after))
+    after += replica.history.conflicts(box, writes, queue)
+    replica.history.record(box, writes, commands.nothing(queue, after))
 
 
 class _SharedStorage(Storage):
     """Lives in a pyopencl array, which is current between any two of our operations."""
 
-    shared = True
+    external = True
     array: pyopencl.array.Array
-    home: Resident
+    home: Replica
 
     def refresh(self) -> None:
         if not self.blocks:
@@ -97,7 +97,7 @@ def context_from(cl_queue: cl.CommandQueue) -> Context:
         raise ArgumentError(f"expected a pyopencl.CommandQueue, not {type(cl_queue).__name__}")
     backend = OpenCLBackend(cl_queue.context, cl_queue)
     context = Context.__new__(Context)
-    context._attach(Runtime(backend, Findings(collect=False, replay=""), None, False))
+    context._attach(MemoryManager(backend, Findings(collect=False, replay=""), None, False))
     return context
 
 
@@ -133,10 +133,10 @@ def from_pyopencl(ctx: Context, cl_array: pyopencl.array.Array) -> Buffer:
     storage = _SharedStorage(runtime, nbytes, validity, caller_site())
     data = cl.Buffer.from_int_ptr(cl_array.base_data.int_ptr)
     size = cl_array.offset + nbytes
-    block = Block(CLMemory(data, size), device, "device", size)
+    block = Allocation(CLMemory(data, size), device, "device", size)
     # It is not listed with the context's own allocations, so it is never evicted or freed.
-    storage.array, storage.home = cl_array, Resident(storage, block, -cl_array.offset)
-    storage.residents = (storage.home,)
+    storage.array, storage.home = cl_array, Replica(storage, block, -cl_array.offset)
+    storage.replicas = (storage.home,)
     return Buffer(storage, given, dtype, False)
 
 
@@ -162,42 +162,42 @@ def _lend(buf: Buffer, mode: Mode) -> tuple[pyopencl.array.Array, Leave]:
     def ready(_: list[Range], after: Sequence[Event]) -> Event:
         return commands.nothing(queue, after)
 
-    use = deviceaccess.Use(storage, layout, mode, "in place")
-    fetch = deviceaccess.prepare(runtime, [use], queue, ready, "as_pyopencl()")
+    use = device_access.Use(storage, layout, mode, "in place")
+    fetch = device_access.prepare(runtime, [use], queue, ready, "as_pyopencl()")
 
     before: list[tuple[Box, int]] = []
 
-    def enter() -> tuple[Resident, pyopencl.array.Array]:
+    def enter() -> tuple[Replica, pyopencl.array.Array]:
         before[:] = storage.validity.within(region)
         event = fetch()
-        resident = find_resident(storage, queue.device, layout.offset)
-        assert resident is not None
-        array = _array_on(resident, buf, queue, event)
+        replica = find_replica(storage, queue.device, layout.offset)
+        assert replica is not None
+        array = _array_on(replica, buf, queue, event)
         storage.cool()
         storage.blocks += (block,)
-        resident.pins += 1
-        return resident, array
+        replica.pins += 1
+        return replica, array
 
     def leave(error: BaseException | None) -> None:
         with commands.lock:
             storage.close_block(block)
-            resident.pins -= 1
+            replica.pins -= 1
             if not commands.closed:
-                _record_foreign(runtime, resident, hull(region), writes, array)
-                if mode == "w" and error is not None and storage.residents == residents:
+                _record_foreign(runtime, replica, hull(region), writes, array)
+                if mode == "w" and error is not None and storage.replicas == replicas:
                     runtime.coherence.unwrite(storage, before, device_bit(queue.device))
                 storage.publish()
 
-    resident, array = commands.locked(enter)
-    residents = storage.residents
+    replica, array = commands.locked(enter)
+    replicas = storage.replicas
     return array, leave
 
 
-def _array_on(resident: Resident, buf: Buffer, queue: CommandQueue, ready: Event) -> Any:
+def _array_on(replica: Replica, buf: Buffer, queue: CommandQueue, ready: Event) -> Any:
     import pyopencl as cl
     import pyopencl.array
 
-    memory, offset = resident.block.handle, buf._layout.offset - resident.start
+    memory, offset = replica.block.handle, buf._layout.offset - replica.start
     data = memory.buffer
     # Much OpenCL code cannot take an offset, so the array gets none where that is possible.
     if offset % queue.handle.alignment == 0 and buf._layout.is_dense:

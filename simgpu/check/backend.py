@@ -68,12 +68,12 @@ class CheckBackend(SimBackend):
     @property
     def bytes_compared(self) -> int:
         self._run_pending()
-        return self._lockstep.referee.compared
+        return self._lockstep.comparator.compared
 
     @property
     def bytes_not_compared(self) -> int:
         self._run_pending()
-        return self._lockstep.referee.not_compared
+        return self._lockstep.comparator.not_compared
 
     def _run_pending(self) -> None:
         """Let the counters cover what is enqueued, as all others do. That orders nothing."""

@@ -11,12 +11,12 @@ import numpy as np
 
 from simgpu.backend.operands import Argument, Bytes, Image, NDRange, Range, Window
 from simgpu.backend.profile import Profile
+from simgpu.check.comparator import Comparator, around
 from simgpu.check.compare import Tolerance, compare_transforms
 from simgpu.check.device import RealDevice, on_twin
 from simgpu.check.fft import CheckedTransform
 from simgpu.check.program import CheckedKernel
-from simgpu.check.referee import Referee, around
-from simgpu.check.rehearsal import Rehearsal
+from simgpu.check.reruns import PerturbedReruns
 from simgpu.lanes.block import UNWRITTEN
 from simgpu.lanes.launch import Launch
 from simgpu.sim.execution import Executor, Operand, pointer_ranges
@@ -44,7 +44,7 @@ class Lockstep(Executor):
         device: RealDevice,
     ) -> None:
         super().__init__(profile, scheduler, host, reports)
-        self.referee = Referee(device)
+        self.comparator = Comparator(device)
         self._device = device
         self._real = device.backend
 
@@ -56,8 +56,8 @@ class Lockstep(Executor):
         command: Command,
     ) -> None:
         """Do the work of any command, which touches `windows`."""
-        referee = self.referee
-        referee.tolerance, referee.divergence = tolerance, None
+        comparator = self.comparator
+        comparator.tolerance, comparator.divergence = tolerance, None
         memories = [window.memory for window in windows if not window.on_host]
         try:
             with self._scheduler.unlocked():
@@ -68,8 +68,8 @@ class Lockstep(Executor):
             for memory in memories:
                 memory.twin.mirrors = None
             raise
-        if referee.divergence is not None:
-            self._reports.hold(referee.divergence, command)
+        if comparator.divergence is not None:
+            self._reports.hold(comparator.divergence, command)
 
     @contextlib.contextmanager
     def _on_device(self, command: Command) -> Iterator[list[tuple[Window, Bytes]]]:
@@ -78,14 +78,14 @@ class Lockstep(Executor):
         with self._scheduler.unlocked():
             yield results
         for flat, theirs in results:
-            self.referee.adopt(flat, theirs, partial(self._sync_out, command))
+            self.comparator.adopt(flat, theirs, partial(self._sync_out, command))
 
     def copy(self, dst: Operand, src: Operand, compute: Any, command: Command) -> None:
         to, origin = dst.window, src.window
         sound = compute is None or not np.any(origin.memory.read(origin)[1] & UNWRITTEN)
         super().copy(dst, src, compute, command)
         if not sound:
-            self.referee.skip(to)
+            self.comparator.skip(to)
         elif compute is not None:
             self._transform(command, to, origin, compute)
         elif not to.on_host:
@@ -93,7 +93,7 @@ class Lockstep(Executor):
                 # The user's array may have changed by now, but the simulator has what it held.
                 source = _like(origin, to.memory.read(to)[0]) if origin.on_host else on_twin(origin)
                 self._device.run(command, self._real.copy, on_twin(to), source)
-                results.append(self.referee.judge(command, to, "destination"))
+                results.append(self.comparator.judge(command, to, "destination"))
         elif not origin.on_host:
             with self._on_device(command):
                 self._download(command, to, origin)
@@ -102,7 +102,7 @@ class Lockstep(Executor):
         data = origin.memory.read(origin)[0]
         expected, target = _like(to, data), _like(to, ~data)
         self._device.run(command, self._real.copy, target, on_twin(origin))
-        self.referee.judge_array(command, origin, expected.memory, target.memory)
+        self.comparator.judge_array(command, origin, expected.memory, target.memory)
 
     def _transform(
         self, command: Command, to: Window, origin: Window, transform: CheckedTransform
@@ -114,8 +114,8 @@ class Lockstep(Executor):
             self._device.run(command, transform.twin.run, *ends, inverse, transform.norm)
             theirs = self._device.read(command, to)
             ours, other = (x.view(dtype).reshape(shape) for x in (to.memory.read(to)[0], theirs))
-            verdict = compare_transforms(ours, other, geometry.axes, self.referee.tolerance)
-            self.referee.record(command, "result", to.nbytes, verdict)
+            verdict = compare_transforms(ours, other, geometry.axes, self.comparator.tolerance)
+            self.comparator.record(command, "result", to.nbytes, verdict)
             results.append((to, theirs))
         if geometry.real and inverse:  # the device may have worked in its input
             origin.memory.twin.mirrors = None
@@ -124,7 +124,7 @@ class Lockstep(Executor):
         super().fill(dst, pattern, command)
         with self._on_device(command) as results:
             self._device.run(command, self._real.fill, on_twin(dst.window), pattern)
-            results.append(self.referee.judge(command, dst.window, "destination"))
+            results.append(self.comparator.judge(command, dst.window, "destination"))
 
     def map(
         self, src: Operand, span: HostSpan, array: Bytes, writes: bool, command: Command
@@ -133,14 +133,14 @@ class Lockstep(Executor):
         window = src.window
         with self._on_device(command):
             theirs = self._device.mapped(command, window, "r", np.copy)
-            self.referee.judge_array(command, window, window.memory.read(window)[0], theirs)
+            self.comparator.judge_array(command, window, window.memory.read(window)[0], theirs)
 
     def unmap(self, window: Window, content: tuple[Bytes, Flags] | None, command: Command) -> None:
         super().unmap(window, content, command)
         if content is not None:
             with self._on_device(command) as results:
                 self._device.mapped(command, window, "w", partial(np.copyto, src=content[0]))
-                results.append(self.referee.judge(command, window, "memory"))
+                results.append(self.comparator.judge(command, window, "memory"))
 
     def launch(
         self,
@@ -156,11 +156,11 @@ class Lockstep(Executor):
         for index, span in pointer_ranges(args).items():
             if span.mode != "r" and span.window not in writable.values():
                 writable[index] = span.window
-        rehearsal = Rehearsal(kernel, {index: around(w) for index, w in writable.items()})
-        super().launch(cast(SimKernel, rehearsal), args, maps, settings, command)
-        if rehearsal.faulty:
+        perturbed = PerturbedReruns(kernel, {index: around(w) for index, w in writable.items()})
+        super().launch(cast(SimKernel, perturbed), args, maps, settings, command)
+        if perturbed.faulty:
             for window in writable.values():
-                self.referee.skip(window)
+                self.comparator.skip(window)
             return
         sizes = NDRange(settings.global_size, settings.local_size, settings.offset)
         with self._on_device(command) as results:
@@ -168,8 +168,8 @@ class Lockstep(Executor):
             self._device.run(command, self._real.launch, kernel.twin, twins, sizes)
             for index, window in writable.items():
                 name, element = kernel.describe(index, args[index])
-                reruns = partial(rehearsal.reruns, index)
-                results.append(self.referee.judge(command, window, name, element, reruns))
+                reruns = partial(perturbed.reruns, index)
+                results.append(self.comparator.judge(command, window, name, element, reruns))
 
     def _sync_in(self, command: Command, operand: Operand) -> None:
         """Where unified memory lets a stray host write through, the device gets it too."""

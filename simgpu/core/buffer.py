@@ -16,8 +16,8 @@ from simgpu.backend.operands import Mode
 from simgpu.core.explicit.device import Device
 from simgpu.core.explicit.memory import check_mode, plain_dtype
 from simgpu.core.layout import Layout, integer, integers, same_elements, share_bytes
-from simgpu.core.managed import assign, hostaccess
-from simgpu.core.managed.manager import Runtime
+from simgpu.core.managed import assign, host_access
+from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import HOST, Storage, only_on_devices
 from simgpu.core.stream.scope import Scope
 from simgpu.errors import ArgumentError, caller_site
@@ -166,7 +166,7 @@ class Buffer:
 
     def numpy(self) -> NDArray[Any]:
         """Return a current copy."""
-        return hostaccess.read(self._storage, self._layout, self._dtype)
+        return host_access.read(self._storage, self._layout, self._dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:  # NumPy's protocol asks for a ValueError
@@ -180,7 +180,7 @@ class Buffer:
         "r" is read-only; "w" promises to overwrite all of it, and fetches nothing.
         """
         view = (self._storage, self._layout, self._dtype)
-        return Scope(functools.partial(hostaccess.open_block, *view, check_mode(mode)))
+        return Scope(functools.partial(host_access.open_block, *view, check_mode(mode)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
@@ -228,7 +228,7 @@ class Buffer:
         chosen = None if queue is None else runtime.queue_from(queue)
         if isinstance(place, str) and place == "host":
             why = "to() asked for it"
-            runtime.commands.locked(hostaccess.prefetch, storage, self._layout, why, chosen)
+            runtime.commands.locked(host_access.prefetch, storage, self._layout, why, chosen)
             return self
         if not isinstance(place, Device) or place._runtime is not runtime:
             raise ArgumentError(f'to() takes "host" or a device of this context, not {place!r}')
@@ -268,7 +268,7 @@ class Buffer:
         """Whether some device has memory for a part of this view."""
         start, stop = self._layout.span
         return bool(self.nbytes) and any(
-            resident.start < stop and start < resident.stop for resident in self._storage.residents
+            replica.start < stop and start < replica.stop for replica in self._storage.replicas
         )
 
 
@@ -295,7 +295,7 @@ def blueprint(shape: Any, dtype: DTypeLike | None, places: int) -> Blueprint:
 _known_blueprint = functools.lru_cache(maxsize=1024, typed=True)(blueprint)
 
 
-def new_buffer(runtime: Runtime, shape: Any, dtype: Any, places: int = 0) -> Buffer:
+def new_buffer(runtime: MemoryManager, shape: Any, dtype: Any, places: int = 0) -> Buffer:
     """Return all of a new storage, which has no memory yet."""
     try:
         layout, element, nbytes, validity = _known_blueprint(shape, dtype, places)

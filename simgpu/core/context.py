@@ -23,7 +23,7 @@ from simgpu.core.kernels.elementwise import Elementwise
 from simgpu.core.kernels.program import Options, Program, build_program
 from simgpu.core.layout import Layout, dense_order, integer
 from simgpu.core.managed import assign
-from simgpu.core.managed.manager import Runtime
+from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import HOST, PATTERN
 from simgpu.core.stream.findings import Findings
 from simgpu.core.stream.stats import Stats
@@ -106,9 +106,9 @@ class Context:
         seed = _seed(seed)
         findings = Findings(collect=on_finding == "collect", replay=f"SIMGPU_SEED={seed}")
         settings = Settings("", os.fspath(profile), seed, step_limit, findings.report)
-        self._attach(Runtime(open_backend(backend, settings), findings, memory_limit, trace))
+        self._attach(MemoryManager(open_backend(backend, settings), findings, memory_limit, trace))
 
-    def _attach(self, runtime: Runtime) -> None:
+    def _attach(self, runtime: MemoryManager) -> None:
         self._runtime = runtime
         self._commands = self._runtime.commands
         self._explicit = Explicit(self._runtime)
@@ -209,7 +209,7 @@ class Context:
     @property
     def stats(self) -> Stats:
         with self._commands.lock:
-            self._commands.tidy()
+            self._commands.drain()
             counters, comparison = self._commands.counters, self._runtime.backend.comparison
             counters.cached_bytes = sum(each.cached for each in self._runtime.allocator.accounts)
             if comparison is not None:
@@ -220,7 +220,7 @@ class Context:
     def live(self) -> list[LiveAllocation]:
         """Return the device allocations in use."""
         with self._commands.lock:
-            self._commands.tidy()
+            self._commands.drain()
             return [
                 LiveAllocation(block.nbytes, self._devices[block.device], block.site)
                 for block in self._runtime.allocator.live
@@ -230,7 +230,7 @@ class Context:
     def findings(self) -> list[Finding]:
         """What was found so far. Commands that no wait has covered may hold more."""
         with self._commands.lock:
-            self._commands.tidy()
+            self._commands.drain()
         return self._commands.findings.all()
 
     @property
@@ -297,12 +297,12 @@ class Context:
     def _release(self) -> None:
         runtime = self._runtime
         try:
-            self._commands.tidy()
+            self._commands.drain()
             for allocation in list(self._explicit.allocations):
                 self._explicit.abandon(allocation)
             for storage in runtime.residency.storages():
-                storage.residents, storage.hot = (), None
-            runtime.residency.discard(list(runtime.residency.residents))
+                storage.replicas, storage.hot = (), None
+            runtime.residency.discard(list(runtime.residency.replicas))
             runtime.residency.empty_caches()
             runtime.trim_host()
         finally:

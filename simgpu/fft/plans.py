@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from simgpu.backend.fft import FFT, Geometry, Plan
-from simgpu.core.managed.manager import Runtime
+from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.stream.commands import Event
 from simgpu.errors import OutOfMemoryError
 
@@ -17,7 +17,7 @@ _Key = tuple[int, Geometry]
 class Plans:
     """The plans that were used most recently. They are the first to go when a device is full."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: MemoryManager) -> None:
         self._runtime = runtime
         self._capability: FFT = runtime.backend.fft()
         self._held: dict[_Key, Plan] = {}
@@ -27,7 +27,7 @@ class Plans:
         runtime.residency.reclaimers.append(self._reclaim)
 
     @classmethod
-    def of(cls, runtime: Runtime) -> Plans:
+    def of(cls, runtime: MemoryManager) -> Plans:
         plans: Plans | None = runtime.extensions.get(cls)
         if plans is None:
             with runtime.commands.lock:

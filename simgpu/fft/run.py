@@ -16,9 +16,9 @@ from simgpu.core.explicit.queue import Queue
 from simgpu.core.kernels import arguments
 from simgpu.core.kernels.elementwise import Elementwise
 from simgpu.core.layout import same_elements, share_bytes
-from simgpu.core.managed import assign, deviceaccess, hot
-from simgpu.core.managed.deviceaccess import Use
-from simgpu.core.managed.manager import Runtime
+from simgpu.core.managed import assign, device_access, hot
+from simgpu.core.managed.device_access import Use
+from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import PATTERN
 from simgpu.core.stream.commands import CommandQueue, Event
 from simgpu.errors import UnsupportedError
@@ -33,7 +33,9 @@ class Run:
 
     __slots__ = ("_inverse", "_norm", "_queue", "_runtime")
 
-    def __init__(self, runtime: Runtime, queue: CommandQueue, inverse: bool, norm: Norm) -> None:
+    def __init__(
+        self, runtime: MemoryManager, queue: CommandQueue, inverse: bool, norm: Norm
+    ) -> None:
         self._runtime = runtime
         self._queue = queue
         self._inverse = inverse
@@ -124,7 +126,7 @@ class Run:
             origin = Use(source._storage, source._layout, reads)
             to = origin if geometry.in_place else Use(target._storage, target._layout, writes)
             enqueue = functools.partial(self._enqueue, plan)
-            return deviceaccess.prepare(runtime, (to, origin), queue, enqueue, "an FFT")()
+            return device_access.prepare(runtime, (to, origin), queue, enqueue, "an FFT")()
 
         Plans.of(runtime).run(queue.device, geometry, work)
 

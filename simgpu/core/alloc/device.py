@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from simgpu.backend.operands import Handle, MemoryKind, Mode, Range
-from simgpu.core.managed.history import latest
-from simgpu.core.stream.commands import CommandQueue, Commands, Event, Stall
+from simgpu.core.managed.dependencies import latest
+from simgpu.core.stream.commands import CommandQueue, Event, Stall, Stream
 from simgpu.errors import NOWHERE, OutOfMemoryError, Site
 
 _MAX_IDLE_BLOCKS = 1024
@@ -23,7 +23,7 @@ def size_class(nbytes: int) -> int:
     return -(-nbytes // step) * step
 
 
-class Block:
+class Allocation:
     """An allocation of the backend, in use or idle."""
 
     __slots__ = ("capacity", "device", "handle", "kind", "nbytes", "pending", "ranges", "site")
@@ -50,9 +50,9 @@ class Account:
     held: int = 0
     """Bytes in use, idle, or charged by others."""
     cached: int = 0
-    idle: dict[Block, None] = field(default_factory=dict)
+    idle: dict[Allocation, None] = field(default_factory=dict)
     """Oldest first."""
-    classes: dict[int, list[Block]] = field(default_factory=dict)
+    classes: dict[int, list[Allocation]] = field(default_factory=dict)
     freeing: int = 0
     """Bytes that were freed, but stay taken until `freeing_after` is over."""
     freeing_after: Sequence[Event] = ()
@@ -61,11 +61,11 @@ class Account:
 class Allocator:
     """Hands out blocks within the budget. Every method needs the lock."""
 
-    def __init__(self, commands: Commands, memory_limit: int | None) -> None:
+    def __init__(self, commands: Stream, memory_limit: int | None) -> None:
         self.enabled = True
         self.over_budget = False
         """The last request failed on our own budget, and never reached the device."""
-        self.live: dict[Block, None] = {}
+        self.live: dict[Allocation, None] = {}
         self._commands = commands
         self._counters = commands.counters
         self._audit = commands.backend.audit
@@ -78,7 +78,7 @@ class Allocator:
 
     def reuse(
         self, device: int, nbytes: int, site: Site, queue: CommandQueue | None, busy: bool = False
-    ) -> Block | None:
+    ) -> Allocation | None:
         """Return an idle block that `queue` can use at once or, if `busy`, after its events."""
         account = self.accounts[device]
         blocks = account.classes.get(nbytes) or account.classes.get(size_class(nbytes))
@@ -102,7 +102,7 @@ class Allocator:
 
     def create(
         self, device: int, nbytes: int, kind: MemoryKind, site: Site, *, exact: bool
-    ) -> Block | None:
+    ) -> Allocation | None:
         """Return a new block, or None if the budget or the device has no room for it."""
         account = self.accounts[device]
         capacity = size_class(nbytes)
@@ -119,7 +119,7 @@ class Allocator:
             handle = self._audit.recycle(handle, nbytes, site)
         self._counters.allocations += 1
         self.charge(device, capacity)
-        return self._lend(Block(handle, device, kind, capacity), nbytes, site)
+        return self._lend(Allocation(handle, device, kind, capacity), nbytes, site)
 
     def has_room(self, device: int, nbytes: int) -> bool:
         account = self.accounts[device]
@@ -135,7 +135,7 @@ class Allocator:
         held = sum(account.held for account in self.accounts)
         self._counters.peak_bytes = max(self._counters.peak_bytes, held)
 
-    def release(self, block: Block, pending: Sequence[Event]) -> None:
+    def release(self, block: Allocation, pending: Sequence[Event]) -> None:
         """Take back a block that the commands of `pending` may still be using."""
         del self.live[block]
         self._counters.live_bytes -= block.nbytes
@@ -178,7 +178,7 @@ class Allocator:
                 pass
             account.classes.clear()
 
-    def _lend(self, block: Block, nbytes: int, site: Site) -> Block:
+    def _lend(self, block: Allocation, nbytes: int, site: Site) -> Allocation:
         if nbytes != block.nbytes or self._audit is not None:
             block.ranges.clear()
         block.nbytes, block.site = nbytes, site
@@ -186,12 +186,12 @@ class Allocator:
         self._counters.live_bytes += nbytes
         return block
 
-    def _leave_cache(self, account: Account, block: Block) -> None:
+    def _leave_cache(self, account: Account, block: Allocation) -> None:
         del account.idle[block]
         account.classes[block.capacity].remove(block)
         account.cached -= block.capacity
 
-    def _free(self, block: Block) -> None:
+    def _free(self, block: Allocation) -> None:
         account = self.accounts[block.device]
         account.held -= block.capacity
         self._counters.frees += 1
@@ -208,7 +208,7 @@ class Pool:
 
     __slots__ = ("_allocator", "_commands")
 
-    def __init__(self, commands: Commands, allocator: Allocator) -> None:
+    def __init__(self, commands: Stream, allocator: Allocator) -> None:
         self._commands = commands
         self._allocator = allocator
 
@@ -227,5 +227,5 @@ class Pool:
     def trim(self) -> None:
         """Free all idle memory."""
         with self._commands.lock:
-            self._commands.tidy()
+            self._commands.drain()
             self._allocator.trim()

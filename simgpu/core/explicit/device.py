@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from simgpu.backend.contract import Limits
 from simgpu.backend.operands import MemoryKind
-from simgpu.core.explicit.memory import Allocation, Explicit, Memory, host_bytes
+from simgpu.core.explicit.memory import Explicit, Loan, Memory, host_bytes
 from simgpu.core.explicit.queue import Queue
 from simgpu.core.layout import integer
 from simgpu.errors import ArgumentError, UnsupportedError, caller_site
@@ -67,7 +67,7 @@ class Device:
             elif nbytes:
                 block = runtime.residency.obtain(self._index, nbytes, caller_site(), None, (), kind)
                 handle = block.handle
-            return self._lend(Allocation(handle, self._index, kind, nbytes, block))
+            return self._lend(Loan(handle, self._index, kind, nbytes, block))
 
         return runtime.commands.locked(allocate)
 
@@ -85,11 +85,11 @@ class Device:
             handle = None
             if data.size:
                 handle = self._runtime.backend.use_host(self._index, data, caller_site())
-            return self._lend(Allocation(handle, self._index, "use_host", data.size, array=data))
+            return self._lend(Loan(handle, self._index, "use_host", data.size, array=data))
 
         return self._runtime.commands.locked(adopt)
 
-    def _lend(self, allocation: Allocation) -> Memory:
+    def _lend(self, allocation: Loan) -> Memory:
         self._explicit.allocations[allocation] = None
         return Memory(self._explicit, allocation, 0, allocation.nbytes)
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from simgpu.backend.operands import Bytes, Handle, Mode, Window
-from simgpu.core.alloc.device import Block
-from simgpu.core.managed.manager import Runtime
+from simgpu.core.alloc.device import Allocation
+from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.stream.commands import CommandQueue, Event, Place
 from simgpu.errors import ArgumentError, Finding, Site, caller_site
 
@@ -49,7 +49,7 @@ def host_bytes(array: Any, what: str, *, writable: bool) -> Bytes:
     return np.asarray(array).reshape(-1).view(np.uint8)
 
 
-class Allocation:
+class Loan:
     """What a `Memory` and its byte ranges share, apart from their lifetime."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Allocation:
         device: int,
         kind: str,
         nbytes: int,
-        block: Block | None = None,
+        block: Allocation | None = None,
         array: Bytes | None = None,
     ) -> None:
         self.handle = handle
@@ -85,13 +85,13 @@ class Allocation:
 class Explicit:
     """The explicit level's state in one context. Every method needs the lock."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: MemoryManager) -> None:
         self.runtime = runtime
-        self.allocations: dict[Allocation, None] = {}
+        self.allocations: dict[Loan, None] = {}
         self.grants: set[tuple[int, int]] = set()
         """The first device's queues may touch the second's memory."""
 
-    def admit(self, queue: CommandQueue, used: list[Allocation], command: str) -> bool:
+    def admit(self, queue: CommandQueue, used: list[Loan], command: str) -> bool:
         """Report what is wrong with a command's memory. Return whether the command may run."""
         findings = self.runtime.commands.findings
         for allocation in used:
@@ -106,7 +106,7 @@ class Explicit:
                 return False
         return True
 
-    def _peer_access(self, queue: CommandQueue, allocation: Allocation, command: str) -> Finding:
+    def _peer_access(self, queue: CommandQueue, allocation: Loan, command: str) -> Finding:
         here, there = queue.device, allocation.device
         devices = self.runtime.backend.devices
         enable = f"ctx.devices[{here}].enable_peer_access(ctx.devices[{there}])"
@@ -135,7 +135,7 @@ class Explicit:
             other_site=allocation.site,
         )
 
-    def free(self, allocation: Allocation) -> None:
+    def free(self, allocation: Loan) -> None:
         commands, site = self.runtime.commands, caller_site()
         if (first := allocation.freed_at) is not None:
             details = (
@@ -150,13 +150,13 @@ class Explicit:
         if not allocation.maps:  # else the array of an open map would dangle
             self._release(allocation)
 
-    def unmapped(self, allocation: Allocation, event: Event) -> None:
+    def unmapped(self, allocation: Loan, event: Event) -> None:
         allocation.maps -= 1
         allocation.users[event._queue] = event
         if allocation.freed_at is not None and not allocation.maps:
             self._release(allocation)
 
-    def _release(self, allocation: Allocation) -> None:
+    def _release(self, allocation: Loan) -> None:
         commands = self.runtime.commands
         del self.allocations[allocation]
         if allocation.block is not None:
@@ -170,7 +170,7 @@ class Explicit:
         allocation.users.clear()
         allocation.handle = allocation.block = allocation.array = None
 
-    def abandon(self, allocation: Allocation) -> None:
+    def abandon(self, allocation: Loan) -> None:
         """Release memory as the context closes, even under a map that was never left."""
         allocation.maps = 0
         if allocation.freed_at is None:
@@ -178,7 +178,7 @@ class Explicit:
         else:
             self._release(allocation)
 
-    def leak(self, allocation: Allocation) -> None:
+    def leak(self, allocation: Loan) -> None:
         """Report memory that the user can no longer free, and free it."""
         if allocation.freed_at is None:
             summary = f"{allocation.nbytes} bytes of {allocation.kind} memory were never freed"
@@ -192,7 +192,7 @@ def _freed(what: str, site: Site) -> str:
     return f"{what} {where} {site}   {site.text}"
 
 
-def _use_after_free(allocation: Allocation, freed: Site, command: str) -> Finding:
+def _use_after_free(allocation: Loan, freed: Site, command: str) -> Finding:
     site = caller_site()
     details = (
         f"{command} at {site}   {site.text}",
@@ -211,7 +211,7 @@ class Memory:
     def __init__(
         self,
         explicit: Explicit,
-        allocation: Allocation,
+        allocation: Loan,
         offset: int,
         nbytes: int,
         parent: Memory | None = None,
@@ -224,7 +224,7 @@ class Memory:
 
     def __del__(self) -> None:
         if self._parent is None and self._allocation.freed_at is None:
-            self._explicit.runtime.commands.chores.append((self._explicit.leak, self._allocation))
+            self._explicit.runtime.commands.deferred.append((self._explicit.leak, self._allocation))
 
     @property
     def nbytes(self) -> int:

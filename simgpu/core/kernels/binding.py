@@ -22,7 +22,7 @@ from simgpu.core.kernels.paramtypes import (
     value_bytes,
 )
 from simgpu.core.layout import same_elements, share_bytes
-from simgpu.core.managed.deviceaccess import Form, Use
+from simgpu.core.managed.device_access import Form, Use
 from simgpu.errors import ArgumentError
 
 

@@ -18,7 +18,7 @@ from simgpu.core.kernels.binding import bind, declaration
 from simgpu.core.kernels.paramtypes import Mismatch, value_bytes
 from simgpu.core.kernels.sizes import check_sizes
 from simgpu.core.kernels.unused import result_is_unused
-from simgpu.core.managed import deviceaccess, hot
+from simgpu.core.managed import device_access, hot
 from simgpu.core.stream.commands import CommandQueue, Event
 from simgpu.errors import ArgumentError
 
@@ -87,8 +87,8 @@ class Kernel:
         if chosen.device == self._checked_on and runtime.shortcuts:
             with commands.lock:
                 event = self._launch_hot(args, sizes, chosen, events, timed)
-                if commands.chores:
-                    commands.tidy()
+                if commands.deferred:
+                    commands.drain()
             if event is not None:
                 return event
         return self._launch(args, sizes, chosen, events, timed)
@@ -162,9 +162,9 @@ class Kernel:
             return None
         event = self._commands.launch(queue, after, self._handle, self._name, values, sizes, timed)
         hot.note(uses, event)
-        for resident, box, writes in accesses:
-            resident.history.record(box, writes, event)
-            resident.used = event._serial
+        for replica, box, writes in accesses:
+            replica.history.record(box, writes, event)
+            replica.used = event._serial
         return event
 
     def _launch(
@@ -186,7 +186,7 @@ class Kernel:
             values = bound.complete(ranges)
             return commands.launch(queue, after + waits, self._handle, name, values, sizes, timed)
 
-        attempt = deviceaccess.prepare(
+        attempt = device_access.prepare(
             runtime, list(bound.uses.values()), queue, enqueue, f"kernel `{name}`"
         )
         if not bound.memories:

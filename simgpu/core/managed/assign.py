@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from simgpu.backend.operands import Range
 from simgpu.core.layout import Layout, region_of, region_span
-from simgpu.core.managed import deviceaccess, hostaccess
-from simgpu.core.managed.deviceaccess import Use
-from simgpu.core.managed.storage import ANY_DEVICE, HOST, Resident, Storage, device_bit
+from simgpu.core.managed import device_access, host_access
+from simgpu.core.managed.device_access import Use
+from simgpu.core.managed.storage import ANY_DEVICE, HOST, Replica, Storage, device_bit
 from simgpu.core.stream.commands import CommandQueue, Event
 from simgpu.errors import ArgumentError, caller_site
 
@@ -54,7 +54,7 @@ def store(storage: Storage, layout: Layout, values: NDArray[Any]) -> None:
         values = values.reshape(values.shape[values.ndim - len(layout.shape) :])
     if values.shape != layout.shape:
         values = np.broadcast_to(values, layout.shape)
-    hostaccess.write(storage, layout, values)
+    host_access.write(storage, layout, values)
 
 
 def fill(storage: Storage, layout: Layout, pattern: bytes, queue: CommandQueue) -> None:
@@ -69,7 +69,7 @@ def fill(storage: Storage, layout: Layout, pattern: bytes, queue: CommandQueue) 
         return commands.fill(queue, after, window, pattern)
 
     use = Use(storage, layout, "w", "in place")
-    commands.locked(deviceaccess.prepare(storage.runtime, [use], queue, enqueue, "fill()"))
+    commands.locked(device_access.prepare(storage.runtime, [use], queue, enqueue, "fill()"))
 
 
 def best_queue(source: Storage, layout: Layout) -> CommandQueue | None:
@@ -95,7 +95,7 @@ def copy(
     chosen = queue or best_queue(source, src)
     held = target.blocks or source.blocks
     if chosen is None or held or not _fits(chosen, (target, dst), (source, src)):
-        store(target, dst, hostaccess.read(source, src, np.dtype((np.void, src.itemsize))))
+        store(target, dst, host_access.read(source, src, np.dtype((np.void, src.itemsize))))
         if (audit := commands.backend.audit) is not None:
             audit.copied(dst.window(target.host), stretched.window(source.host))
         return
@@ -108,7 +108,7 @@ def copy(
         return commands.copy(chosen, after, to, origin, (chosen.device, chosen.device))
 
     uses = [Use(target, dst, "w", "in place"), Use(source, src, "r", "in place")]
-    commands.locked(deviceaccess.prepare(target.runtime, uses, chosen, enqueue, "an assignment"))
+    commands.locked(device_access.prepare(target.runtime, uses, chosen, enqueue, "an assignment"))
 
 
 def upload(storage: Storage, layout: Layout, queue: CommandQueue) -> None:
@@ -120,8 +120,8 @@ def upload(storage: Storage, layout: Layout, queue: CommandQueue) -> None:
         if not region:
             return
         storage.cool()
-        deviceaccess.check_blocks(storage, region, False, on_host=False)
-        keep: list[Resident] = []
+        device_access.check_blocks(storage, region, False, on_host=False)
+        keep: list[Replica] = []
         runtime.residency.provide(
             storage, [region_span(region, storage.grid)], queue, keep, exact=exact
         )
@@ -131,4 +131,4 @@ def upload(storage: Storage, layout: Layout, queue: CommandQueue) -> None:
         runtime.coherence.defragment(storage, keep[0], queue)
         keep[0].used = runtime.commands.serial
 
-    runtime.commands.locked(deviceaccess.squeezing(runtime, work))
+    runtime.commands.locked(device_access.squeezing(runtime, work))

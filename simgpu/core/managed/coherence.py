@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from simgpu.core.managed.history import History
+from simgpu.core.managed.dependencies import History
 from simgpu.core.managed.storage import (
     ANY_DEVICE,
     HOST,
     LOST,
     PATTERN,
-    Resident,
+    Replica,
     Storage,
     device_bit,
 )
-from simgpu.core.managed.undo import Journal
-from simgpu.core.stream.commands import CommandQueue, Commands, Event, Place
+from simgpu.core.managed.undo import UndoLog
+from simgpu.core.stream.commands import CommandQueue, Event, Place, Stream
 from simgpu.errors import BackendError, caller_site
 from simgpu.region import Box, Region, RegionMap, hull, intersection, whole
 
@@ -42,8 +42,8 @@ def plan_fetch(
 class Coherence:
     """Enqueues the copies and keeps validity true. Every method needs the lock."""
 
-    def __init__(self, commands: Commands, default_queues: Sequence[CommandQueue]) -> None:
-        self.journal: Journal | None = None
+    def __init__(self, commands: Stream, default_queues: Sequence[CommandQueue]) -> None:
+        self.undo_log: UndoLog | None = None
         self._commands = commands
         self._default_queues = default_queues
         devices = commands.backend.devices
@@ -61,8 +61,8 @@ class Coherence:
         """Change validity on the strength of commands that are only enqueued so far."""
         validity = storage.validity.updated(region, change)
         if validity != storage.validity:
-            if self.journal is not None:
-                self.journal.note(storage, region, change, events)
+            if self.undo_log is not None:
+                self.undo_log.note(storage, region, change, events)
             storage.validity = validity
             if self._commands.recorder is not None:
                 self._commands.recorder.changed(storage, region, cause)
@@ -129,7 +129,7 @@ class Coherence:
             self._transfer(storage, part, source, None, queue, why)
 
     def to_device(
-        self, storage: Storage, region: Region, target: Resident, queue: CommandQueue, why: str
+        self, storage: Storage, region: Region, target: Replica, queue: CommandQueue, why: str
     ) -> None:
         """Start to make `region` current in `target`, which lies on the device of `queue`."""
         bit = device_bit(queue.device)
@@ -151,7 +151,7 @@ class Coherence:
                     self._download(storage, self._device_of[source], boxes, None, detour)
                 self._transfer(storage, tuple(boxes), None, target, queue, why)
 
-    def _fill(self, storage: Storage, part: Region, target: Resident, queue: CommandQueue) -> None:
+    def _fill(self, storage: Storage, part: Region, target: Replica, queue: CommandQueue) -> None:
         around = hull(part)
         after = target.history.conflicts(around, True, queue)
         for box in part:
@@ -169,17 +169,17 @@ class Coherence:
         self,
         storage: Storage,
         part: Region,
-        source: Resident | None,
-        target: Resident | None,
+        source: Replica | None,
+        target: Replica | None,
         queue: CommandQueue,
         why: str,
     ) -> None:
         """Copy between two memories of a storage; None is the host's."""
 
-        def side(resident: Resident | None) -> tuple[Place, History]:
-            if resident is None:
+        def side(replica: Replica | None) -> tuple[Place, History]:
+            if replica is None:
                 return None, storage.host_side()[1]
-            return resident.block.device, resident.history
+            return replica.block.device, replica.history
 
         (origin, reads), (goal, writes) = side(source), side(target)
         around = hull(part)
@@ -200,7 +200,7 @@ class Coherence:
         self.update(storage, part, lambda places: places | bit, (event,))
 
     def defragment(
-        self, storage: Storage, target: Resident | None = None, queue: CommandQueue | None = None
+        self, storage: Storage, target: Replica | None = None, queue: CommandQueue | None = None
     ) -> None:
         """Past the limit on fragments, give up exactness for a bounded cost of each access.
 
@@ -229,15 +229,15 @@ class Coherence:
                 return
 
 
-def _holders(storage: Storage, device: int, boxes: list[Box]) -> Iterable[tuple[Resident, Region]]:
+def _holders(storage: Storage, device: int, boxes: list[Box]) -> Iterable[tuple[Replica, Region]]:
     """Split `boxes` among the storage's allocations on one device."""
-    for resident in storage.residents:
-        if resident.block.device == device:
+    for replica in storage.replicas:
+        if replica.block.device == device:
             part = tuple(boxes)
-            if resident.block.nbytes < storage.nbytes:
-                part = intersection(part, resident.region(storage.grid))
+            if replica.block.nbytes < storage.nbytes:
+                part = intersection(part, replica.region(storage.grid))
             if part:
-                yield resident, part
+                yield replica, part
 
 
 def _fill_host(storage: Storage, box: Box) -> None:

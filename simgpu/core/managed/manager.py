@@ -13,21 +13,21 @@ from simgpu.core.alloc.host import HostPool
 from simgpu.core.managed.coherence import Coherence
 from simgpu.core.managed.residency import Residency
 from simgpu.core.managed.storage import Storage
-from simgpu.core.managed.undo import Journal
-from simgpu.core.stream.commands import CommandQueue, Commands
+from simgpu.core.managed.undo import UndoLog
+from simgpu.core.stream.commands import CommandQueue, Stream
 from simgpu.core.stream.findings import Findings
 from simgpu.core.tracing.recorder import Recorder
 from simgpu.errors import ArgumentError, OutOfMemoryError, UnsupportedError
 
 
-class Runtime:
+class MemoryManager:
     """The private side of a `Context`, which its buffers, queues and kernels share."""
 
     def __init__(
         self, backend: Backend, findings: Findings, memory_limit: int | None, trace: bool
     ) -> None:
         self.backend = backend
-        self.commands = commands = Commands(backend, findings)
+        self.commands = commands = Stream(backend, findings)
         if trace:
             commands.recorder = Recorder(commands)
         self.limits = [device.limits for device in backend.devices]
@@ -72,18 +72,18 @@ class Runtime:
             raise UnsupportedError(
                 f"the {self.backend.name} backend cannot inject faults; use Context('sim')"
             )
-        if self.coherence.journal is None and what != "alloc":
+        if self.coherence.undo_log is None and what != "alloc":
             self.shortcuts = False
             for storage in self.residency.storages():
                 storage.cool()
-            self.coherence.journal = Journal(self.commands, faults)
+            self.coherence.undo_log = UndoLog(self.commands, faults)
             self.commands.on_failure = self._repair
         faults.inject(what, nth, times)
 
     def _repair(self) -> None:
-        assert self.coherence.journal is not None
+        assert self.coherence.undo_log is not None
         storages = self.residency.storages()
-        self.residency.lost = self.coherence.journal.repair(storages)
+        self.residency.lost = self.coherence.undo_log.repair(storages)
         if self.commands.recorder is not None:
             for storage in storages:
                 self.commands.recorder.changed(storage, cause="revert")
@@ -94,9 +94,9 @@ class Runtime:
 
         def evict_all() -> None:
             storages.update(dict.fromkeys(self.residency.storages()))
-            for resident in list(self.residency.residents):
-                if not resident.pins:
-                    self.residency.evict(resident, why)
+            for replica in list(self.residency.replicas):
+                if not replica.pins:
+                    self.residency.evict(replica, why)
             self.residency.empty_caches()
             self.commands.require([e for storage in storages for e in storage.events()], why)
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 from simgpu.backend.operands import MemoryKind
-from simgpu.core.alloc.device import Allocator, Block
+from simgpu.core.alloc.device import Allocation, Allocator
 from simgpu.core.managed.coherence import Coherence
-from simgpu.core.managed.history import Access
-from simgpu.core.managed.storage import Resident, Storage, device_bit
-from simgpu.core.stream.commands import CommandQueue, Commands
+from simgpu.core.managed.dependencies import Access
+from simgpu.core.managed.storage import Replica, Storage, device_bit
+from simgpu.core.stream.commands import CommandQueue, Stream
 from simgpu.errors import ArgumentError, BackendError, OutOfMemoryError, Site
 from simgpu.region import whole
 
@@ -21,8 +21,8 @@ _WHOLE_SHARE = 4
 class Residency:
     """Every method needs the lock, and those that allocate may stall."""
 
-    def __init__(self, commands: Commands, allocator: Allocator, coherence: Coherence) -> None:
-        self.residents: dict[Resident, None] = {}
+    def __init__(self, commands: Stream, allocator: Allocator, coherence: Coherence) -> None:
+        self.replicas: dict[Replica, None] = {}
         self.lost: frozenset[int] = frozenset()
         self.reclaimers: list[Callable[[int], bool]] = []
         """Caches that hold device memory. Each frees some on a device, or returns False."""
@@ -36,44 +36,44 @@ class Residency:
 
     def storages(self) -> list[Storage]:
         """Return the storages that have device memory."""
-        owners = dict.fromkeys(resident.owner() for resident in self.residents)
+        owners = dict.fromkeys(replica.owner() for replica in self.replicas)
         return [storage for storage in owners if storage is not None]
 
-    def attach(self, storage: Storage, block: Block, start: int) -> Resident:
-        resident = Resident(storage, block, start)
+    def attach(self, storage: Storage, block: Allocation, start: int) -> Replica:
+        replica = Replica(storage, block, start)
         for event in block.pending:  # the block's last owner
-            resident.history.append(Access(whole(storage.grid), True, event))
-        storage.residents += (resident,)
-        self.residents[resident] = None
-        return resident
+            replica.history.append(Access(whole(storage.grid), True, event))
+        storage.replicas += (replica,)
+        self.replicas[replica] = None
+        return replica
 
-    def discard(self, residents: Iterable[Resident]) -> None:
+    def discard(self, replicas: Iterable[Replica]) -> None:
         """Release allocations whose data nobody needs."""
-        for resident in residents:
-            if resident in self.residents:
-                del self.residents[resident]
-                self._allocator.release(resident.block, resident.events())
+        for replica in replicas:
+            if replica in self.replicas:
+                del self.replicas[replica]
+                self._allocator.release(replica.block, replica.events())
 
     def provide(
         self,
         storage: Storage,
         spans: Sequence[tuple[int, int]],
         queue: CommandQueue,
-        keep: list[Resident],
+        keep: list[Replica],
         *,
         exact: bool = False,
     ) -> None:
         """See that each span lies in one allocation on the queue's device, and `keep` those."""
         device = queue.device
-        present = any(resident.block.device == device for resident in storage.residents)
+        present = any(replica.block.device == device for replica in storage.replicas)
         if storage.nbytes <= self._whole_limits[device] and not exact and not present:
             spans = [(0, storage.nbytes)]
         spans = _joined(spans)
-        for resident in storage.residents:
-            ours = resident.block.device == device and resident in self.residents
-            if ours and any(_is_in_the_way(resident, *span, exact) for span in spans):
-                self.evict(resident, "another span of the buffer is needed on the device")
-        held = [find_resident(storage, device, start) for start, _ in spans]
+        for replica in storage.replicas:
+            ours = replica.block.device == device and replica in self.replicas
+            if ours and any(_is_in_the_way(replica, *span, exact) for span in spans):
+                self.evict(replica, "another span of the buffer is needed on the device")
+        held = [find_replica(storage, device, start) for start, _ in spans]
         keep += filter(None, held)
         for (start, stop), found in zip(spans, held, strict=True):
             if found is None:
@@ -86,11 +86,11 @@ class Residency:
         nbytes: int,
         site: Site,
         queue: CommandQueue | None,
-        keep: Sequence[Resident] = (),
+        keep: Sequence[Replica] = (),
         kind: MemoryKind = "device",
         *,
         exact: bool = False,
-    ) -> Block:
+    ) -> Allocation:
         """Return a block. For a `queue` it may come with events to wait for; else it is unused."""
         allocator = self._allocator
         if device in self.lost:
@@ -110,7 +110,7 @@ class Residency:
                     self.refuse(device, nbytes)
                 exact = True
 
-    def make_room(self, device: int, keep: Sequence[Resident] = ()) -> bool:
+    def make_room(self, device: int, keep: Sequence[Replica] = ()) -> bool:
         """Take the cheapest next step toward free memory. Return False if none is left."""
         if (
             self._allocator.await_frees(device)
@@ -118,16 +118,16 @@ class Residency:
             or self._allocator.drop_oldest(device)
         ):
             return True
-        if self._commands.chores:
-            self._commands.tidy()
+        if self._commands.deferred:
+            self._commands.drain()
             return True
         idle = [
-            resident
-            for resident in self.residents
-            if resident.block.device == device and not resident.pins and resident not in keep
+            replica
+            for replica in self.replicas
+            if replica.block.device == device and not replica.pins and replica not in keep
         ]
         if idle:
-            oldest = min(idle, key=Resident.last_used)
+            oldest = min(idle, key=Replica.last_used)
             self.evict(oldest, "device memory is short, and this was used least recently")
         return bool(idle)
 
@@ -137,23 +137,23 @@ class Residency:
                 pass
         self._allocator.trim()
 
-    def evict(self, resident: Resident, why: str) -> None:
+    def evict(self, replica: Replica, why: str) -> None:
         """Write back what only this allocation holds, and release it."""
-        storage = resident.owner()
-        if resident.pins:
+        storage = replica.owner()
+        if replica.pins:
             raise ArgumentError("the buffer's device memory is lent out; leave that block first")
         if storage is not None:
             storage.cool()
-            bit = device_bit(resident.block.device)
-            region = resident.region(storage.grid)
+            bit = device_bit(replica.block.device)
+            region = replica.region(storage.grid)
             pieces = storage.validity.within(region)
             self._coherence.to_host(storage, tuple(b for b, places in pieces if places == bit), why)
-            if self._coherence.journal is not None:
+            if self._coherence.undo_log is not None:
                 # If a command fails, validity goes back to this allocation.
                 self._commands.require(storage.events(), why)
             self._coherence.update(storage, region, lambda places: places & ~bit, cause="evict")
-            storage.residents = tuple(r for r in storage.residents if r is not resident)
-        self.discard([resident])
+            storage.replicas = tuple(r for r in storage.replicas if r is not replica)
+        self.discard([replica])
 
     def refuse(self, device: int, nbytes: int) -> NoReturn:
         account = self._allocator.accounts[device]
@@ -172,19 +172,19 @@ class Residency:
         raise OutOfMemoryError("\n".join(lines))
 
 
-def find_resident(storage: Storage, device: int, byte: int) -> Resident | None:
-    for resident in storage.residents:
-        if resident.block.device == device and resident.start <= byte < resident.stop:
-            return resident
+def find_replica(storage: Storage, device: int, byte: int) -> Replica | None:
+    for replica in storage.replicas:
+        if replica.block.device == device and replica.start <= byte < replica.stop:
+            return replica
     return None
 
 
-def _is_in_the_way(resident: Resident, start: int, stop: int, exact: bool) -> bool:
+def _is_in_the_way(replica: Replica, start: int, stop: int, exact: bool) -> bool:
     """Say whether it holds a part of a span, but not all; or, if `exact`, a byte more."""
-    if stop <= resident.start or resident.stop <= start:
+    if stop <= replica.start or replica.stop <= start:
         return False
-    holds_all = resident.start <= start and stop <= resident.stop
-    return not holds_all or (exact and resident.block.capacity > stop - start)
+    holds_all = replica.start <= start and stop <= replica.stop
+    return not holds_all or (exact and replica.block.capacity > stop - start)
 
 
 def _joined(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from simgpu.backend.contract import Guard
 from simgpu.backend.operands import Bytes, Mode, Range, Window
-from simgpu.core.alloc.device import Block
+from simgpu.core.alloc.device import Allocation
 from simgpu.core.layout import Layout, box_window, region_of
-from simgpu.core.managed.history import History, latest
+from simgpu.core.managed.dependencies import History, latest
 from simgpu.core.stream.commands import CommandQueue, Event
 from simgpu.errors import Site
 from simgpu.region import Box, Region, RegionMap, Shape, flat_range, whole
 
 if TYPE_CHECKING:
-    from simgpu.core.managed.manager import Runtime
+    from simgpu.core.managed.manager import MemoryManager
 
 # The places that can hold current data, as bits. With no bit, the data was never written.
 HOST = 1
@@ -56,7 +56,7 @@ class KnownView(NamedTuple):
     """It holds for as long as the storage's validity is this very object."""
 
 
-class Resident:
+class Replica:
     """A device allocation that covers the bytes of a storage from `start` up to `stop`."""
 
     __slots__ = (
@@ -72,7 +72,7 @@ class Resident:
         "written",
     )
 
-    def __init__(self, storage: Storage, block: Block, start: int) -> None:
+    def __init__(self, storage: Storage, block: Allocation, start: int) -> None:
         self.owner = weakref.ref(storage)
         self.block = block
         self.start = start
@@ -94,7 +94,7 @@ class Resident:
         if self.history or self.views:
             self.history.clear()
             self.views.clear()
-        storage.residents = (self,)
+        storage.replicas = (self,)
         storage.hot = last._queue
 
     def last_used(self) -> int:
@@ -123,29 +123,31 @@ class Storage:
     pinned = False
     host_history: History | None = None
     guard: Guard | None = None
-    shared = False
+    external = False
     """Whether code outside the library uses the device memory too."""
     pattern = b""
     blocks: tuple[OpenBlock, ...] = ()
 
-    def __init__(self, runtime: Runtime, nbytes: int, validity: RegionMap, site: Site) -> None:
+    def __init__(
+        self, runtime: MemoryManager, nbytes: int, validity: RegionMap, site: Site
+    ) -> None:
         self.runtime = runtime
         self.nbytes = nbytes
         self.validity = validity
         self.site = site
-        self.residents: tuple[Resident, ...] = ()
+        self.replicas: tuple[Replica, ...] = ()
         self.hot: CommandQueue | None = None
         """A queue whose kernels can use all of the storage with no copy and no wait.
 
-        It has one resident, with nothing stale, and only this in-order queue has commands on
-        it. Such a launch only notes its event on the resident; all else calls `cool` first.
+        It has one replica, with nothing stale, and only this in-order queue has commands on
+        it. Such a launch only notes its event on the replica; all else calls `cool` first.
         """
         self.exclusive = False
         """Hot, and last written there, so that another write changes nothing either."""
 
     def __del__(self) -> None:
-        if self.residents:
-            self.runtime.commands.chores.append((self.runtime.discard, self.residents))
+        if self.replicas:
+            self.runtime.commands.deferred.append((self.runtime.discard, self.replicas))
 
     @property
     def grid(self) -> Shape:
@@ -172,12 +174,12 @@ class Storage:
     def cool(self) -> None:
         if self.hot is None:
             return
-        resident = self.residents[0]
-        for event, writes in ((resident.written, True), (resident.read, False)):
+        replica = self.replicas[0]
+        for event, writes in ((replica.written, True), (replica.read, False)):
             if event is not None:
-                resident.history.record(whole(self.grid), writes, event)
-        resident.used = resident.last_used()
-        self.hot = resident.written = resident.read = None
+                replica.history.record(whole(self.grid), writes, event)
+        replica.used = replica.last_used()
+        self.hot = replica.written = replica.read = None
         self.exclusive = False
 
     def host_side(self) -> tuple[Bytes, History]:
@@ -199,4 +201,4 @@ class Storage:
     def events(self) -> list[Event]:
         """Return events that cover every command on the storage."""
         on_host = [access.event for access in self.host_history or ()]
-        return on_host + [event for resident in self.residents for event in resident.events()]
+        return on_host + [event for replica in self.replicas for event in replica.events()]

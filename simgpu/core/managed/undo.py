@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from simgpu.backend.contract import Faults
 from simgpu.core.managed.storage import LOST, Storage, device_bit
-from simgpu.core.stream.commands import Commands, Event
+from simgpu.core.stream.commands import Event, Stream
 from simgpu.region import Region, RegionMap
 
 
@@ -21,10 +21,10 @@ class _Entry(NamedTuple):
     """The change holds only if all of these succeed."""
 
 
-class Journal:
+class UndoLog:
     """Keeps each change of validity until its commands are known to have succeeded."""
 
-    def __init__(self, commands: Commands, faults: Faults) -> None:
+    def __init__(self, commands: Stream, faults: Faults) -> None:
         self._commands = commands
         self._faults = faults
         self._logs: weakref.WeakKeyDictionary[Storage, deque[_Entry]] = weakref.WeakKeyDictionary()

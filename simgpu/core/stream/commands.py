@@ -47,7 +47,7 @@ class Event:
 
     __slots__ = ("_commands", "_handle", "_queue", "_serial", "_timed")
 
-    def __init__(self, commands: Commands, handle: Handle, queue: CommandQueue, serial: int):
+    def __init__(self, commands: Stream, handle: Handle, queue: CommandQueue, serial: int):
         self._commands = commands
         self._handle = handle
         self._queue = queue
@@ -55,7 +55,7 @@ class Event:
         self._timed = handle
 
     def wait(self) -> None:
-        """Block until the command is over, and raise what was found on the way."""
+        """Allocation until the command is over, and raise what was found on the way."""
         self._commands.wait([self])
 
     @property
@@ -78,14 +78,14 @@ class Event:
 
 
 class Stall(Exception):
-    """Work under the lock needs the device: `Commands.locked` waits, then starts it anew."""
+    """Work under the lock needs the device: `Stream.locked` waits, then starts it anew."""
 
     def __init__(self, events: Sequence[Event], why: str) -> None:
         self.events = events
         self.why = why
 
 
-class Commands:
+class Stream:
     """Enqueues, counts and traces commands.
 
     The methods that enqueue need `lock`; those that wait must be called without it. `why` is
@@ -99,7 +99,7 @@ class Commands:
         self.recorder: Recorder | None = None
         self.lock = threading.RLock()
         self.closed = False
-        self.chores: deque[tuple[Callable[[Any], None], Any]] = deque()
+        self.deferred: deque[tuple[Callable[[Any], None], Any]] = deque()
         """Calls left by finalisers, which may fire anywhere and so must do nothing else."""
         self.on_failure: Callable[[], None] | None = None
         """Runs under the lock when a wait meets a failed command."""
@@ -111,10 +111,10 @@ class Commands:
         handle = self.backend.create_queue(device, out_of_order, name)
         return CommandQueue(handle, device, not out_of_order, name)
 
-    def tidy(self) -> None:
+    def drain(self) -> None:
         """Do what finalisers left to do. Needs the lock."""
-        while self.chores:
-            chore, subject = self.chores.popleft()
+        while self.deferred:
+            chore, subject = self.deferred.popleft()
             if not self.closed:
                 chore(subject)
 
@@ -130,7 +130,7 @@ class Commands:
             try:
                 with self.lock:
                     self.check_open()
-                    self.tidy()
+                    self.drain()
                     return work(*args)
             except Stall as stall:
                 events, why = stall.events, stall.why
@@ -287,7 +287,7 @@ class Commands:
     def finish(self, queues: Sequence[CommandQueue] | None = None) -> None:
         """Wait for the given queues, or for all."""
         with self.lock:
-            self.tidy()
+            self.drain()
         for queue in self.busy_queues() if queues is None else queues:
             self.await_queue(queue)
         self.findings.deliver()
@@ -300,9 +300,9 @@ class Commands:
                 with self.lock:
                     self.on_failure()
             raise
-        if self.chores:
+        if self.deferred:
             with self.lock:
-                self.tidy()
+                self.drain()
 
     def events_from(self, after: Any) -> list[Event]:
         """Check the user's `after=`."""

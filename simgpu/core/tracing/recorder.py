@@ -13,7 +13,7 @@ from pathlib import Path
 from simgpu.backend.operands import Handle
 from simgpu.core.managed.explain import place_names
 from simgpu.core.managed.storage import HOST, PATTERN, Storage
-from simgpu.core.stream.commands import CommandQueue, Commands, Event
+from simgpu.core.stream.commands import CommandQueue, Event, Stream
 from simgpu.errors import ArgumentError, BackendError, Site, caller_site
 from simgpu.region import Region, RegionMap
 from simgpu.report.names import assigned_names
@@ -50,7 +50,7 @@ class _Queue:
 class Recorder:
     """Hears of every command, wait and change of validity, under the context's lock."""
 
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: Stream) -> None:
         self._commands = commands
         self._steps: list[Step] = []
         self._changes: dict[int, list[Change]] = {}
@@ -158,7 +158,7 @@ class Recorder:
     def recording(self) -> Recording:
         commands = self._commands
         with commands.lock:
-            commands.tidy()
+            commands.drain()
             for known in self._queues.values():
                 known.untimed = deque(item for item in known.untimed if not self._timed(*item))
             return Recording(

@@ -13,8 +13,8 @@ from simgpu.backend.operands import Mode
 from simgpu.core.explicit.memory import writes_leave_no_trace
 from simgpu.core.layout import Layout, region_of
 from simgpu.core.managed import hot
-from simgpu.core.managed.deviceaccess import check_blocks
-from simgpu.core.managed.storage import HOST, OpenBlock, Resident, Storage
+from simgpu.core.managed.device_access import check_blocks
+from simgpu.core.managed.storage import HOST, OpenBlock, Replica, Storage
 from simgpu.core.stream.commands import CommandQueue
 from simgpu.core.stream.scope import Leave
 from simgpu.errors import caller_site
@@ -55,7 +55,7 @@ def _acquire(storage: Storage, layout: Layout, mode: Mode) -> Region:
 
 def _locked(storage: Storage, work: Callable[..., T], *args: Any) -> T:
     commands = storage.runtime.commands
-    if storage.shared:
+    if storage.external:
         commands.locked(storage.refresh)
     return commands.locked(work, *args)
 
@@ -107,28 +107,28 @@ def open_block(
     """Lend the host's memory of a view."""
     commands, coherence = storage.runtime.commands, storage.runtime.coherence
 
-    def enter() -> tuple[OpenBlock, list[tuple[Box, int]], tuple[Resident, ...]]:
+    def enter() -> tuple[OpenBlock, list[tuple[Box, int]], tuple[Replica, ...]]:
         region = _acquire(storage, layout, mode)
         block = OpenBlock(region, mode != "r", caller_site(), on_host=True)
         before = storage.validity.within(region)
         if block.writes:
             coherence.written(storage, region, HOST)
         storage.blocks += (block,)
-        return block, before, storage.residents
+        return block, before, storage.replicas
 
     def leave(error: BaseException | None) -> None:
         with commands.lock:
             storage.close_block(block)
             if commands.closed:
                 return
-            if mode == "w" and error is not None and storage.residents == residents:
+            if mode == "w" and error is not None and storage.replicas == replicas:
                 coherence.unwrite(storage, before, HOST)
             if block.writes:
                 sure = mode == "w" or writes_leave_no_trace(dtype)
                 _tell_backend(storage, layout, all_written=sure and error is None)
             storage.publish()
 
-    block, before, residents = _locked(storage, enter)
+    block, before, replicas = _locked(storage, enter)
     array = storage.host_view(layout, dtype)
     array.flags.writeable = block.writes
     return array, leave

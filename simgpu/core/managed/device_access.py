@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 from simgpu.backend.operands import Mode, Range, Window
-from simgpu.core.alloc.device import Block
+from simgpu.core.alloc.device import Allocation
 from simgpu.core.layout import Layout, region_of, region_span
-from simgpu.core.managed.manager import Runtime
-from simgpu.core.managed.residency import find_resident
-from simgpu.core.managed.storage import KnownView, Resident, Storage, device_bit
+from simgpu.core.managed.manager import MemoryManager
+from simgpu.core.managed.residency import find_replica
+from simgpu.core.managed.storage import KnownView, Replica, Storage, device_bit
 from simgpu.core.stream.commands import CommandQueue, Event
 from simgpu.errors import ArgumentError, OutOfMemoryError, caller_site
 from simgpu.region import Box, Region, hull, intersection
@@ -43,13 +43,13 @@ class _Placed(NamedTuple):
     use: Use
     region: Region
     box: Box
-    resident: Resident
-    packed: Block | None
+    replica: Replica
+    packed: Allocation | None
 
     def windows(self) -> tuple[Window, Window]:
         """Return the view in its storage, and where the command sees it."""
         layout = self.use.layout
-        home = layout.window(self.resident.block.handle, self.resident.start)
+        home = layout.window(self.replica.block.handle, self.replica.start)
         if self.packed is None:
             return home, home
         return home, _packed_layout(self.use).window(self.packed.handle)
@@ -59,8 +59,8 @@ class _Placed(NamedTuple):
         if form == "dense" or layout.is_dense:
             if self.packed is not None:
                 return Range(self.packed.handle, 0, layout.nbytes, mode)
-            offset = layout.offset - self.resident.start
-            return Range(self.resident.block.handle, offset, layout.nbytes, mode)
+            offset = layout.offset - self.replica.start
+            return Range(self.replica.block.handle, offset, layout.nbytes, mode)
         seen = self.windows()[1]
         start, stop = layout.span
         return Range(seen.memory, seen.offset + start - layout.offset, stop - start, mode, seen)
@@ -86,9 +86,9 @@ def check_blocks(storage: Storage, region: Region, writes: bool, *, on_host: boo
 
 
 def prepare(
-    runtime: Runtime, uses: Sequence[Use], queue: CommandQueue, enqueue: Enqueue, purpose: str
+    runtime: MemoryManager, uses: Sequence[Use], queue: CommandQueue, enqueue: Enqueue, purpose: str
 ) -> Callable[[], Event]:
-    """Return the work, for `Commands.locked`, of enqueuing a command on `uses`.
+    """Return the work, for `Stream.locked`, of enqueuing a command on `uses`.
 
     Uses that are written share no byte with other uses, unless they are equal. `purpose` names
     the command where a trace explains a copy.
@@ -96,7 +96,7 @@ def prepare(
     return squeezing(runtime, functools.partial(_run, runtime, uses, queue, enqueue, purpose))
 
 
-def squeezing(runtime: Runtime, work: Callable[[bool], T]) -> Callable[[], T]:
+def squeezing(runtime: MemoryManager, work: Callable[[bool], T]) -> Callable[[], T]:
     """Return work that is tried again with exact allocations if it is over the budget."""
     exact = False
 
@@ -115,7 +115,7 @@ def squeezing(runtime: Runtime, work: Callable[[bool], T]) -> Callable[[], T]:
 
 
 def _run(
-    runtime: Runtime,
+    runtime: MemoryManager,
     uses: Sequence[Use],
     queue: CommandQueue,
     enqueue: Enqueue,
@@ -123,7 +123,7 @@ def _run(
     exact: bool,
 ) -> Event:
     commands = runtime.commands
-    scratch: list[Block] = []
+    scratch: list[Allocation] = []
     try:
         placed = _place(runtime, list(dict.fromkeys(uses)), queue, scratch, exact)
         for item in placed.values():
@@ -143,7 +143,7 @@ def _run(
             _remember(item)
         for item in ordered:
             item.use.storage.publish()
-            runtime.coherence.defragment(item.use.storage, item.resident, queue)
+            runtime.coherence.defragment(item.use.storage, item.replica, queue)
         unpacks = [end for end in ends if end is not event]
         if not unpacks:
             return event
@@ -157,7 +157,11 @@ def _run(
 
 
 def _place(
-    runtime: Runtime, uses: list[Use], queue: CommandQueue, scratch: list[Block], exact: bool
+    runtime: MemoryManager,
+    uses: list[Use],
+    queue: CommandQueue,
+    scratch: list[Allocation],
+    exact: bool,
 ) -> dict[Use, _Placed]:
     """Get all the memory first: this is the only step that may stall or run out."""
     device, residency = queue.device, runtime.residency
@@ -170,29 +174,29 @@ def _place(
         spans.setdefault(storage, []).append(region_span(region, storage.grid))
     # What is there already is kept from the start, so that making room cannot evict it.
     keep = [
-        resident
+        replica
         for storage, wanted in spans.items()
         for start, _ in wanted
-        if not exact and (resident := find_resident(storage, device, start))
+        if not exact and (replica := find_replica(storage, device, start))
     ]
     for storage, wanted in spans.items():
         residency.provide(storage, wanted, queue, keep, exact=exact)
     placed = {}
     for use, region in zip(uses, regions, strict=True):
         layout = use.layout
-        resident = find_resident(use.storage, device, layout.offset)
-        assert resident is not None
-        aligned = (layout.offset - resident.start) % runtime.limits[device].alignment == 0
+        replica = find_replica(use.storage, device, layout.offset)
+        assert replica is not None
+        aligned = (layout.offset - replica.start) % runtime.limits[device].alignment == 0
         packed = None
         if use.form != "in place" and not (aligned and (use.form == "strided" or layout.is_dense)):
             nbytes = _packed_layout(use).span[1]
             packed = residency.obtain(device, nbytes, caller_site(), queue, keep, exact=exact)
             scratch.append(packed)
-        placed[use] = _Placed(use, region, hull(region), resident, packed)
+        placed[use] = _Placed(use, region, hull(region), replica, packed)
     return placed
 
 
-def _fetch(runtime: Runtime, item: _Placed, queue: CommandQueue, purpose: str) -> None:
+def _fetch(runtime: MemoryManager, item: _Placed, queue: CommandQueue, purpose: str) -> None:
     storage, layout, mode, _ = item.use
     if storage.guard is not None and mode != "w":
         storage.guard.check(layout.window(storage.host), caller_site())
@@ -202,12 +206,12 @@ def _fetch(runtime: Runtime, item: _Placed, queue: CommandQueue, purpose: str) -
         why = f"{purpose} writes a view with gaps, which have to be current too"
     else:
         return
-    runtime.coherence.to_device(storage, item.region, item.resident, queue, why)
+    runtime.coherence.to_device(storage, item.region, item.replica, queue, why)
 
 
-def _pack(runtime: Runtime, item: _Placed, queue: CommandQueue, purpose: str) -> list[Event]:
+def _pack(runtime: MemoryManager, item: _Placed, queue: CommandQueue, purpose: str) -> list[Event]:
     """Return what the command must wait for on account of one use."""
-    history, mode = item.resident.history, item.use.mode
+    history, mode = item.replica.history, item.use.mode
     if item.packed is None:
         return history.conflicts(item.box, mode != "r", queue)
     if mode == "w":
@@ -223,21 +227,21 @@ def _pack(runtime: Runtime, item: _Placed, queue: CommandQueue, purpose: str) ->
 
 
 def _note(
-    runtime: Runtime, item: _Placed, queue: CommandQueue, event: Event, purpose: str
+    runtime: MemoryManager, item: _Placed, queue: CommandQueue, event: Event, purpose: str
 ) -> Event:
     """Record the command on one use. Return the event after which its writes are in the view."""
-    resident, writes = item.resident, item.use.mode != "r"
-    resident.used = event._serial
+    replica, writes = item.replica, item.use.mode != "r"
+    replica.used = event._serial
     if item.packed is not None:
         if not writes:
             return event
         home, seen = item.windows()
-        after = [event, *resident.history.conflicts(item.box, True, queue)]
+        after = [event, *replica.history.conflicts(item.box, True, queue)]
         why = f"what {purpose} wrote goes back into the strided or unaligned view"
         event = runtime.commands.copy(queue, after, home, seen, (queue.device, queue.device), why)
         runtime.commands.counters.bytes_packed += seen.nbytes
         item.packed.pending = (event,)
-    resident.history.record(item.box, writes, event)
+    replica.history.record(item.box, writes, event)
     if writes:
         runtime.coherence.written(item.use.storage, item.region, device_bit(queue.device), (event,))
     return event
@@ -246,8 +250,8 @@ def _note(
 def _remember(item: _Placed) -> None:
     """Let the next use of the same view skip this module; see `hot.place_views`."""
     storage, layout, mode, form = item.use
-    if form == "dense" and item.packed is None and storage.guard is None and not storage.shared:
-        views = item.resident.views
+    if form == "dense" and item.packed is None and storage.guard is None and not storage.external:
+        views = item.replica.views
         if len(views) >= _MAX_KNOWN_VIEWS:
             views.clear()
         views[layout, mode] = KnownView(item.range(), item.box, storage.validity)

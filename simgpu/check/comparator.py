@@ -34,7 +34,7 @@ def _open_bytes(window: Window) -> int:
     return int(np.count_nonzero(np.broadcast_to(window.memory.read(window)[1], window.shape)))
 
 
-class Referee:
+class Comparator:
     """Only the one command that the simulator is running uses it."""
 
     def __init__(self, device: RealDevice) -> None:

@@ -17,7 +17,7 @@ _NUDGES = (1, -1, 2, -2, 3, -3)
 _Contents = dict[int, tuple[Bytes, Flags]]
 
 
-class Rehearsal:
+class PerturbedReruns:
     """Stands in for a kernel while the simulator launches it, to learn how that went."""
 
     def __init__(self, kernel: CheckedKernel, writable: Mapping[int, Window]) -> None:
