@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from simgpu.core.explicit.queue import Queue
     from simgpu.core.kernels.arguments import local, out, read, strided
     from simgpu.core.kernels.program import dtype_of
-    from simgpu.core.stream.commands import Event
+    from simgpu.core.stream.events import Event
 
 __all__ = [
     "ArgumentError",
@@ -58,7 +58,7 @@ _HOMES = {
     "Buffer": "buffer",
     "Context": "context",
     "Device": "explicit.device",
-    "Event": "stream.commands",
+    "Event": "stream.events",
     "Memory": "explicit.memory",
     "Queue": "explicit.queue",
     "dtype_of": "kernels.program",

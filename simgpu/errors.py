@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import linecache
 import os
+import reprlib
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -60,6 +61,29 @@ def caller_site(depth: int = 1) -> Site:
         frame = frame.f_back
 
 
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxtuple, self.maxlist = 3, 16, 16
+        self.maxstring = self.maxother = 200
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print a vast integer, and is slow on one that is merely huge.
+        return repr(x) if x.bit_length() <= 256 else f"a number of {x.bit_length()} bits"
+
+    def repr_bytes(self, x: bytes, level: int) -> str:
+        return self.repr_instance(x[: self.maxother], level)
+
+    repr_bytearray = repr_bytes
+
+    def repr_ndarray(self, x: Any, level: int) -> str:
+        return f"an array of shape {x.shape}" if x.size > 16 else self.repr_instance(x, level)
+
+
+shown = _Brief().repr
+"""Return a user's value for a message, which is short and quick however large the value is."""
+
+
 # Every kind of finding, with the fix that is shown when its finder has no better one.
 FIXES = {
     "peer-access": "enable peer access, use shared memory, or use a managed Buffer",
@@ -106,11 +130,8 @@ class Finding:
     commands: tuple[int, ...] = ()
     """The serial numbers of the commands involved, as a trace shows them."""
     replay: str = ""
-
-    @property
-    def _key(self) -> Hashable:
-        """Equal for repeats from one source line, which count as one finding."""
-        return self.kind, self.site, self.kernel, self.line
+    allocated_at: Site | None = None
+    """The line that allocated the memory, for a race between commands."""
 
     def __str__(self) -> str:
         repeats = f" ({self.count} times)" if self.count > 1 else ""
@@ -123,6 +144,11 @@ class Finding:
                 f"{replay}more: simgpu explain {self.kind}",
             ]
         )
+
+
+def repeat_key(finding: Finding) -> Hashable:
+    """Return what is equal for repeats from one source line, which count as one finding."""
+    return finding.kind, finding.site, finding.kernel, finding.line
 
 
 class Error(Exception):
@@ -147,6 +173,17 @@ class UnsupportedError(Error):
 
 class OutOfMemoryError(Error):
     """A device has no room, even after everything idle was evicted."""
+
+
+class HostMemoryError(OutOfMemoryError, MemoryError):
+    """The host has no room. Code that catches Python's own `MemoryError` catches this too."""
+
+    @classmethod
+    def of(cls, error: MemoryError) -> HostMemoryError:
+        if isinstance(error, cls):
+            return error
+        detail = f" ({error})" if str(error) else ""
+        return cls(f"the host is out of memory{detail}; free some, or use smaller buffers")
 
 
 class BackendError(Error):

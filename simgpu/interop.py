@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from simgpu.backend.operands import Mode, Range
 from simgpu.core.alloc.device import Allocation
-from simgpu.core.buffer import Buffer, blueprint
-from simgpu.core.context import Context
-from simgpu.core.explicit.memory import check_mode, plain_dtype
+from simgpu.core.buffer import Buffer
+from simgpu.core.context import Context, context_on
+from simgpu.core.handle import record_of
 from simgpu.core.layout import Layout, dense_order, region_of
-from simgpu.core.managed import device_access
+from simgpu.core.managed.coherence import Checkpoint
+from simgpu.core.managed.dependencies import History
+from simgpu.core.managed.device_access import Request
 from simgpu.core.managed.manager import MemoryManager
-from simgpu.core.managed.residency import find_replica
 from simgpu.core.managed.storage import OpenBlock, Replica, Storage, device_bit
-from simgpu.core.stream.commands import CommandQueue, Event
-from simgpu.core.stream.findings import Findings
-from simgpu.core.stream.scope import Leave, Scope
+from simgpu.core.managed.view import View, new_view
+from simgpu.core.stream.commands import Command, CommandQueue
+from simgpu.core.stream.loans import Scope
+from simgpu.core.validate import check_mode, plain_dtype
 from simgpu.errors import ArgumentError, UnsupportedError, caller_site
-from simgpu.region import Box, hull
+from simgpu.region import Box, hull, whole
 from simgpu_opencl import require_pyopencl
 
 if TYPE_CHECKING:
@@ -33,57 +35,59 @@ if TYPE_CHECKING:
 __all__ = ["as_pyopencl", "context_from", "from_pyopencl"]
 
 
-def _backend(runtime: MemoryManager) -> OpenCLBackend:
-    if runtime.backend.name != "opencl":
+def _backend(manager: MemoryManager) -> OpenCLBackend:
+    backend = manager.stream.backend
+    if backend.name != "opencl":
         raise UnsupportedError(
-            f"only the opencl backend can share memory with pyopencl, not {runtime.backend.name};"
+            f"only the opencl backend can share memory with pyopencl, not {backend.name};"
             " copy with ctx.array(cl_array.get()) and buf.numpy()"
         )
-    return runtime.backend  # type: ignore[return-value]
+    return backend  # type: ignore[return-value]
 
 
 def _record_foreign(
-    runtime: MemoryManager, replica: Replica, box: Box, writes: bool, array: pyopencl.array.Array
+    manager: MemoryManager, replica: Replica, box: Box, writes: bool, array: pyopencl.array.Array
 ) -> None:
-    """Order later commands after all that pyopencl has enqueued on `array`. Needs the lock."""
+    """Order later commands after all that pyopencl has enqueued on `array`. This needs the lock."""
     import pyopencl as cl
 
-    commands, queue = runtime.commands, runtime.queues[replica.block.device]
+    queue = manager.stream.default_queues[replica.device]
     handles = list(array.events)
     if array.queue is not None:  # a raw kernel on `array.data` leaves no event on the array
         handles.append(cl.enqueue_marker(array.queue))
-    after = [Event(commands, handle, queue, 0) for handle in handles]
+    after = [Command(handle, queue, 0) for handle in handles]
     after += replica.history.conflicts(box, writes, queue)
-    replica.history.record(box, writes, commands.nothing(queue, after))
+    replica.history.record(box, writes, manager.stream.nothing(queue, after))
 
 
-class _SharedStorage(Storage):
-    """Lives in a pyopencl array, which is current between any two of our operations."""
+class _PyOpenCLArray:
+    """The array that a storage lives in, which is current between any two of our operations."""
 
-    external = True
-    array: pyopencl.array.Array
-    home: Replica
+    def __init__(self, manager: MemoryManager, array: pyopencl.array.Array, home: Replica) -> None:
+        self._manager = manager
+        self._array = array
+        self._home = home
 
-    def refresh(self) -> None:
-        if not self.blocks:
-            _record_foreign(self.runtime, self.home, self.everything[0], True, self.array)
-            self.runtime.coherence.written(
-                self, self.everything, device_bit(self.home.block.device)
-            )
+    def refresh(self, storage: Storage) -> None:
+        if not storage.blocks:
+            _record_foreign(self._manager, self._home, whole(storage.grid), True, self._array)
+            bit = device_bit(self._home.device)
+            self._manager.coherence.written(storage, storage.everything, bit)
 
-    def publish(self) -> None:
+    def publish(self, storage: Storage) -> None:
         import pyopencl as cl
 
-        if self.blocks:
+        if storage.blocks:
             return
-        queue = self.runtime.queues[self.home.block.device]
+        queue = self._manager.stream.default_queues[self._home.device]
         why = "a pyopencl array shares this buffer"
-        self.runtime.coherence.to_device(self, self.everything, self.home, queue, why)
-        for event in self.home.events():
-            event._queue.handle.queue.flush()
-            self.array.add_event(event._handle)
-            if self.array.queue not in (None, event._queue.handle.queue):
-                cl.enqueue_barrier(self.array.queue, [event._handle])
+        self._manager.coherence.to_device(storage, storage.everything, self._home, queue, why)
+        for command in self._home.history.commands():
+            native = command.queue.handle.queue
+            native.flush()
+            self._array.add_event(command.handle)
+            if self._array.queue not in (None, native):
+                cl.enqueue_barrier(self._array.queue, [command.handle])
 
 
 def context_from(cl_queue: cl.CommandQueue) -> Context:
@@ -95,18 +99,15 @@ def context_from(cl_queue: cl.CommandQueue) -> Context:
 
     if not isinstance(cl_queue, cl.CommandQueue):
         raise ArgumentError(f"expected a pyopencl.CommandQueue, not {type(cl_queue).__name__}")
-    backend = OpenCLBackend(cl_queue.context, cl_queue)
-    context = Context.__new__(Context)
-    context._attach(MemoryManager(backend, Findings(collect=False, replay=""), None, False))
-    return context
+    return context_on(OpenCLBackend(cl_queue.context, cl_queue))
 
 
 def from_pyopencl(ctx: Context, cl_array: pyopencl.array.Array) -> Buffer:
     """Return a buffer in the memory of `cl_array`. Each sees the other's writes."""
     if not isinstance(ctx, Context):
         raise ArgumentError("from_pyopencl takes a simgpu Context, then a pyopencl array")
-    runtime = ctx._runtime
-    backend = _backend(runtime)
+    manager = record_of(ctx).manager
+    backend = _backend(manager)
     import pyopencl as cl
     import pyopencl.array
 
@@ -127,88 +128,95 @@ def from_pyopencl(ctx: Context, cl_array: pyopencl.array.Array) -> Buffer:
     order = dense_order(given)
     if order is None:
         raise ArgumentError("the array has gaps; share the whole array, and slice the Buffer")
-    runtime.commands.check_open()
     device = 0 if cl_array.queue is None else backend.cl_devices.index(cl_array.queue.device)
-    *_, nbytes, validity = blueprint(given.transposed(order).shape, dtype, device_bit(device))
-    storage = _SharedStorage(runtime, nbytes, validity, caller_site())
+    view = new_view(manager, given.transposed(order).shape, dtype, device_bit(device))
+    storage, size = view.storage, cl_array.offset + given.nbytes
     data = cl.Buffer.from_int_ptr(cl_array.base_data.int_ptr)
-    size = cl_array.offset + nbytes
-    block = Allocation(CLMemory(data, size), device, "device", size)
-    # It is not listed with the context's own allocations, so it is never evicted or freed.
-    storage.array, storage.home = cl_array, Replica(storage, block, -cl_array.offset)
-    storage.replicas = (storage.home,)
-    return Buffer(storage, given, dtype, False)
+    allocation = Allocation(CLMemory(data, size), device, "device", size)
+    # It is not listed with the context's own replicas, so it is never evicted or freed.
+    history = History(manager.stream, whole(storage.grid))
+    home = Replica(storage).place(allocation, -cl_array.offset, history)
+    storage.replicas, storage.external = [home], _PyOpenCLArray(manager, cl_array, home)
+    return Buffer(view.derive(given))
 
 
 def as_pyopencl(buf: Buffer, mode: Mode = "rw") -> AbstractContextManager[pyopencl.array.Array]:
     """Lend a view, with its own strides, as an array on `ctx.device` for a `with` block."""
     if not isinstance(buf, Buffer):
         raise ArgumentError(f"as_pyopencl takes a Buffer, not {type(buf).__name__}")
-    _backend(buf._storage.runtime)
-    return Scope(functools.partial(_lend, buf, check_mode(mode)))
+    view = record_of(buf)
+    _backend(view.manager)
+    return Scope(view.manager.loans, functools.partial(_DeviceLoan, view, check_mode(mode)))
 
 
-def _lend(buf: Buffer, mode: Mode) -> tuple[pyopencl.array.Array, Leave]:
-    import pyopencl.array
+class _DeviceLoan:
+    """A view's device memory, lent to pyopencl for a `with` block."""
 
-    storage, layout, writes = buf._storage, buf._layout, mode != "r"
-    runtime = storage.runtime
-    commands, queue = runtime.commands, runtime.queues[0]
-    if not layout.nbytes:
-        return pyopencl.array.Array(queue.handle.queue, buf.shape, buf.dtype), lambda _: None
-    region = region_of(layout, storage.grid)[0]
-    block = OpenBlock(region, writes, caller_site(), on_host=False)
+    def __init__(self, view: View, mode: Mode) -> None:
+        self._view = view
+        self._mode = mode
+        self._queue = view.manager.stream.default_queues[0]
+        self._before: Checkpoint | None = None
+        self._held: tuple[OpenBlock, Replica, pyopencl.array.Array] | None = None
 
-    def ready(_: list[Range], after: Sequence[Event]) -> Event:
-        return commands.nothing(queue, after)
+    def begin(self) -> pyopencl.array.Array:
+        import pyopencl.array
 
-    use = device_access.Use(storage, layout, mode, "in place")
-    fetch = device_access.prepare(runtime, [use], queue, ready, "as_pyopencl()")
+        view, manager = self._view, self._view.manager
+        if not view.layout.nbytes:
+            return pyopencl.array.Array(self._queue.handle.queue, view.layout.shape, view.dtype)
 
-    before: list[tuple[Box, int]] = []
+        def ready(queue: CommandQueue, after: Sequence[Command], _: list[Range]) -> Command:
+            return manager.stream.nothing(queue, after)
 
-    def enter() -> tuple[Replica, pyopencl.array.Array]:
-        before[:] = storage.validity.within(region)
-        event = fetch()
-        replica = find_replica(storage, queue.device, layout.offset)
+        request = Request([view.use(self._mode, "in place")], self._queue, ready, "as_pyopencl()")
+        return manager.stream.locked(self._hold, manager.access.prepare(request))
+
+    def _hold(self, fetch: Callable[[], Command]) -> pyopencl.array.Array:
+        view, storage = self._view, self._view.storage
+        region = region_of(view.layout, storage.grid)[0]
+        self._before = view.manager.coherence.checkpoint(storage, region)
+        ready = fetch()
+        replica = storage.replica_at(self._queue.device, view.layout.offset)
         assert replica is not None
-        array = _array_on(replica, buf, queue, event)
-        storage.cool()
+        array = _array_on(replica, view, self._queue, ready)
+        block = OpenBlock(region, self._mode != "r", caller_site(), on_host=False)
+        self._held = block, replica, array
         storage.blocks += (block,)
-        replica.pins += 1
-        return replica, array
+        replica.pins += (block,)
+        return array
 
-    def leave(error: BaseException | None) -> None:
-        with commands.lock:
+    def end(self, failed: bool) -> None:
+        manager, storage = self._view.manager, self._view.storage
+        if self._held is not None:
+            block, replica, array = self._held
             storage.close_block(block)
-            replica.pins -= 1
-            if not commands.closed:
-                _record_foreign(runtime, replica, hull(region), writes, array)
-                if mode == "w" and error is not None and storage.replicas == replicas:
-                    runtime.coherence.unwrite(storage, before, device_bit(queue.device))
-                storage.publish()
-
-    replica, array = commands.locked(enter)
-    replicas = storage.replicas
-    return array, leave
+            replica.pins = tuple(other for other in replica.pins if other is not block)
+            if not manager.stream.closed:
+                _record_foreign(manager, replica, hull(block.region), block.writes, array)
+        if self._before is not None and not manager.stream.closed:
+            if self._mode == "w" and failed:
+                manager.coherence.unwrite(storage, self._before, device_bit(self._queue.device))
+            storage.publish()
+        self._held = self._before = None
 
 
-def _array_on(replica: Replica, buf: Buffer, queue: CommandQueue, ready: Event) -> Any:
+def _array_on(replica: Replica, view: View, queue: CommandQueue, ready: Command) -> Any:
     import pyopencl as cl
     import pyopencl.array
 
-    memory, offset = replica.block.handle, buf._layout.offset - replica.start
+    memory, offset = replica.allocation.handle, view.layout.offset - replica.start
     data = memory.buffer
     # Much OpenCL code cannot take an offset, so the array gets none where that is possible.
-    if offset % queue.handle.alignment == 0 and buf._layout.is_dense:
-        data, offset = memory.part(offset, buf.nbytes), 0
+    if offset % queue.handle.alignment == 0 and view.layout.is_dense:
+        data, offset = memory.part(offset, view.layout.nbytes), 0
     return pyopencl.array.Array(
         queue.handle.queue,
-        buf.shape,
-        buf.dtype,
+        view.layout.shape,
+        view.dtype,
         # A reference of its own keeps an array that outlives the block from crashing the process.
         data=cl.Buffer.from_int_ptr(data.int_ptr),
         offset=offset,
-        strides=buf.strides,
-        events=[ready._handle],
+        strides=view.layout.strides,
+        events=[ready.handle],
     )

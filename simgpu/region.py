@@ -136,15 +136,21 @@ def _pieces(node: _Node, box: Box, outer: Box) -> Iterator[tuple[Box, int]]:
         yield from _pieces(parts[index], box[1:], (*outer, cut))
 
 
-class RegionMap(NamedTuple):
+class RegionMap:
     """An immutable map from the points of `shape` to ints.
 
-    Boxes with equal values merge, along the fastest axis first. A map with one value
-    everywhere is that int, so the whole-storage case costs O(1).
+    Boxes with equal values merge, along the fastest axis first. A map with one value everywhere
+    is that int, so the whole-storage case costs O(1).
+
+    Maps compare by identity, which makes them cheap keys. An update that changes nothing returns
+    the same map, and `uniform` shares the maps that have one value.
     """
 
-    shape: Shape
-    root: _Node
+    __slots__ = ("root", "shape")
+
+    def __init__(self, shape: Shape, root: _Node) -> None:
+        self.shape = shape
+        self.root = root
 
     @property
     def fragments(self) -> int:
@@ -162,4 +168,12 @@ class RegionMap(NamedTuple):
         root = self.root
         for box in region:
             root = _updated(root, box, self.shape, change)
-        return self if root is self.root else RegionMap(self.shape, root)
+        if root == self.root:
+            return self
+        return uniform(self.shape, root) if isinstance(root, int) else RegionMap(self.shape, root)
+
+
+@functools.lru_cache(maxsize=4096)
+def uniform(shape: Shape, value: int) -> RegionMap:
+    """Return the map that has one value everywhere."""
+    return RegionMap(shape, value)

@@ -7,10 +7,18 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from simgpu.backend.loader import suggestion
 from simgpu.core.context import Context
-from simgpu.core.layout import integer
-from simgpu.errors import FIXES, WARNING_KINDS, ArgumentError, Finding, HazardError, HazardWarning
+from simgpu.core.handle import record_of
+from simgpu.core.stream.findings import check_kind
+from simgpu.core.validate import integer
+from simgpu.errors import (
+    WARNING_KINDS,
+    ArgumentError,
+    Finding,
+    HazardError,
+    HazardWarning,
+    repeat_key,
+)
 
 __all__ = ["assert_transfers", "expect_finding"]
 
@@ -24,20 +32,21 @@ def expect_finding(ctx: Context, kind: str) -> Iterator[list[Finding]]:
     """
     __tracebackhide__ = True
     _check_context(ctx)
-    if not isinstance(kind, str) or kind not in FIXES:
-        raise ArgumentError(f"there is no finding {kind!r}; {suggestion(str(kind), FIXES)}")
+    check_kind(kind)
     answered = _answered(ctx)
-    unanswered_before = _tally(ctx._commands.findings.all()) - answered
+    unanswered_before = _tally(record_of(ctx).stream.findings.all()) - answered
     found: list[Finding] = []
     with _collecting(ctx) as collected_anyway:
         yield found
         ctx.finish()
     counts = _tally(ctx.findings) - answered - unanswered_before
-    fresh = [finding for finding in ctx.findings if finding._key in counts]
+    fresh = [finding for finding in ctx.findings if repeat_key(finding) in counts]
     found += [finding for finding in fresh if finding.kind == kind]
     others = [finding for finding in fresh if finding.kind != kind]
     # A context that collects, as it does inside another such block, keeps the others on its list.
-    answered.update({f._key: counts[f._key] for f in (found if collected_anyway else fresh)})
+    answered.update(
+        {repeat_key(f): counts[repeat_key(f)] for f in (found if collected_anyway else fresh)}
+    )
     if not found:
         instead = "".join(f"\n\n{finding}" for finding in others)
         raise AssertionError(
@@ -80,7 +89,7 @@ def _check_context(ctx: object) -> None:
 @contextlib.contextmanager
 def _collecting(ctx: Context) -> Iterator[bool]:
     """Collect findings for a while. Yield whether the context did so already."""
-    findings = ctx._commands.findings
+    findings = record_of(ctx).stream.findings
     before, findings.collect = findings.collect, True
     try:
         yield before
@@ -90,13 +99,16 @@ def _collecting(ctx: Context) -> Iterator[bool]:
 
 def _tally(findings: Sequence[Finding]) -> Counter[object]:
     """Repeats are merged into one finding, so only its count tells that it happened again."""
-    return Counter({finding._key: finding.count for finding in findings})
+    return Counter({repeat_key(finding): finding.count for finding in findings})
 
 
 def _answered(ctx: Context) -> Counter[object]:
     """Return the tally of findings that a test has answered for."""
-    tally: Counter[object] = ctx._runtime.extensions.setdefault(_answered, Counter())
-    return tally
+    return record_of(ctx).manager.extension(_new_tally)
+
+
+def _new_tally(_: object) -> Counter[object]:
+    return Counter()
 
 
 def _joined(error: HazardError | None, findings: Sequence[Finding]) -> HazardError | None:
@@ -123,7 +135,11 @@ def _verdict(ctx: Context, *, close: bool) -> HazardError | None:
         except HazardError as raised:
             error = raised
     counts = _tally(ctx.findings) - _answered(ctx)
-    collected = ctx._commands.findings.collect
-    left = [f for f in ctx.findings if f._key in counts and (collected or f.kind in WARNING_KINDS)]
+    collected = record_of(ctx).stream.findings.collect
+    left = [
+        f
+        for f in ctx.findings
+        if repeat_key(f) in counts and (collected or f.kind in WARNING_KINDS)
+    ]
     _answered(ctx).update(counts)
     return _joined(error, left)

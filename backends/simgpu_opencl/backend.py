@@ -21,7 +21,7 @@ from simgpu.backend.operands import (
     Order,
     Window,
 )
-from simgpu.errors import ArgumentError, OutOfMemoryError, Site
+from simgpu.errors import ArgumentError, Error, OutOfMemoryError, Site
 from simgpu_opencl.devices import describe
 from simgpu_opencl.driver import Process, translated
 from simgpu_opencl.handles import CLMemory, CLQueue, is_over
@@ -41,14 +41,7 @@ _PADDING = 4
 _ALLOCATED_AT_ONCE = 1 << 20
 
 
-def prepared(order: Order) -> After:
-    """Get the queue ready for a command that the user may time, and return the wait list."""
-    Process.check()
-    order.queue.prepare(order.timed)
-    return _wait_list(order)
-
-
-def _wait_list(order: Order) -> After:
+def wait_list(order: Order) -> After:
     """Return the wait list. A queue may sit on a command for ever unless it is flushed."""
     Process.check()
     if not order.after:
@@ -62,11 +55,18 @@ def _wait_list(order: Order) -> After:
 class OpenCLBackend(Backend):
     name = "opencl"
 
-    def __init__(self, context: cl.Context, first_queue: cl.CommandQueue | None = None) -> None:
+    def __init__(
+        self,
+        context: cl.Context,
+        first_queue: cl.CommandQueue | None = None,
+        *,
+        timing: bool = True,
+    ) -> None:
         """With `first_queue`, its device comes first; if in order, it is the default queue."""
         Process.check()
         Process.started = True
         self.context = context
+        self._timing = timing
         first = first_queue.device if first_queue is not None else None
         self.cl_devices = sorted(context.devices, key=lambda device: device != first)
         self.devices = describe(self.cl_devices)
@@ -91,9 +91,11 @@ class OpenCLBackend(Backend):
     def create_queue(self, device: int, out_of_order: bool, name: str) -> CLQueue:
         Process.check()
         target = self.cl_devices[device]
-        wanted = _QUEUE.PROFILING_ENABLE | _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE * out_of_order
+        wanted = (
+            _QUEUE.PROFILING_ENABLE * self._timing
+            | _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE * out_of_order
+        )
         native, self._first_queue = self._first_queue, None
-        ours = native is None
         try:
             # Running in order is one legal way to run an out-of-order queue.
             native = native or cl.CommandQueue(
@@ -101,7 +103,7 @@ class OpenCLBackend(Backend):
             )
         except cl.Error as error:
             raise translated(error, "make a queue") from None
-        queue = CLQueue(native, self.devices[device].limits.alignment, ours=ours)
+        queue = CLQueue(native, self.devices[device].limits.alignment)
         with self._lock:
             self._queues.add(queue)
         return queue
@@ -119,7 +121,7 @@ class OpenCLBackend(Backend):
             if kind == "device" and nbytes >= _ALLOCATED_AT_ONCE and not limits.unified_memory:
                 self._place(buffer, device)
         except cl.Error as error:
-            raise translated(error, f"allocate {nbytes} bytes") from None
+            raise translated(error, f"allocate {nbytes} bytes", allocating=True) from None
         return CLMemory(buffer, nbytes)
 
     def _place(self, buffer: cl.Buffer, device: int) -> None:
@@ -135,18 +137,21 @@ class OpenCLBackend(Backend):
         try:
             return CLMemory(cl.Buffer(self.context, flags, hostbuf=array), array.size)
         except cl.Error as error:
-            raise translated(error, "use a host array") from None
+            raise translated(error, "use a host array", allocating=True) from None
 
     def free(self, memory: CLMemory) -> None:
         if Process.forked:
             return
-        array = memory.buffer.hostbuf
-        if array is not None:  # pyopencl would let go of it now, under commands that still use it
-            with self._lock:
-                for queue in self._queues:
-                    self._copying.add(queue)
-                    queue.host_copies.append((cl.enqueue_marker(queue.queue), array, True))
-        memory.release()
+        try:
+            # pyopencl would let go of a use_host array now, under commands that still use it.
+            if (array := memory.buffer.hostbuf) is not None:
+                with self._lock:
+                    for queue in self._queues:
+                        self._copying.add(queue)
+                        queue.host_copies.append((cl.enqueue_marker(queue.queue), array, True))
+            memory.release()
+        except cl.Error as error:
+            raise translated(error, "free memory") from None
 
     def build(self, source: str, options: Sequence[str], name: str) -> CLProgram:
         Process.check()
@@ -155,17 +160,27 @@ class OpenCLBackend(Backend):
     def copy(self, order: Order, dst: Window, src: Window) -> cl.Event:
         queue = order.queue
         try:
-            after = prepared(order)
+            after = wait_list(order)
             if not dst.on_host and not src.on_host:
                 return self._transfers.on_device(queue, dst, src, after)
             with self._lock:
                 queue.forget_finished()
                 self._copying.add(queue)
-                event = self._copy_with_host(queue, dst, src, after)
+                event = self._copy_whole(queue, dst, src, after)
             queue.queue.flush()
         except cl.Error as error:
             raise translated(error, f"enqueue a copy of {dst.nbytes} bytes") from None
         return event
+
+    def _copy_whole(self, queue: CLQueue, dst: Window, src: Window, after: After) -> cl.Event:
+        """A copy may take several commands. If it is interrupted, enqueue all of it anew."""
+        try:
+            return self._copy_with_host(queue, dst, src, after)
+        except (cl.Error, Error):
+            raise
+        except BaseException:
+            self._copy_with_host(queue, dst, src, [*(after or ()), cl.enqueue_marker(queue.queue)])
+            raise
 
     def _copy_with_host(self, queue: CLQueue, dst: Window, src: Window, after: After) -> cl.Event:
         with_host = self._transfers.with_host
@@ -198,7 +213,7 @@ class OpenCLBackend(Backend):
 
     def fill(self, order: Order, dst: Window, pattern: bytes) -> cl.Event:
         try:
-            return self._transfers.fill(order.queue, dst, pattern, prepared(order))
+            return self._transfers.fill(order.queue, dst, pattern, wait_list(order))
         except cl.Error as error:
             raise translated(error, f"enqueue a fill of {dst.nbytes} bytes") from None
 
@@ -206,9 +221,8 @@ class OpenCLBackend(Backend):
         self, order: Order, kernel: CLKernel, args: Sequence[Argument], sizes: NDRange
     ) -> cl.Event:
         try:
-            queue, waits, _, _, timed = order
-            after = prepared(order) if waits or timed or queue.timing or Process.forked else None
-            return self._launcher.launch(queue, kernel, args, sizes, after)
+            after = wait_list(order) if order.after or Process.forked else None
+            return self._launcher.launch(order.queue, kernel, args, sizes, after)
         except cl.Error as error:
             if error.code == cl.status_code.INVALID_WORK_GROUP_SIZE:
                 raise ArgumentError(
@@ -226,7 +240,7 @@ class OpenCLBackend(Backend):
                 window.offset,
                 window.shape,
                 np.uint8,
-                wait_for=_wait_list(order),
+                wait_for=wait_list(order),
                 is_blocking=False,
             )
         except cl.Error as error:
@@ -235,7 +249,7 @@ class OpenCLBackend(Backend):
 
     def unmap(self, order: Order, memory: CLMemory, array: Bytes) -> cl.Event:
         try:
-            event: cl.Event = array.base.release(order.queue.queue, _wait_list(order))  # type: ignore[union-attr]
+            event: cl.Event = array.base.release(order.queue.queue, wait_list(order))  # type: ignore[union-attr]
         except cl.Error as error:
             raise translated(error, "unmap memory") from None
         return event
@@ -243,7 +257,7 @@ class OpenCLBackend(Backend):
     def marker(self, order: Order, kind: MarkerKind) -> cl.Event:
         enqueue = cl.enqueue_barrier if kind == "barrier" else cl.enqueue_marker
         try:
-            after = prepared(order)
+            after = wait_list(order)
             return enqueue(order.queue.queue, after)
         except cl.Error as error:
             raise translated(error, f"enqueue a {kind}") from None
@@ -253,17 +267,17 @@ class OpenCLBackend(Backend):
         try:
             for event in events:
                 event.wait()
+            self._forget_finished()
         except cl.Error as error:
             raise translated(error, "run a command") from None
-        self._forget_finished()
 
     def finish(self, queue: CLQueue) -> None:
         Process.check()
         try:
             queue.queue.finish()
+            self._forget_finished()
         except cl.Error as error:
             raise translated(error, "run a command") from None
-        self._forget_finished()
 
     def _forget_finished(self) -> None:
         if self._copying:
@@ -274,13 +288,19 @@ class OpenCLBackend(Backend):
 
     def poll(self, event: cl.Event) -> bool:
         Process.check()
-        if (queue := event.command_queue) is not None:
-            queue.flush()
-        return is_over(event)
+        try:
+            if (queue := event.command_queue) is not None:
+                queue.flush()
+            return is_over(event)
+        except cl.Error as error:
+            raise translated(error, "say whether a command is over") from None
 
     def finished(self, event: cl.Event) -> bool:
         Process.check()
-        return bool(event.command_execution_status == cl.command_execution_status.COMPLETE)
+        try:
+            return bool(event.command_execution_status == cl.command_execution_status.COMPLETE)
+        except cl.Error as error:
+            raise translated(error, "say whether a command is over") from None
 
     def times(self, event: cl.Event) -> tuple[float, float]:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyopencl as cl
 
 from simgpu.backend.contract import DeviceInfo, Limits
-from simgpu.errors import BackendError
+from simgpu.errors import BackendError, shown
 from simgpu_opencl.driver import Process, translated
 
 _INSTALL = (
@@ -51,7 +51,7 @@ def select(selector: str) -> list[cl.Device]:
                 return chosen
     names = ", ".join(repr(device.name.strip()) for devices in available for device in devices)
     raise BackendError(
-        f"no OpenCL device matches {selector!r}; there are: {names}. Choose one, or {_INSTALL}"
+        f"no OpenCL device matches {shown(selector)}; there are: {names}. Choose one, or {_INSTALL}"
     )
 
 

@@ -11,13 +11,15 @@ from simgpu.errors import BackendError, Error, OutOfMemoryError
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
-def translated(error: cl.Error, doing: str) -> Error:
+def translated(error: cl.Error, doing: str, *, allocating: bool = False) -> Error:
     """Go by the code, since pyopencl's error classes mislead."""
     try:
         code = error.code
     except AttributeError:
         code = None
-    kind = OutOfMemoryError if code in _OUT_OF_MEMORY else BackendError
+    # Elsewhere OUT_OF_RESOURCES can mean anything, down to a kernel's stray write.
+    full = code in _OUT_OF_MEMORY or (allocating and code == cl.status_code.OUT_OF_RESOURCES)
+    kind = OutOfMemoryError if full else BackendError
     return kind(f"the OpenCL driver failed to {doing}: {error}")
 
 

@@ -11,14 +11,14 @@ from simgpu.backend.fft import Form, Geometry, Norm
 from simgpu.backend.operands import Order, Range
 from simgpu.backend.signature import Sizes
 from simgpu.errors import BackendError, Error, OutOfMemoryError, UnsupportedError
-from simgpu_opencl.backend import OpenCLBackend, prepared
+from simgpu_opencl.backend import OpenCLBackend, wait_list
 from simgpu_opencl.driver import Process, translated
-from simgpu_opencl.program import compile_quietly
+from simgpu_opencl.private import compile_quietly
 from simgpu_opencl.strided import launch_flat
 
 _INSTALL = (
-    "install it with: VKFFT_BACKEND=opencl pip install pyvkfft (that needs a C++ compiler and"
-    " OpenCL's headers: sudo apt-get install g++ ocl-icd-opencl-dev)"
+    "install it with: VKFFT_BACKEND=opencl pip install pyvkfft==2025.1.1 (that needs a C++"
+    " compiler and OpenCL's headers: sudo apt-get install g++ ocl-icd-opencl-dev)"
 )
 _ERRORS = {"FAILED_TO_ALLOCATE": OutOfMemoryError, "UNSUPPORTED": UnsupportedError}
 # VkFFT scales as "backward" does. Another norm multiplies by this power of the number of points
@@ -56,7 +56,7 @@ class VkFFT:
             queue = cl.CommandQueue(self._context, self._devices[device])
             return VkPlan(self, geometry, self._make_app(queue, geometry), queue)
         except cl.Error as error:
-            raise translated(error, "plan an FFT") from None
+            raise translated(error, "plan an FFT", allocating=True) from None
         except RuntimeError as error:
             raise _failure(error, "plan an FFT") from None
 
@@ -103,9 +103,11 @@ class VkPlan:
         if self._last is not None:
             order = order._replace(after=[*order.after, self._last])
         try:
-            after = prepared(order)
+            after = wait_list(order)
             queue = order.queue.queue
-            ends = _array(dst, self._forms[not inverse]), _array(src, self._forms[inverse])
+            target = _array(dst, self._forms[not inverse])
+            # In place, pyvkfft wants one buffer object, and not two on the same bytes.
+            ends = target, target if self._geometry.in_place else _array(src, self._forms[inverse])
             if order.queue.in_order:
                 if after:
                     cl.enqueue_barrier(queue, after)

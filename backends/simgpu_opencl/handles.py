@@ -9,8 +9,6 @@ import pyopencl as cl
 from simgpu.backend.operands import Bytes
 
 _MAX_SUB_BUFFERS = 256
-_UNTIMED_RUN = 16
-"""A switch costs about as much as timing a few commands, so a mix of both kinds stays timed."""
 _COMPLETE = cl.command_execution_status.COMPLETE
 
 
@@ -20,36 +18,16 @@ def is_over(event: cl.Event) -> bool:
 
 
 class CLQueue:
-    """A queue. Profiling slows every command, so a run of untimed ones moves to a twin without."""
+    """A queue, and the copies on it that hold a host array."""
 
-    def __init__(self, queue: cl.CommandQueue, alignment: int, *, ours: bool = False) -> None:
+    def __init__(self, queue: cl.CommandQueue, alignment: int) -> None:
         self.queue = queue
-        """Where commands go now. It is ordered after all that went to the twin."""
-        self.timing = True
         self.alignment = alignment
         self.in_order = (
             not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         )
-        self._twin: cl.CommandQueue | None = None
-        self._may_switch = ours and self.in_order
-        self._untimed = 0
         self.host_copies: deque[tuple[cl.Event, Bytes, bool]] = deque()
         """Each with its array, and whether it writes that. Dropping a running one would block."""
-
-    def prepare(self, timed: bool) -> None:
-        """Make `queue` fit for the next command. There is nothing to do if neither is timing."""
-        if timed:
-            self._untimed = 0
-        elif self.timing:
-            self._untimed += 1
-        wanted = self._untimed < _UNTIMED_RUN or not self._may_switch
-        if wanted != self.timing:
-            old = self.queue
-            new = self._twin or cl.CommandQueue(old.context, old.device)
-            handover = cl.enqueue_marker(old)
-            old.flush()
-            cl.enqueue_barrier(new, [handover])
-            self.queue, self._twin, self.timing = new, old, wanted
 
     def forget_finished(self) -> None:
         """Needs the backend's lock."""
@@ -71,19 +49,24 @@ class CLMemory:
         self.nbytes = nbytes
         self._parts: dict[tuple[int, int], cl.Buffer] = {}
 
-    def part(self, offset: int, nbytes: int) -> cl.Buffer:
-        """Return a buffer that starts at an aligned offset. Hold it until it is enqueued."""
-        if not offset:
+    def part(self, offset: int, nbytes: int, *, exact: bool = False) -> cl.Buffer:
+        """Return a buffer that starts at an aligned offset. Hold it until it is enqueued.
+
+        Unless it has to be `exact`, it may be longer than `nbytes`.
+        """
+        if not offset and not exact:
             return self.buffer
         part = self._parts.get((offset, nbytes))
         if part is None:
-            part = self.buffer.get_sub_region(offset, nbytes)
+            # A pyopencl array may lie in a sub-buffer, and those do not nest.
+            parent = self.buffer.associated_memobject or self.buffer
+            part = parent.get_sub_region(self.buffer.offset + offset, nbytes)
             if len(self._parts) < _MAX_SUB_BUFFERS:
                 self._parts[offset, nbytes] = part
         return part
 
     def _drop_parts(self) -> None:
-        while self._parts:
+        while getattr(self, "_parts", None):
             self._parts.popitem()
 
     __del__ = _drop_parts

@@ -12,7 +12,9 @@ import pyopencl as cl
 from simgpu.backend.operands import Argument, Image, NDRange, Range, Window
 from simgpu.backend.signature import Local, Sampler
 from simgpu.errors import UnsupportedError
+from simgpu.interrupts import uninterrupted
 from simgpu_opencl.handles import CLQueue
+from simgpu_opencl.private import create_image
 from simgpu_opencl.program import UNSET, CLKernel
 from simgpu_opencl.transfers import After, Transfers, scratch
 
@@ -35,6 +37,11 @@ class Detours:
         self._context = context
         self._transfers = transfers
         self._queue = queue
+
+    def copy_back(self, event: cl.Event) -> cl.Event:
+        for step in self.afterwards:
+            event = step([event])
+        return event
 
     def unaligned(self, args: Sequence[Argument]) -> dict[int, cl.Buffer]:
         """Return a copy for each range that a sub-buffer cannot start at, by argument position."""
@@ -98,8 +105,7 @@ class Detours:
             raise UnsupportedError(
                 f"this device has no {layout.order} {layout.channel_type} images; use 4 channels"
             )
-        image = cl.Image.__new__(cl.Image)
-        cl.Image._custom_init(image, self._context, flags, pixel, description, None)
+        image = create_image(self._context, flags, pixel, description)
         region = (*layout.size, 1, 1)[:3]
         where: dict[str, Any] = {"offset": offset, "origin": (0, 0, 0), "region": region}
         queue, buffer = self._queue.queue, memory.buffer
@@ -133,20 +139,19 @@ class Launcher:
         for index, arg in enumerate(args):
             if arg is last[index]:
                 continue
-            if type(arg) is Range and not arg.offset:
+            last[index] = UNSET  # until the driver is known to have the new one
+            if type(arg) is bytes:
+                kernel.set_bytes(index, arg)
+            elif type(arg) is Range and not arg.offset and index not in kernel.constants:
                 native.set_arg(index, arg.memory.buffer)
-            elif type(arg) is bytes:
-                if arg != last[index]:
-                    native._set_arg_buf(index, arg)
             elif isinstance(arg, Image) or (
                 isinstance(arg, Range) and arg.offset % queue.alignment
             ):
                 return self._launch_with_detours(queue, kernel, args, sizes, after)
             else:
-                held += (self._native(arg),)
+                held += (self._native(arg, index in kernel.constants),)
                 native.set_arg(index, held[-1])
                 if type(arg) is Range:  # its sub-buffer may not outlive this launch
-                    last[index] = UNSET
                     continue
             last[index] = arg
         global_size, local_size, offset = sizes
@@ -154,9 +159,10 @@ class Launcher:
             queue.queue, native, global_size, local_size, offset, after
         )
 
-    def _native(self, arg: Argument) -> Any:
+    def _native(self, arg: Argument, constant: bool) -> Any:
         if isinstance(arg, Range):
-            return arg.memory.part(arg.offset, arg.nbytes)
+            # Drivers hold the whole buffer object to the limit on constant memory.
+            return arg.memory.part(arg.offset, arg.nbytes, exact=constant)
         if isinstance(arg, Local):
             return cl.LocalMemory(arg.nbytes)
         if isinstance(arg, Sampler):
@@ -184,11 +190,16 @@ class Launcher:
             if isinstance(arg, Image):
                 natives[index] = detours.image(arg, param.type_name)
             elif index not in natives:
-                natives[index] = self._native(arg)
+                natives[index] = self._native(arg, index in kernel.constants)
             kernel.kernel.set_arg(index, natives[index])
         for step in detours.before:
             after = [step(after)]
-        event = cl.enqueue_nd_range_kernel(queue.queue, kernel.kernel, *sizes, after)
-        for step in detours.afterwards:
-            event = step([event])
-        return event
+        try:
+            event = cl.enqueue_nd_range_kernel(queue.queue, kernel.kernel, *sizes, after)
+        except cl.Error:
+            raise
+        except BaseException:  # it may be enqueued, and copying back is harmless if it is not
+            if not any(isinstance(arg, Image) and arg.pixels.mode == "w" for arg in args):
+                detours.copy_back(cl.enqueue_marker(queue.queue))
+            raise
+        return uninterrupted(detours.copy_back, event)

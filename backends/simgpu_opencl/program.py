@@ -14,6 +14,7 @@ from simgpu.backend.signature import Param, ParamKind, Signature
 from simgpu.errors import BuildError, UnsupportedError
 from simgpu_opencl.driver import translated
 from simgpu_opencl.layouts import SourceTypes, built_in_type
+from simgpu_opencl.private import DriverBuildError, bytes_setter, compile_quietly
 from simgpu_opencl.sources import driver_source
 
 if TYPE_CHECKING:
@@ -35,25 +36,12 @@ _OWN_NAMES = re.compile(r"\S*/tempfile_\w+\.cl|<kernel>")
 UNSET = object()
 
 
-def compile_quietly(context: cl.Context, source: str, options: Sequence[str]) -> Any:
-    """Build past pyopencl's `Program`: its cache loses argument info, and it warns of any log."""
-    program = cl._cl._Program(context, source)
-    try:
-        program._build(options=" ".join(options).encode(), devices=context.devices)
-    except cl.Error as error:
-        logs = {
-            program.get_build_info(d, cl.program_build_info.LOG).strip() for d in context.devices
-        }
-        raise BuildError("\n".join(sorted(logs)) or str(error)) from None
-    return program
-
-
 def _build(context: cl.Context, source: str, options: Sequence[str], name: str) -> Any:
     with driver_source(source, options) as (text, words, originals):
         try:
             return compile_quietly(context, text, [*words, "-cl-kernel-arg-info"])
-        except BuildError as error:
-            log = str(error)
+        except DriverBuildError as error:
+            log = error.log
     for copy, original in originals.items():
         log = log.replace(copy, original)
     log = _OWN_NAMES.sub(lambda _: name, log)
@@ -64,11 +52,13 @@ def _build(context: cl.Context, source: str, options: Sequence[str], name: str) 
 class CLKernel:
     """A kernel, and the arguments that it still has from its last launch."""
 
-    __slots__ = ("kernel", "last", "signature")
+    __slots__ = ("constants", "kernel", "last", "set_bytes", "signature")
 
     def __init__(self, kernel: cl.Kernel, signature: Signature) -> None:
         self.kernel = kernel
         self.signature = signature
+        self.set_bytes = bytes_setter(kernel)
+        self.constants = {n for n, param in enumerate(signature.params) if param.kind == "constant"}
         self.forget_arguments()
 
     def forget_arguments(self) -> None:
@@ -82,12 +72,12 @@ class CLProgram:
         self._context = context
         fp64 = all("cl_khr_fp64" in device.extensions for device in context.devices)
         self._types = SourceTypes(source, options, name, fp64)
-        program = _build(context, source, options, name)
         try:
+            program = _build(context, source, options, name)
             self._kernels = _all_kernels(program, source)
             self.signatures = {name: self._signature(name, k) for name, k in self._kernels.items()}
         except cl.Error as error:
-            raise translated(error, f"describe the kernels of {name}") from None
+            raise translated(error, f"build {name}") from None
 
     def kernel(self, name: str) -> CLKernel:
         return CLKernel(self._kernels[name], self.signatures[name])

@@ -35,7 +35,7 @@ class Pinner:
                 0
             ]
         except cl.Error as error:
-            raise translated(error, f"pin {nbytes} bytes") from None
+            raise translated(error, f"pin {nbytes} bytes", allocating=True) from None
         return array
 
     def stage(self, array: Bytes) -> Iterator[tuple[Bytes, list[cl.Event]]]:
@@ -54,8 +54,9 @@ class Pinner:
                 return
             part = array[start : start + CHUNK]
             copy_array(chunk[: part.size], part)
-            self._chunks.append((chunk, []))
-            yield chunk[: part.size], self._chunks[-1][1]
+            readers: list[cl.Event] = []
+            yield chunk[: part.size], readers
+            self._chunks.append((chunk, readers))  # only now is it known when it is free again
 
     def close(self) -> None:
         self._chunks.clear()

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from simgpu.backend.operands import Window
-from simgpu_opencl.program import compile_quietly
+from simgpu_opencl.private import compile_quietly
 
 _UNITS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4"}
 _GROUP = 256
@@ -47,7 +47,9 @@ def launch_flat(
     queue: cl.CommandQueue, kernel: cl.Kernel, count: int, after: Sequence[cl.Event] | None
 ) -> cl.Event:
     # One group size for all, since some drivers compile anew for each.
-    group = min(_GROUP, queue.device.max_work_group_size)
+    device = queue.device
+    limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+    group = min(_GROUP, limit, device.max_work_item_sizes[0])
     size = -(-count // group) * group
     return cl.enqueue_nd_range_kernel(queue, kernel, (size,), (group,), None, after)
 
@@ -82,7 +84,7 @@ class StridedCopies:
         kernel.set_arg(0, dst.memory.buffer)
         kernel.set_arg(1, src.memory.buffer)
         for position, (code, value) in enumerate(values, 2):
-            kernel.set_arg(position, struct.pack(code, value))
+            kernel.set_arg(position, struct.pack(f"={code}", value))
         return launch_flat(queue, kernel, count, after)
 
     def merge(
@@ -94,7 +96,7 @@ class StridedCopies:
         after: Sequence[cl.Event] | None,
     ) -> cl.Event:
         """Write back the bytes that changed, and no others: another queue may be writing those."""
-        offset, count = (struct.pack("Q", number) for number in (home.offset, home.nbytes))
+        offset, count = (struct.pack("=Q", number) for number in (home.offset, home.nbytes))
         for position, value in enumerate((home.memory.buffer, offset, now, before, count)):
             self._merger.set_arg(position, value)
         return launch_flat(queue, self._merger, home.nbytes, after)

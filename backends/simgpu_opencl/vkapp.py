@@ -1,4 +1,7 @@
-"""Makes pyvkfft's plans, in a way that avoids its crashes and its silent errors."""
+"""Makes pyvkfft's plans, in a way that avoids its crashes and its silent errors.
+
+Every use that simgpu makes of pyvkfft's private parts is here.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import pyopencl as cl
-from pyvkfft.opencl import VkFFTApp
+from pyvkfft.opencl import VkFFTApp, vkfft_max_fft_dimensions
+from pyvkfft.version import __version__
 
 from simgpu.backend.fft import Geometry
 from simgpu.errors import UnsupportedError
@@ -16,9 +20,16 @@ from simgpu.errors import UnsupportedError
 _MAX_ELEMENTS = 2**31 - 1
 """In one transform of a batch; pyvkfft counts them in an int."""
 _CPU_LOCAL_MEMORY = 1 << 16
+_RELEASE = "2025.1.1"
+"""The one release whose configuration is known to lie as below; pyproject.toml pins it."""
 _MARK = 0x5157_7A31
-_CONFIG_WORDS = 512
-"""More than VkFFT's configuration has."""
+
+
+def _unsafe() -> UnsupportedError:
+    return UnsupportedError(
+        f"this build of pyvkfft {__version__} is not known to be safe on a CPU;"
+        f" pip install pyvkfft=={_RELEASE}"
+    )
 
 
 class _CappedApp(VkFFTApp):  # type: ignore[misc]
@@ -29,16 +40,15 @@ class _CappedApp(VkFFTApp):  # type: ignore[misc]
     """
 
     def _make_config(self) -> int:
-        # pyvkfft cannot set `sharedMemorySize`. It lies two words before `warpSize`, which it can.
+        # pyvkfft cannot set `sharedMemorySize`, which lies two words before `warpSize`. That one
+        # it can set, which confirms the place. Eleven arrays come first, with a word for each axis.
         self.warpSize = _MARK
         config: int = super()._make_config()
-        words = ctypes.cast(config, ctypes.POINTER(ctypes.c_uint64))
-        found = next((n for n in range(2, _CONFIG_WORDS) if words[n] == _MARK), None)
-        if found is None or words[found - 1] or words[found - 2]:
-            raise UnsupportedError(
-                "this release of pyvkfft is not safe on a CPU; pip install pyvkfft==2025.1.1"
-            )
-        words[found - 2], words[found] = _CPU_LOCAL_MEMORY, 0
+        position = 90 + 11 * vkfft_max_fft_dimensions()
+        words = (ctypes.c_uint64 * (position + 1)).from_address(config)
+        if words[position - 2 :] != [0, 0, _MARK]:
+            raise _unsafe()
+        words[position - 2], words[position] = _CPU_LOCAL_MEMORY, 0
         return config
 
 
@@ -51,6 +61,8 @@ def make_app(queue: cl.CommandQueue, geometry: Geometry) -> Any:
         )
     device = queue.device
     roomy = device.type & cl.device_type.CPU and device.local_mem_size > _CPU_LOCAL_MEMORY
+    if roomy and (__version__ != _RELEASE or ctypes.sizeof(ctypes.c_void_p) != 8):
+        raise _unsafe()
     # pyvkfft builds for the first device of the queue's context, whichever the queue's is.
     context = SimpleNamespace(int_ptr=queue.context.int_ptr, devices=[device])
     app = (_CappedApp if roomy else VkFFTApp)(

@@ -3,6 +3,9 @@
 The core checks arguments, keeps data coherent and pools memory, so a backend does none of that.
 It enqueues under one lock, but calls `build`, `wait`, `finish` and `poll` outside it, from any
 thread. No method that enqueues may wait for the device.
+
+A method that raises a `simgpu.Error` has enqueued nothing. One that is interrupted by any other
+exception, such as Ctrl-C, has enqueued all of its command or none of it.
 """
 
 from __future__ import annotations
@@ -65,6 +68,8 @@ class Settings:
     step_limit: int | None = None
     report: Callable[[Finding], object] = lambda finding: None
     """Takes a finding, from any thread. It never raises and never calls the backend."""
+    timing: bool = True
+    """If not, no command is timed, so a backend need not pay for profiling."""
 
 
 class Program(Protocol):
@@ -108,6 +113,19 @@ class Audit(Protocol):
         """Return the handle under which a pooled allocation starts a new, never-written life."""
 
 
+class Integrity(Protocol):
+    """Optional, with `Audit`: the backend knows which results and host bytes cannot be trusted."""
+
+    def check_result(self, event: Handle) -> None:
+        """Raise `BackendError` if a command that was waited for was stopped halfway."""
+
+    def check_host(self, window: Window) -> None:
+        """Raise `BackendError` if the user is about to see what such a command left."""
+
+    def check_kept(self, guard: Guard, window: Window, lent: Site) -> None:
+        """Report an `unmapped-write` if the window changed since the block at `lent` ended."""
+
+
 class Faults(Protocol):
     """Optional: commands fail on request, and the backend goes on afterwards."""
 
@@ -148,6 +166,7 @@ class Backend(ABC):
     devices: Sequence[DeviceInfo]
 
     audit: Audit | None = None
+    integrity: Integrity | None = None
     faults: Faults | None = None
     user_events: UserEvents | None = None
     comparison: Comparison | None = None

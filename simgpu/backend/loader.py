@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from importlib.metadata import EntryPoint, entry_points
 
 from simgpu.backend.contract import Backend, Settings
-from simgpu.errors import ArgumentError, BackendError
+from simgpu.errors import ArgumentError, BackendError, shown
 
 GROUP = "simgpu.backends"
 
@@ -17,7 +17,7 @@ GROUP = "simgpu.backends"
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return the end of a message about a wrong `word`: the nearest known one, or all of them."""
     choices = sorted(known)
-    close = difflib.get_close_matches(word, choices, n=1)
+    close = difflib.get_close_matches(word[:200], choices, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
 
 
@@ -35,7 +35,7 @@ def entry_point(name: str) -> EntryPoint:
     if not points:
         raise BackendError("simgpu is not installed: run `pip install .` in its checkout")
     if name not in points:
-        raise ArgumentError(f"there is no backend {name!r}; {suggestion(name, points)}")
+        raise ArgumentError(f"there is no backend {shown(name)}; {suggestion(name, points)}")
     return points[name]
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 import json
-import math
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -17,13 +17,14 @@ from typing import Any, NoReturn
 
 from simgpu.backend.contract import DeviceInfo, Limits
 from simgpu.backend.loader import suggestion
-from simgpu.errors import ArgumentError
+from simgpu.errors import ArgumentError, shown
 
 VERSION = 1
 SHIPPED = ("discrete", "integrated", "quad", "islands")
 _FOLDER = Path(__file__).with_name("profiles")
 _MAX_DEVICES = 64
 _MAX_ENGINES = 128
+_MAX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,11 @@ class Profile:
 
 
 def _count(value: Any) -> bool:
-    return type(value) is int and value > 0
+    return type(value) is int and 0 < value < 2**63
 
 
 def _real(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value) and value >= 0
+    return type(value) in (int, float) and 0 <= value < 1e300
 
 
 _Rule = tuple[Callable[[Any], bool], str]
@@ -100,7 +101,7 @@ _DEVICE_RULES: dict[str, _Rule] = {
 
 
 def _refuse(path: Path, problem: str) -> NoReturn:
-    raise ArgumentError(f"profile {path}: {problem}")
+    raise ArgumentError(f"profile {path!s:.500}: {problem}")
 
 
 def _check(path: Path, where: str, table: dict[str, Any], rules: dict[str, _Rule]) -> None:
@@ -108,17 +109,20 @@ def _check(path: Path, where: str, table: dict[str, Any], rules: dict[str, _Rule
         if key not in rules:
             misplaced = rules is _TOP_RULES and key in _DEVICE_RULES
             hint = "put it under [[device]]" if misplaced else suggestion(key, rules)
-            _refuse(path, f"unknown key {key!r}{where}; {hint}")
+            _refuse(path, f"unknown key {shown(key)}{where}; {hint}")
         accepts, expected = rules[key]
         if not accepts(value):
-            _refuse(path, f"{key}{where} is {value!r}; it should be {expected}")
+            _refuse(path, f"{key}{where} is {shown(value)}; it should be {expected}")
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-    except OSError as error:
-        _refuse(path, f"cannot be read: {error.strerror}")
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        _refuse(path, f"cannot be read: {getattr(error, 'strerror', None) or error}")
+    if len(data) > _MAX_BYTES:
+        _refuse(path, "is far too large to be a profile")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8-sig")
@@ -203,9 +207,9 @@ def load_profile(choice: str) -> Profile:
     """Return a shipped profile by name, or the one in a file."""
     if choice in SHIPPED:
         return _shipped(choice)
-    path = Path(choice).expanduser()
-    if not path.suffix and path.name == choice and not path.exists():
-        raise ArgumentError(f"there is no profile {choice!r}; {suggestion(choice, SHIPPED)}")
+    path = Path(os.path.expanduser(choice))
+    if not path.suffix and path.name == choice and not os.path.exists(path):
+        raise ArgumentError(f"there is no profile {shown(choice)}; {suggestion(choice, SHIPPED)}")
     return _parse(path)
 
 

@@ -12,6 +12,7 @@ from simgpu.check.device import RealDevice
 from simgpu.check.elements import BYTES, Element
 from simgpu.errors import Finding
 from simgpu.lanes.block import UNSPECIFIED, UNWRITTEN
+from simgpu.sim.memory import SimMemory
 from simgpu.sim.ordering import Command
 
 _FIXES = {
@@ -35,58 +36,68 @@ def _open_bytes(window: Window) -> int:
 
 
 class Comparator:
-    """Only the one command that the simulator is running uses it."""
+    """The counts of one context. Only the command that the simulator is running changes them."""
 
-    def __init__(self, device: RealDevice) -> None:
+    def __init__(self, device: RealDevice, report: Callable[[Finding, Command], None]) -> None:
         self.compared = self.not_compared = 0
-        self.tolerance = Tolerance()
-        """That of the running command."""
-        self.divergence: Finding | None = None
-        """The running command's first."""
-        self._device = device
+        self.device = device
+        self.report = report
 
-    def judge(
-        self,
-        command: Command,
-        window: Window,
-        name: str,
-        element: Element = BYTES,
-        reruns: Reruns = tuple,
-    ) -> tuple[Window, Bytes]:
-        """Compare a window, and its gaps, which neither side may have changed.
 
-        Return what `adopt` takes.
-        """
+class Judgement:
+    """The comparison of what one command left on the two sides."""
+
+    def __init__(self, comparator: Comparator, tolerance: Tolerance, command: Command) -> None:
+        self.command = command
+        self.tolerance = tolerance
+        self.results: list[tuple[Window, Bytes]] = []
+        """Flat windows and the device's bytes in them, from which both sides are to go on."""
+        self.apart: set[SimMemory] = set()
+        """The memories whose twins are left with other bytes."""
+        self._comparator = comparator
+        self._device = comparator.device
+        self._diverged = False
+
+    def compare(
+        self, window: Window, name: str, element: Element = BYTES, reruns: Reruns = tuple
+    ) -> None:
+        """Compare a window, and its gaps, which neither side may have changed."""
         flat = around(window)
         ours, flags = flat.memory.read(flat)
-        theirs = self._device.read(command, flat)
+        theirs = self._device.read(self.command, flat)
         open_ = np.broadcast_to(np.not_equal(flags, 0), ours.size) if np.any(flags) else None
         verdict = compare(ours, theirs, open_, element, self.tolerance, reruns)
         if window.nbytes < flat.nbytes:  # the gaps are no part of the count
             verdict = verdict._replace(skipped=_open_bytes(window))
-        self.record(command, name, window.nbytes, verdict)
-        return flat, theirs
+        self.record(name, window.nbytes, verdict)
+        self.results.append((flat, theirs))
 
-    def judge_array(self, command: Command, source: Window, ours: Bytes, theirs: Bytes) -> None:
+    def compare_array(self, source: Window, ours: Bytes, theirs: Bytes) -> None:
         """Compare what reached the host from `source`. Even poison must, though it is no data."""
         verdict = compare(ours, theirs, None, BYTES, self.tolerance)
-        self.record(command, "array", source.nbytes, verdict._replace(skipped=_open_bytes(source)))
+        self.record("array", source.nbytes, verdict._replace(skipped=_open_bytes(source)))
 
-    def record(self, command: Command, name: str, nbytes: int, verdict: Verdict) -> None:
-        self.compared += nbytes - verdict.skipped
-        self.not_compared += verdict.skipped
-        if verdict.difference is not None and self.divergence is None:
-            self.divergence = self._finding(command, name, verdict.difference)
+    def record(self, name: str, nbytes: int, verdict: Verdict) -> None:
+        self._comparator.compared += nbytes - verdict.skipped
+        self._comparator.not_compared += verdict.skipped
+        if verdict.difference is not None and not self._diverged:
+            self._diverged = True
+            self._comparator.report(self._finding(name, verdict.difference), self.command)
 
     def skip(self, window: Window) -> None:
         """Let the simulator's bytes stand, since the device did not run the command."""
-        self.not_compared += window.nbytes
-        window.memory.twin.mirrors = None
+        self._comparator.not_compared += window.nbytes
+        self.apart.add(window.memory)
         data, flags = window.memory.read(window)
         window.memory.write(window, data, flags & UNWRITTEN)
 
-    @staticmethod
-    def adopt(flat: Window, theirs: Bytes, changed: Callable[[Window], None]) -> None:
+    def conclude(self) -> set[SimMemory]:
+        """Adopt the device's results, and return the memories that differ from their twins."""
+        for flat, theirs in self.results:
+            self._adopt(flat, theirs)
+        return self.apart
+
+    def _adopt(self, flat: Window, theirs: Bytes) -> None:
         """Go on from the device's values, so that a difference cannot build up."""
         ours, flags = flat.memory.read(flat)
         if not np.any(flags & UNSPECIFIED) and np.array_equal(ours, theirs):
@@ -100,13 +111,13 @@ class Comparator:
             unwritten[np.clip(word[:, None] + np.arange(4), 0, ours.size - 1)] = 0
             merged = np.where(unwritten, ours, theirs)
             if not np.array_equal(merged, theirs):
-                flat.memory.twin.mirrors = None
+                self.apart.add(flat.memory)
             flat.memory.write(flat, merged, unwritten)
         else:
             flat.memory.write(flat, theirs, 0)
-        changed(flat)
 
-    def _finding(self, command: Command, name: str, difference: Difference) -> Finding:
+    def _finding(self, name: str, difference: Difference) -> Finding:
+        command = self.command
         where, ours, theirs, count, is_float = difference
         label, site, kernel = command.label, command.site, command.kernel
         device = self._device.backend.devices[command.queue.device]

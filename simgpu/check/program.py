@@ -5,12 +5,15 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from simgpu.backend.contract import Backend, Program
 from simgpu.backend.operands import Argument, Handle, Image
 from simgpu.backend.signature import Signature
 from simgpu.check.elements import Element
-from simgpu.clc import ir, types
+from simgpu.clc import types
 from simgpu.errors import BuildError
 from simgpu.sim.program import SimKernel, SimProgram
 
@@ -28,38 +31,45 @@ _REPLACED = {
 }
 
 
-class CheckedKernel(SimKernel):
-    def __init__(self, program: ir.Program, signature: Signature, twin: Handle) -> None:
-        super().__init__(program, signature.name)
-        self.signature = signature
-        self.twin = twin
+class CheckedKernel:
+    """A kernel on both sides."""
+
+    def __init__(self, simulated: SimKernel, real: Handle) -> None:
+        self.simulated = simulated
+        self.real = real
 
     @functools.cached_property
     def _elements(self) -> dict[int, Element]:
         """What each pointer parameter points at, by position."""
         return {
             index: Element(param.type.target)
-            for index, param in enumerate(self.program.kernels[self.signature.name].params)
+            for index, param in enumerate(self.simulated.function.params)
             if isinstance(param.type, types.Pointer)
         }
 
     def describe(self, index: int, arg: Argument) -> tuple[str, Element]:
         """Return the name of a memory argument, and what it is an array of."""
         element = Element.of_pixels(arg.format) if isinstance(arg, Image) else self._elements[index]
-        return self.signature.params[index].name, element
+        return self.simulated.signature.params[index].name, element
 
 
-class CheckedProgram(SimProgram):
+class CheckedProgram:
     def __init__(self, real: Backend, source: str, options: Sequence[str], name: str) -> None:
-        super().__init__(source, options, name, [device.limits for device in real.devices])
-        self._twin = _build(real, source, options, name)
+        limits = [device.limits for device in real.devices]
+        self._simulated = SimProgram(source, options, name, limits)
+        self._real = _build(real, source, options, name)
         self.signatures = {
-            kernel: _agreed(signature, self._twin.signatures.get(kernel), name)
-            for kernel, signature in self.signatures.items()
+            kernel: _agreed(signature, self._real.signatures.get(kernel), name)
+            for kernel, signature in self._simulated.signatures.items()
         }
 
     def kernel(self, name: str) -> CheckedKernel:
-        return CheckedKernel(self._program, self.signatures[name], self._twin.kernel(name))
+        simulated = self._simulated.kernel(name)
+        simulated.signature = self.signatures[name]
+        return CheckedKernel(simulated, self._real.kernel(name))
+
+    def dtype_of(self, type_name: str) -> np.dtype[Any] | None:
+        return self._simulated.dtype_of(type_name)
 
 
 def _build(real: Backend, source: str, options: Sequence[str], name: str) -> Program:

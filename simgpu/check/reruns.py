@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from simgpu.backend.operands import Bytes, Window
-from simgpu.check.program import CheckedKernel
-from simgpu.lanes.launch import Launch, Outcome
+from simgpu.lanes.launch import Launch
 from simgpu.sim.hostarrays import Flags
+from simgpu.sim.program import SimKernel
 
 # A nudge and its negative move each inexact result in opposite directions.
 _NUDGES = (1, -1, 2, -2, 3, -3)
@@ -18,32 +18,27 @@ _Contents = dict[int, tuple[Bytes, Flags]]
 
 
 class PerturbedReruns:
-    """Stands in for a kernel while the simulator launches it, to learn how that went."""
+    """Make this just before the launch, so that it can keep what the kernel is going to change."""
 
-    def __init__(self, kernel: CheckedKernel, writable: Mapping[int, Window]) -> None:
-        self.compiled = self
-        self.faulty = False
+    def __init__(self, kernel: SimKernel, writable: Mapping[int, Window]) -> None:
         self._kernel = kernel
         self._writable = writable
+        self._before = self._contents()
         self._reruns: list[_Contents] = []
 
-    def run(self, launch: Launch) -> Outcome:
-        self._launch, self._before = launch, self._contents()
-        outcome = self._kernel.compiled.run(launch)
-        self.faulty = bool(outcome.findings)
-        return outcome
-
-    def reruns(self, index: int) -> list[Bytes]:
+    def results(self, launch: Launch, index: int) -> list[Bytes]:
         """Return what one argument holds after each of the runs with other rounding errors."""
         if not self._reruns:
             after = self._contents()
             try:
                 for nudge in _NUDGES:
                     self._restore(self._before)
-                    self._kernel.compiled.run(dataclasses.replace(self._launch, nudge=nudge))
+                    self._kernel.compiled.run(dataclasses.replace(launch, nudge=nudge))
                     self._reruns.append(self._contents())
-            finally:
                 self._restore(after)
+            except BaseException:
+                self._restore(after)
+                raise
         return [contents[index][0] for contents in self._reruns]
 
     def _contents(self) -> _Contents:

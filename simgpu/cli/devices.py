@@ -1,14 +1,20 @@
-"""Lists the simulated machines and the real devices, for `simgpu devices`."""
+"""`simgpu devices` lists the simulated machines and the real devices."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from simgpu.backend.contract import DeviceInfo, Settings
-from simgpu.backend.loader import installed, open_backend
-from simgpu.backend.profile import SHIPPED, load_profile
+from simgpu import config
 from simgpu.errors import Error
+
+if TYPE_CHECKING:
+    from simgpu.backend.contract import DeviceInfo
+
+
+def add_parser(add: Callable[..., ArgumentParser]) -> ArgumentParser:
+    return add("devices", help="list simulated and real devices")
 
 
 def _size(nbytes: int) -> str:
@@ -32,9 +38,13 @@ def _lines(devices: Sequence[DeviceInfo]) -> list[str]:
     return lines
 
 
-def inventory() -> str:
+def main(args: Namespace) -> int:
+    from simgpu.backend.contract import Settings
+    from simgpu.backend.loader import installed, open_backend
+    from simgpu.backend.profile import SHIPPED, load_profile
+
     lines = []
-    for profile in dict.fromkeys([*SHIPPED, os.environ.get("SIMGPU_PROFILE") or SHIPPED[0]]):
+    for profile in dict.fromkeys([*SHIPPED, config.profile()]):
         lines += [f"sim, profile {profile}", *_lines(load_profile(profile).devices)]
     # `check` has the devices of `opencl`. Selectors find those of a second platform.
     choices = [name for name in sorted(installed()) if name not in ("sim", "check")]
@@ -50,4 +60,5 @@ def inventory() -> str:
             seen.append(backend.devices)
             lines += [choice, *_lines(backend.devices)]
         backend.close()
-    return "\n".join(lines)
+    print("\n".join(lines))
+    return 0

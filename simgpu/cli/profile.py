@@ -1,84 +1,38 @@
-"""Measures real devices, and describes them as a profile."""
+"""`simgpu profile capture`."""
 
 from __future__ import annotations
 
-import itertools
-import time
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from pathlib import Path
 
-import numpy as np
-
-from simgpu.backend.profile import Profile, Speeds, format_profile
-from simgpu.core.context import Context
-from simgpu.core.explicit.device import Device
-from simgpu.core.stream.commands import Event
-
-_SAMPLE_BYTES = 32 << 20
-_TOUCH = "__kernel void touch(__global uchar *p) { p[get_global_id(0)] = 1; }"
+from simgpu import config
+from simgpu.errors import ArgumentError
 
 
-def _best(command: Callable[[], Event], repeats: int = 3) -> float:
-    """Return the least time from enqueue to the end of the wait, after one run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        command().wait()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
+def add_parser(add: Callable[..., ArgumentParser]) -> ArgumentParser:
+    profile = add("profile", help="capture a real device as a profile")
+    capture = profile.add_subparsers(required=True, metavar="capture").add_parser(
+        "capture", help="measure a real device, and write a profile that simulates it"
+    )
+    capture.add_argument("file", nargs="?", metavar="FILE", help="default: standard output")
+    capture.add_argument("-o", "--output", metavar="FILE", help="the same as FILE")
+    capture.add_argument("--backend", help="such as opencl:gpu; default: opencl")
+    return capture
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+def main(args: Namespace) -> int:
+    from simgpu.cli.capture import capture
 
-
-def _sample_size(device: Device) -> int:
-    return min(_SAMPLE_BYTES, device.limits.max_allocation // 4)
-
-
-def _speeds(context: Context, device: Device) -> Speeds:
-    size, queue = _sample_size(device), device.queue
-    touch = context.program(_TOUCH)["touch"]
-    pageable = np.ones(size, np.uint8)
-    pinned = context._runtime.host_memory(size)[0]
-    pinned[:] = 1
-
-    def rate(amount: int, command: Callable[[], Event]) -> float:
-        return _rounded(amount / _best(command))
-
-    with device.alloc(size) as memory, device.alloc(size) as other:
-        return Speeds(
-            # OpenCL cannot be asked for engines. A discrete card has one for each direction.
-            copy_engines=1 if device.limits.unified_memory else 2,
-            compute_engines=1,
-            launch_latency=_rounded(_best(lambda: touch(memory, global_size=1, queue=queue), 20)),
-            copy_latency=_rounded(_best(lambda: queue.copy(pageable[:1], memory[:1]), 20)),
-            pinned_bandwidth=rate(size, lambda: queue.copy(memory, pinned)),
-            upload_bandwidth=rate(size, lambda: queue.copy(memory, pageable)),
-            download_bandwidth=rate(size, lambda: queue.copy(pageable, memory)),
-            memory_bandwidth=rate(2 * size, lambda: queue.copy(other, memory)),
-            work_item_rate=rate(size, lambda: touch(memory, global_size=size, queue=queue)),
-        )
-
-
-def _link(one: Device, other: Device) -> float:
-    size = min(_sample_size(one), _sample_size(other))
-    one.enable_peer_access(other)
-    with one.alloc(size) as near, other.alloc(size) as far:
-
-        def fetch() -> Event:
-            return one.queue.copy(near, far, after=[other.queue.fill(far, np.uint8(1))])
-
-        return _rounded(size / _best(fetch))
-
-
-def capture(backend: str) -> str:
-    """Return a profile, as TOML, with the limits and the measured speeds of a backend's devices."""
-    with Context(backend) as context:
-        devices = context.devices
-        links = {
-            (first, second): _link(devices[first], devices[second])
-            for first, second in itertools.combinations(range(len(devices)), 2)
-            if devices[first].can_access_peer(devices[second])
-        }
-        speeds = tuple(_speeds(context, device) for device in devices)
-        return format_profile(Profile(tuple(device._info for device in devices), speeds, links))
+    chosen = config.backend()
+    text = capture(args.backend or (chosen if chosen.startswith("opencl") else "opencl"))
+    target = args.output or args.file
+    if target is None:
+        print(text, end="")
+        return 0
+    try:
+        Path(target).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ArgumentError(f"cannot write {target}: {error.strerror}") from None
+    print(f"wrote {target}; test against it with SIMGPU_PROFILE={target}")
+    return 0

@@ -10,15 +10,17 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from simgpu import config
 from simgpu.backend.loader import backend_name, entry_point
 from simgpu.backend.profile import SHIPPED, load_profile
 from simgpu.compat import script, summary
 from simgpu.compat.pyopencl import importing, session
 from simgpu.core import context
 from simgpu.core.context import Context
-from simgpu.core.stream.findings import Findings
-from simgpu.core.tracing.recorder import FORMATS
-from simgpu.errors import ArgumentError, Error, Finding, UnsupportedError
+from simgpu.core.handle import record_of
+from simgpu.core.stream.findings import check_kind
+from simgpu.core.tracing.trace import FORMATS
+from simgpu.errors import ArgumentError, Error, Finding, UnsupportedError, repeat_key
 
 
 class _Supervisor:
@@ -34,8 +36,8 @@ class _Supervisor:
         self._allowed = [
             (kind, kernel or None) for kind, _, kernel in (a.partition(":") for a in allow)
         ]
-        for kind, kernel in self._allowed:  # a misspelled kind is refused before the program runs
-            Findings(collect=True, replay="").allow(kind, kernel, None)
+        for kind, _ in self._allowed:  # a misspelled kind is refused before the program runs
+            check_kind(kind)
 
     def adopt(self, context: Context) -> None:
         if context.backend != "sim" and importing.is_loaded():
@@ -46,7 +48,7 @@ class _Supervisor:
         for kind, kernel in self._allowed:
             context.allow(kind, kernel)
         with self._lock:
-            self._harvest([other for other in self._open if other._commands.closed])
+            self._harvest([other for other in self._open if record_of(other).stream.closed])
             self._open.append(context)
             self.count += 1
             if self.trace:
@@ -55,8 +57,8 @@ class _Supervisor:
     def _harvest(self, contexts: list[Context]) -> None:
         for each in contexts:
             self._open.remove(each)
-            for finding in each._commands.findings.all():
-                key = finding._key
+            for finding in record_of(each).stream.findings.all():
+                key = repeat_key(finding)
                 if first := self._found.get(key):
                     finding = dataclasses.replace(first, count=first.count + finding.count)
                 self._found[key] = finding
@@ -80,7 +82,7 @@ class _Supervisor:
 
     def save_traces(self, path: Path) -> None:
         """Write a file for each context that did anything: trace.json, trace-2.json and so on."""
-        busy = [each for each in self.traced if each._commands.serial] or self.traced[:1]
+        busy = [each for each in self.traced if record_of(each).stream.serial] or self.traced[:1]
         for number, each in enumerate(busy, 1):
             target = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
             each.trace.save(target)
@@ -101,9 +103,9 @@ def _output_path(name: str | None, option: str) -> Path | None:
 
 def _settings(backend: str | None, profile: str | None, seed: int | None) -> dict[str, str]:
     """Return the environment of the program, in which each choice is known to be valid."""
-    backend = backend or os.environ.get("SIMGPU_BACKEND") or "sim"
+    backend = config.backend(backend or None)
     name = entry_point(backend_name(backend)).name
-    profile = profile or os.environ.get("SIMGPU_PROFILE") or "discrete"
+    profile = config.profile(profile or None)
     if name == "sim":
         load_profile(profile)
     if profile not in SHIPPED and Path(profile).is_file():
@@ -111,7 +113,7 @@ def _settings(backend: str | None, profile: str | None, seed: int | None) -> dic
     return {
         "SIMGPU_BACKEND": backend,
         "SIMGPU_PROFILE": profile,
-        "SIMGPU_SEED": str(context._seed(seed)),
+        "SIMGPU_SEED": str(config.seed(seed)),
     }
 
 

@@ -1,74 +1,85 @@
-"""The managed level: a `Buffer` is a window on a storage, and nothing more."""
+"""The public `Buffer`, which is a handle on a view of a storage."""
 
 from __future__ import annotations
 
 import functools
 import math
-import sys
-from collections.abc import Iterator
+import numbers
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from simgpu.backend.operands import Mode
 from simgpu.core.explicit.device import Device
-from simgpu.core.explicit.memory import check_mode, plain_dtype
-from simgpu.core.layout import Layout, integer, integers, same_elements, share_bytes
+from simgpu.core.explicit.queue import Queue, queue_from
+from simgpu.core.handle import PublicHandle, record_of
+from simgpu.core.layout import Layout
 from simgpu.core.managed import assign, host_access
-from simgpu.core.managed.manager import MemoryManager
-from simgpu.core.managed.storage import HOST, Storage, only_on_devices
-from simgpu.core.stream.scope import Scope
-from simgpu.errors import ArgumentError, caller_site
-from simgpu.region import RegionMap
+from simgpu.core.managed.explain import describe
+from simgpu.core.managed.storage import HOST, only_on_devices
+from simgpu.core.managed.view import View
+from simgpu.core.stream.commands import CommandQueue
+from simgpu.core.stream.loans import Scope
+from simgpu.core.validate import (
+    check_mode,
+    converted,
+    dtype_text,
+    integer,
+    integers,
+    pattern_of,
+    plain_dtype,
+)
+from simgpu.errors import ArgumentError, shown
+from simgpu.report.residency import as_html, as_text
 
-if TYPE_CHECKING:
-    from simgpu.core.explicit.queue import Queue
+
+class _Unsized(ArgumentError, TypeError):
+    """Also a TypeError, which is what Python expects of an object with no length."""
 
 
-class Buffer:
+class _NeedsCopy(ArgumentError, ValueError):
+    """Also a ValueError, which is what NumPy's protocol asks for."""
+
+
+class Buffer(PublicHandle[View]):
     """An array that is current wherever it is used. Get one from a `Context`."""
 
-    __slots__ = ("__weakref__", "_dtype", "_layout", "_storage", "_whole")
+    __slots__ = ("__weakref__",)
 
-    def __init__(self, storage: Storage, layout: Layout, dtype: np.dtype[Any], whole: bool) -> None:
-        self._storage = storage
-        self._layout = layout
-        self._dtype = dtype
-        self._whole = whole  # all of a storage that is not empty, in its own order
-
-    def _view(self, layout: Layout, dtype: np.dtype[Any] | None = None) -> Buffer:
-        whole = 0 < layout.nbytes == self._storage.nbytes and layout.is_dense
-        return Buffer(self._storage, layout, self._dtype if dtype is None else dtype, whole)
+    def _derive(self, layout: Layout, dtype: np.dtype[Any] | None = None) -> Buffer:
+        return Buffer(self._record.derive(layout, dtype))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._layout.shape
+        return self._record.layout.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+        return self._record.dtype
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return self._layout.strides
+        return self._record.layout.strides
 
     @property
     def ndim(self) -> int:
-        return len(self._layout.shape)
+        return len(self._record.layout.shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self._layout.shape)
+        return math.prod(self._record.layout.shape)
 
     @property
     def nbytes(self) -> int:
-        return self._layout.nbytes
+        return self._record.layout.nbytes
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("a buffer with no axes has no len(); read it with buf.numpy()")
+            raise _Unsized("a buffer with no axes has no len(); read it with buf.numpy()")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Buffer]:
@@ -80,32 +91,50 @@ class Buffer:
     def __contains__(self, value: object) -> NoReturn:
         raise ArgumentError("`in` would have to read the Buffer; search buf.numpy()")
 
+    def _compared(self, other: object, compare: Callable[[Any, Any], Any]) -> Any:
+        if not isinstance(other, numbers.Number | np.generic | np.ndarray | list | tuple):
+            return NotImplemented  # Python then compares identities
+        values = self.numpy()
+        try:
+            return compare(values, other)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ArgumentError(
+                f"cannot compare a buffer of shape {self.shape} with {shown(other)}: {error}"
+            ) from None
+
+    def __eq__(self, other: object) -> Any:
+        """Compare values with a number or an array, as NumPy does. Buffers compare by identity."""
+        return self._compared(other, operator.eq)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared(other, operator.ne)
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         flags = [name for name in ("host_dirty", "device_dirty") if getattr(self, name)]
-        return f"<simgpu.Buffer {' '.join([str(self.shape), str(self._dtype), *flags])}>"
+        return f"<simgpu.Buffer {' '.join([str(self.shape), str(self.dtype), *flags])}>"
 
     # Views, which move no data
 
     def __getitem__(self, key: Any) -> Buffer:
         if isinstance(key, str):
             return self._field(key)
-        return self._view(self._layout.indexed(key))
+        return self._derive(self._record.layout.indexed(key))
 
     def _field(self, name: str) -> Buffer:
-        fields: Any = self._dtype.fields or {}
+        fields: Any = self.dtype.fields or {}
         if name not in fields:
-            raise ArgumentError(f"a buffer of {self._dtype} has no field {name!r}")
+            raise ArgumentError(f"a buffer of {dtype_text(self.dtype)} has no field {shown(name)}")
         dtype, offset = fields[name][:2]
-        outer, inner = self._layout, Layout.dense(dtype.shape, dtype.base.itemsize)
-        shape, strides = outer.shape + inner.shape, outer.strides + inner.strides
-        return self._view(Layout(outer.offset + offset, shape, strides, inner.itemsize), dtype.base)
+        return self._derive(self._record.layout.member(dtype, offset), dtype.base)
 
     def __copy__(self) -> Buffer:
-        return self._view(self._layout)
+        return self._derive(self._record.layout)
 
     def crop(self, axis: int, start: int, extent: int) -> Buffer:
         """Return `extent` elements along `axis`, from `start` on."""
-        axis = self._layout.axis(axis)
+        axis = self._record.layout.axis(axis)
         start, extent = integer(start, "start"), integer(extent, "extent")
         if start < 0 or extent < 0 or start + extent > self.shape[axis]:
             raise ArgumentError(
@@ -122,26 +151,22 @@ class Buffer:
         if not axes or axes[0] is None:
             axes = tuple(reversed(range(self.ndim)))
         order = integers(axes[0] if len(axes) == 1 else axes, "the axes")
-        return self._view(self._layout.transposed(order))
+        return self._derive(self._record.layout.transposed(order))
 
     def reshape(self, *shape: Any) -> Buffer:
         """Return a view of another shape; refused where NumPy would have to copy."""
         wanted = integers(shape[0] if len(shape) == 1 else shape, "the shape")
-        return self._view(self._layout.reshaped(wanted))
+        return self._derive(self._record.layout.reshaped(wanted))
 
     def view(self, dtype: DTypeLike) -> Buffer:
         """Return the same bytes as another dtype."""
         new = plain_dtype(dtype)
-        layout = self._layout.with_itemsize(new.itemsize)
-        if new.shape:
-            inner = Layout.dense(new.shape, new.base.itemsize)
-            shape, strides = layout.shape + inner.shape, layout.strides + inner.strides
-            layout = Layout(layout.offset, shape, strides, inner.itemsize)
-        return self._view(layout, new.base)
+        layout = self._record.layout.with_itemsize(new.itemsize)
+        return self._derive(layout.member(new), new.base)
 
     @property
     def real(self) -> Buffer:
-        return self._part(0) if self._dtype.kind == "c" else self.__copy__()
+        return self._part(0) if self.dtype.kind == "c" else self.__copy__()
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -149,8 +174,10 @@ class Buffer:
 
     @property
     def imag(self) -> Buffer:
-        if self._dtype.kind != "c":
-            raise ArgumentError(f"a buffer of {self._dtype} has no imaginary part to view")
+        if self.dtype.kind != "c":
+            raise ArgumentError(
+                f"a buffer of {dtype_text(self.dtype)} has no imaginary part to view"
+            )
         return self._part(1)
 
     @imag.setter
@@ -158,19 +185,21 @@ class Buffer:
         self.imag[...] = value
 
     def _part(self, index: int) -> Buffer:
-        dtype = np.empty(0, self._dtype).real.dtype
-        offset = self._layout.offset + index * dtype.itemsize
-        return self._view(self._layout._replace(offset=offset, itemsize=dtype.itemsize), dtype)
+        dtype = np.empty(0, self.dtype).real.dtype
+        offset = self._record.layout.offset + index * dtype.itemsize
+        return self._derive(
+            self._record.layout._replace(offset=offset, itemsize=dtype.itemsize), dtype
+        )
 
     # Data
 
     def numpy(self) -> NDArray[Any]:
         """Return a current copy."""
-        return host_access.read(self._storage, self._layout, self._dtype)
+        return host_access.read(self._record)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:  # NumPy's protocol asks for a ValueError
-            raise ValueError("a Buffer is read without a copy only in `with buf.host('r')`")
+        if copy is False:
+            raise _NeedsCopy("a Buffer is read without a copy only in `with buf.host('r')`")
         array = self.numpy()
         return array if dtype is None else array.astype(dtype, copy=False)
 
@@ -179,40 +208,30 @@ class Buffer:
 
         "r" is read-only; "w" promises to overwrite all of it, and fetches nothing.
         """
-        view = (self._storage, self._layout, self._dtype)
-        return Scope(functools.partial(host_access.open_block, *view, check_mode(mode)))
+        loan = functools.partial(host_access.HostLoan, self._record, check_mode(mode))
+        return Scope(self._record.manager.loans, loan)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
-        storage, layout = target._storage, target._layout
-        if not (
-            isinstance(value, Buffer)
-            and value._storage.runtime is storage.runtime
-            and value._dtype == target._dtype
-        ):
-            values = value.numpy() if isinstance(value, Buffer) else value
-            assign.store(storage, layout, assign.converted(values, target._dtype))
-            return
-        if value._storage is storage and layout.nbytes and value.nbytes:
-            if same_elements(layout, value._layout.broadcast(layout.shape)):
-                storage.runtime.commands.check_open()
+        target = record_of(self[key])
+        if isinstance(value, Buffer):
+            source = record_of(value)
+            if source.manager is target.manager and source.dtype == target.dtype:
+                assign.assign(target, source)
                 return
-            if share_bytes(layout, value._layout):
-                value = value.copy()
-        assign.copy(storage, layout, value._storage, value._layout, None)
+            value = value.numpy()
+        assign.store(target, converted(value, target.dtype))
+
+    def _queue(self, queue: Queue | None) -> CommandQueue | None:
+        return None if queue is None else queue_from(self._record.manager.stream, queue)
 
     def fill(self, value: Any, *, queue: Queue | None = None) -> None:
         """Set every element, on the queue's device."""
-        pattern = assign.pattern_of(value, self._dtype)
-        assign.fill(self._storage, self._layout, pattern, self._storage.runtime.queue_from(queue))
+        view = self._record
+        assign.fill(view, pattern_of(value, view.dtype), queue_from(view.manager.stream, queue))
 
     def copy(self, *, queue: Queue | None = None) -> Buffer:
         """Return a dense buffer with a storage of its own."""
-        runtime = self._storage.runtime
-        chosen = None if queue is None else runtime.queue_from(queue)
-        result = new_buffer(runtime, self.shape, self._dtype)
-        assign.copy(result._storage, result._layout, self._storage, self._layout, chosen)
-        return result
+        return Buffer(assign.duplicate(self._record, self._queue(queue)))
 
     def __deepcopy__(self, memo: object) -> Buffer:
         return self.copy()
@@ -224,88 +243,49 @@ class Buffer:
 
     def to(self, place: Device | str, *, queue: Queue | None = None) -> Buffer:
         """Start to make the view current on a device or on "host", and return it."""
-        storage, runtime = self._storage, self._storage.runtime
-        chosen = None if queue is None else runtime.queue_from(queue)
+        view, chosen = self._record, self._queue(queue)
+        stream = view.manager.stream
         if isinstance(place, str) and place == "host":
-            why = "to() asked for it"
-            runtime.commands.locked(host_access.prefetch, storage, self._layout, why, chosen)
+            stream.locked(host_access.prefetch, view, chosen)
             return self
-        if not isinstance(place, Device) or place._runtime is not runtime:
-            raise ArgumentError(f'to() takes "host" or a device of this context, not {place!r}')
-        if chosen is not None and chosen.device != place._index:
+        if not isinstance(place, Device) or record_of(place).level.stream is not stream:
             raise ArgumentError(
-                f"queue= is on device {chosen.device}, but the data is to go to {place._index};"
+                f'to() takes "host" or a device of this context, not {shown(place)}'
+            )
+        device = record_of(place).number
+        if chosen is not None and chosen.device != device:
+            raise ArgumentError(
+                f"queue= is on device {chosen.device}, but the data is to go to {device};"
                 " pass a queue of that device"
             )
-        assign.upload(storage, self._layout, chosen or runtime.queues[place._index])
+        chosen = chosen or stream.default_queues[device]
+        stream.locked(view.manager.access.prepare_upload(view.storage, view.layout, chosen))
         return self
 
     # State, which reading never changes
 
     def explain(self) -> str:
         """Say where each region is current, and what a read would move."""
-        from simgpu.core.managed.explain import explain_text
-
-        return explain_text(self._storage, self._layout, self._dtype)
+        return as_text(describe(self._record))
 
     def _repr_html_(self) -> str:
-        from simgpu.core.managed.explain import explain_html
-
-        return explain_html(self._storage, self._layout, self._dtype)
+        return as_html(describe(self._record))
 
     @property
     def device_dirty(self) -> bool:
         """Whether some element of this view is current only on a device."""
-        return any(map(only_on_devices, self._storage.states(self._layout)))
+        return any(map(only_on_devices, self._record.storage.states(self._record.layout)))
 
     @property
     def host_dirty(self) -> bool:
         """Whether some element of this view is current only on the host."""
-        return HOST in self._storage.states(self._layout)
+        return HOST in self._record.storage.states(self._record.layout)
 
     @property
     def has_device_allocation(self) -> bool:
         """Whether some device has memory for a part of this view."""
-        start, stop = self._layout.span
+        view = self._record
         return bool(self.nbytes) and any(
-            replica.start < stop and start < replica.stop for replica in self._storage.replicas
+            view.storage.replicas_within(device, *view.layout.span)
+            for device in range(len(view.manager.limits))
         )
-
-
-class Blueprint(NamedTuple):
-    """All that new storages of one shape and dtype have in common."""
-
-    layout: Layout
-    dtype: np.dtype[Any]
-    nbytes: int
-    validity: RegionMap
-
-
-def blueprint(shape: Any, dtype: DTypeLike | None, places: int) -> Blueprint:
-    """Check the user's shape and dtype. All of the storage starts as current in `places`."""
-    element = plain_dtype(np.float32 if dtype is None else dtype)
-    extents = integers(shape, "the shape") + element.shape
-    layout = Layout.dense(extents, element.base.itemsize)
-    if min(extents, default=0) < 0 or layout.nbytes > sys.maxsize:
-        raise ArgumentError(f"the shape {extents} has a negative or an impossibly large size")
-    grid = (*extents, layout.itemsize)
-    return Blueprint(layout, element.base, layout.nbytes, RegionMap(grid, places))
-
-
-_known_blueprint = functools.lru_cache(maxsize=1024, typed=True)(blueprint)
-
-
-def new_buffer(runtime: MemoryManager, shape: Any, dtype: Any, places: int = 0) -> Buffer:
-    """Return all of a new storage, which has no memory yet."""
-    try:
-        layout, element, nbytes, validity = _known_blueprint(shape, dtype, places)
-    except TypeError:  # a list cannot be a key
-        layout, element, nbytes, validity = blueprint(shape, dtype, places)
-    storage = Storage(runtime, nbytes, validity, caller_site(3))
-    commands = runtime.commands
-    if commands.closed or commands.recorder is not None:
-        with commands.lock:
-            commands.check_open()
-            if commands.recorder is not None:
-                commands.recorder.changed(storage)
-    return Buffer(storage, layout, element, nbytes > 0)

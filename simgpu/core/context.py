@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import TracebackType
@@ -12,23 +13,36 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from simgpu.backend.contract import Settings
+from simgpu import config
+from simgpu.backend.contract import Backend, Settings
 from simgpu.backend.loader import open_backend, suggestion
 from simgpu.backend.memcpy import copy_array
-from simgpu.core.alloc.device import Pool
-from simgpu.core.buffer import Buffer, new_buffer
+from simgpu.core.alloc.device import Allocator, Pool
+from simgpu.core.buffer import Buffer
 from simgpu.core.explicit.device import Device
-from simgpu.core.explicit.memory import Explicit, host_bytes, plain_dtype
+from simgpu.core.explicit.level import ExplicitLevel
+from simgpu.core.handle import PublicHandle
 from simgpu.core.kernels.elementwise import Elementwise
-from simgpu.core.kernels.program import Options, Program, build_program
-from simgpu.core.layout import Layout, dense_order, integer
-from simgpu.core.managed import assign
+from simgpu.core.kernels.program import Options, Program, build
+from simgpu.core.layout import Layout, dense_order
 from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import HOST, PATTERN
+from simgpu.core.managed.view import new_view
 from simgpu.core.stream.findings import Findings
 from simgpu.core.stream.stats import Stats
-from simgpu.core.tracing.recorder import Trace
-from simgpu.errors import ArgumentError, BackendError, Finding, Site
+from simgpu.core.stream.stream import Stream
+from simgpu.core.tracing.recorder import Recorder
+from simgpu.core.tracing.trace import Trace
+from simgpu.core.validate import (
+    as_array,
+    flag,
+    host_bytes,
+    integer,
+    pattern_of,
+    plain_dtype,
+    positive,
+)
+from simgpu.errors import ArgumentError, Error, Finding, Site, shown
 
 ShapeLike = int | tuple[int, ...] | list[int]
 _FAULTS = ("alloc", "copy", "launch", "device")
@@ -54,24 +68,78 @@ class Supervisor(Protocol):
 supervisor: Supervisor | None = None
 
 
-def _positive(value: Any, what: str) -> int:
-    number = integer(value, what)
-    if number < 1:
-        raise ArgumentError(f"{what} must be at least 1, not {number}")
-    return number
+class Runtime:
+    """The record behind a `Context`. It builds the parts, wires them, and takes them down."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        findings: Findings,
+        *,
+        memory_limit: int | None = None,
+        trace: bool = False,
+        timing: bool = True,
+    ) -> None:
+        self.stream = stream = Stream(backend, findings, timing=timing)
+        self.allocator = Allocator(stream, memory_limit)
+        self.manager = MemoryManager(stream, self.allocator)
+        self.explicit = self.manager.extension(ExplicitLevel)
+        self.recorder = Recorder(stream) if trace else None
+        stream.observer = self.manager.coherence.observer = self.recorder
+        stream.on_failure = self.manager.repair
+        stream.on_interrupt = self.explicit.recover
+
+    def stats(self) -> Stats:
+        """Return a snapshot of the counters. This needs the lock."""
+        counters, comparison = self.stream.counters, self.stream.backend.comparison
+        counters.cached_bytes = sum(account.cached for account in self.allocator.accounts)
+        if comparison is not None:
+            counters.bytes_compared = comparison.bytes_compared
+            counters.bytes_not_compared = comparison.bytes_not_compared
+        return counters.snapshot()
+
+    def close(self) -> None:
+        """Finish and write results back, even past an error, and then free everything.
+
+        An interruption leaves the context open, so that closing it again loses nothing.
+        """
+        stream = self.stream
+        errors: list[Error] = []
+
+        def attempt(step: Callable[..., Any], *args: Any) -> Any:
+            try:
+                return step(*args)
+            except Error as error:
+                errors.append(error)
+                return None
+
+        def drain() -> None:
+            for queue in stream.busy_queues():
+                attempt(stream.await_queue, queue)
+
+        if stream.closed:
+            return
+        drain()
+        check = attempt(stream.locked_at_once, self.manager.wrapped.write_back)
+        drain()
+        if check is not None:
+            attempt(check)
+        stream.locked_at_once(self._release)
+        if errors:
+            raise errors[0]
+        stream.findings.deliver()
+
+    def _release(self) -> None:
+        if not self.stream.closed:
+            try:
+                self.explicit.close()
+                self.manager.close()
+            finally:
+                self.stream.closed = True
+                self.stream.backend.close()
 
 
-def _seed(given: Any) -> int:
-    if given is not None:
-        return integer(given, "seed")
-    text = os.environ.get("SIMGPU_SEED", "").strip() or "0"
-    try:
-        return int(text)
-    except ValueError:
-        raise ArgumentError(f"SIMGPU_SEED must be an integer, not {text!r}") from None
-
-
-class Context:
+class Context(PublicHandle[Runtime]):
     """A backend with its devices. Every method is thread-safe.
 
     `backend`, `profile` and `seed` default to `SIMGPU_BACKEND`, `SIMGPU_PROFILE` and
@@ -88,38 +156,40 @@ class Context:
         on_finding: Literal["raise", "collect"] = "raise",
         step_limit: int | None = None,
         trace: bool = False,
+        timing: bool = True,
     ) -> None:
-        if backend is None:
-            backend = os.environ.get("SIMGPU_BACKEND") or "sim"
-        if profile is None:
-            profile = os.environ.get("SIMGPU_PROFILE") or "discrete"
-        if not isinstance(backend, str) or not isinstance(profile, str | os.PathLike):
+        if isinstance(profile, os.PathLike):
+            profile = os.fspath(profile)
+        if not isinstance(backend, str | None) or not isinstance(profile, str | None):
             raise ArgumentError('backend is a name such as "sim"; profile is a name or a path')
-        if on_finding not in ("raise", "collect"):
-            raise ArgumentError(f'on_finding must be "raise" or "collect", not {on_finding!r}')
+        if not isinstance(on_finding, str) or on_finding not in ("raise", "collect"):
+            raise ArgumentError(f'on_finding must be "raise" or "collect", not {shown(on_finding)}')
         if memory_limit is not None:
-            memory_limit = _positive(memory_limit, "memory_limit")
+            memory_limit = positive(memory_limit, "memory_limit")
         if step_limit is not None:
-            step_limit = _positive(step_limit, "step_limit")
+            step_limit = positive(step_limit, "step_limit")
+        trace, timing = flag(trace, "trace"), flag(timing, "timing")
         if supervisor is not None:
             on_finding, trace = "collect", trace or supervisor.trace
-        seed = _seed(seed)
+        seed = config.seed(None if seed is None else integer(seed, "seed"))
         findings = Findings(collect=on_finding == "collect", replay=f"SIMGPU_SEED={seed}")
-        settings = Settings("", os.fspath(profile), seed, step_limit, findings.report)
-        self._attach(MemoryManager(open_backend(backend, settings), findings, memory_limit, trace))
+        settings = Settings("", config.profile(profile), seed, step_limit, findings.report, timing)
+        opened = open_backend(config.backend(backend), settings)
+        self._start(
+            Runtime(opened, findings, memory_limit=memory_limit, trace=trace, timing=timing)
+        )
 
-    def _attach(self, runtime: MemoryManager) -> None:
-        self._runtime = runtime
-        self._commands = self._runtime.commands
-        self._explicit = Explicit(self._runtime)
-        self._devices = [Device(self._explicit, n) for n in range(len(self._runtime.limits))]
-        self._pool = Pool(self._commands, self._runtime.allocator)
+    def _start(self, runtime: Runtime) -> None:
+        self._record = runtime
+        self._stream, self._manager = runtime.stream, runtime.manager
+        self._devices = [Device(runtime.explicit, n) for n in range(len(runtime.manager.limits))]
+        self._pool = Pool(runtime.stream, runtime.allocator)
         if supervisor is not None:
             supervisor.adopt(self)
 
     @property
     def backend(self) -> str:
-        return self._runtime.backend.name
+        return self._stream.backend.name
 
     @property
     def devices(self) -> list[Device]:
@@ -135,41 +205,32 @@ class Context:
 
     def __repr__(self) -> str:
         names = ", ".join(device.name for device in self._devices)
-        return f"<simgpu.Context {self.backend}{', closed' * self._commands.closed}: {names}>"
+        return f"<simgpu.Context {self.backend}{', closed' * self._stream.closed}: {names}>"
 
     # Buffers
 
     def empty(self, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer that was never written."""
-        return new_buffer(self._runtime, shape, dtype, 0)
+        return Buffer(new_view(self._manager, shape, dtype))
 
     def zeros(self, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer of zeros, which is filled where it is first used."""
-        buffer = new_buffer(self._runtime, shape, dtype, PATTERN)
-        buffer._storage.pattern = bytes(buffer.dtype.itemsize)
-        return buffer
+        return Buffer(new_view(self._manager, shape, dtype, PATTERN))
 
     def full(self, shape: ShapeLike, value: Any, dtype: DTypeLike = np.float32) -> Buffer:
         """Return a buffer of one value, which is filled where it is first used."""
-        buffer = new_buffer(self._runtime, shape, dtype, PATTERN)
-        buffer._storage.pattern = assign.pattern_of(value, buffer.dtype)
-        return buffer
+        view = new_view(self._manager, shape, dtype, PATTERN)
+        view.storage.pattern = pattern_of(value, view.dtype)
+        return Buffer(view)
 
     def array(self, data: ArrayLike | Buffer, dtype: DTypeLike | None = None) -> Buffer:
         """Return a buffer with a copy of `data`, which moves to a device when it is used there."""
-        try:
-            values = np.asarray(data, None if dtype is None else plain_dtype(dtype).base)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ArgumentError(f"cannot make an array of this data: {error}") from None
+        values = as_array(data, None if dtype is None else plain_dtype(dtype).base)
         element = plain_dtype(values.dtype)
-        buffer = new_buffer(
-            self._runtime,
-            values.shape,
-            element if element.isnative else element.newbyteorder("="),
-            HOST,
-        )
-        copy_array(buffer._storage.host_view(buffer._layout, buffer.dtype), values)
-        return buffer
+        native = element if element.isnative else element.newbyteorder("=")
+        view = new_view(self._manager, values.shape, native, HOST)
+        copy_array(view.on(self._manager.host_sides.array(view.storage)), values)
+        return Buffer(view)
 
     def wrap(self, array: NDArray[Any]) -> Buffer:
         """Adopt `array` as a buffer's host side, with no copy. Touch it only in `host()` now."""
@@ -185,12 +246,9 @@ class Context:
             )
         dense = array.transpose(axes)
         data = host_bytes(dense, "the wrapped array", writable=True)
-        buffer = new_buffer(self._runtime, dense.shape, dense.dtype, HOST)
-        buffer._storage.host = data
-        audit = self._runtime.backend.audit
-        if audit is not None and data.size:
-            buffer._storage.guard = audit.guard(data)
-        return buffer.transpose(np.argsort(axes).tolist())
+        view = new_view(self._manager, dense.shape, dense.dtype, HOST)
+        view.lease = self._stream.locked_at_once(self._manager.wrapped.adopt, view.storage, data)
+        return Buffer(view).transpose(np.argsort(axes).tolist())
 
     # Kernels
 
@@ -198,116 +256,73 @@ class Context:
         self, source: str | os.PathLike[str], *, options: Options = "", name: str | None = None
     ) -> Program:
         """Build OpenCL C from a `str` of code or from a path. Its kernels are its attributes."""
-        return build_program(self._explicit, source, options, name)
+        return Program(build(self._record.explicit, source, options, name))
 
     def elementwise(self, arguments: str, operation: str, *, preamble: str = "") -> Elementwise:
         """Build a kernel that runs `operation` for each index `i` of its first buffer."""
-        return Elementwise(self._explicit, arguments, operation, preamble)
+        return Elementwise(self._record.explicit, arguments, operation, preamble)
 
     # What happened
 
     @property
     def stats(self) -> Stats:
-        with self._commands.lock:
-            self._commands.drain()
-            counters, comparison = self._commands.counters, self._runtime.backend.comparison
-            counters.cached_bytes = sum(each.cached for each in self._runtime.allocator.accounts)
-            if comparison is not None:
-                counters.bytes_compared = comparison.bytes_compared
-                counters.bytes_not_compared = comparison.bytes_not_compared
-            return counters.snapshot()
+        return self._stream.locked_at_once(self._record.stats)
 
     def live(self) -> list[LiveAllocation]:
         """Return the device allocations in use."""
-        with self._commands.lock:
-            self._commands.drain()
-            return [
-                LiveAllocation(block.nbytes, self._devices[block.device], block.site)
-                for block in self._runtime.allocator.live
-            ]
+        return [
+            LiveAllocation(each.nbytes, self._devices[each.device], each.site)
+            for each in self._stream.locked_at_once(self._record.allocator.live)
+        ]
 
     @property
     def findings(self) -> list[Finding]:
         """What was found so far. Commands that no wait has covered may hold more."""
-        with self._commands.lock:
-            self._commands.drain()
-        return self._commands.findings.all()
+        return self._stream.locked_at_once(self._stream.findings.all)
 
     @property
     def trace(self) -> Trace:
-        if self._commands.recorder is None:
+        if self._record.recorder is None:
             raise ArgumentError("nothing was recorded; make the context with Context(trace=True)")
-        return Trace(self._commands.recorder)
+        return Trace(self._record.recorder)
 
     def allow(self, kind: str, kernel: str | None = None, line: int | None = None) -> None:
         """Silence an intended finding. `line` is the kernel's, or else the Python line."""
-        self._commands.findings.allow(kind, kernel, line)
+        self._stream.findings.allow(kind, kernel, line)
 
     def tolerance(
         self, rtol: float | None = None, atol: float | None = None
     ) -> AbstractContextManager[None]:
         """Change, for a `with` block, how far floats may differ under `check`; else do nothing."""
         for name, value in (("rtol", rtol), ("atol", atol)):
-            if value is not None and not (isinstance(value, numbers.Real) and value >= 0):
-                raise ArgumentError(f"{name} must be a number from 0 up, not {value!r}")
-        comparison = self._runtime.backend.comparison
+            if value is not None and not (
+                isinstance(value, numbers.Real) and (0 <= value < 1e308 or value == np.inf)
+            ):
+                raise ArgumentError(f"{name} must be a number from 0 up, not {shown(value)}")
+        comparison = self._stream.backend.comparison
         return nullcontext() if comparison is None else comparison.tolerance(rtol, atol)
 
     def inject(self, what: str, nth: int = 1, times: int = 1) -> None:
         """Fail the `nth` next "alloc", "copy" or "launch", or lose the "device" of that command."""
-        if what not in _FAULTS:
-            raise ArgumentError(f"cannot inject {what!r}; {suggestion(str(what), _FAULTS)}")
-        nth, times = _positive(nth, "nth"), _positive(times, "times")
-        self._commands.locked(self._runtime.inject, what, nth, times)
+        if not isinstance(what, str) or what not in _FAULTS:
+            hint = suggestion(what if isinstance(what, str) else "", _FAULTS)
+            raise ArgumentError(f"cannot inject {shown(what)}; {hint}")
+        nth, times = positive(nth, "nth"), positive(times, "times")
+        self._stream.locked(self._manager.inject, what, nth, times)
 
     # Ending
 
     def finish(self) -> None:
         """Wait for every command of every queue."""
-        self._commands.finish()
+        self._stream.finish()
 
     def release_all(self) -> None:
         """Write device-only data back, then free the buffers' device memory and the cache."""
-        self._runtime.release_all()
+        self._manager.release_all()
 
     def close(self) -> None:
-        """Finish, free everything, and raise what is left to raise."""
-        commands = self._commands
-        if commands.closed:
-            return
-        try:
-            self._drain()
-        finally:
-            with commands.lock:
-                if not commands.closed:
-                    self._release()
-        commands.findings.deliver()
-
-    def _drain(self) -> None:
-        """Wait for every queue, even past one that fails."""
-        failures = []
-        for queue in self._commands.busy_queues():
-            try:
-                self._commands.await_queue(queue)
-            except BackendError as error:
-                failures.append(error)
-        if failures:
-            raise failures[0]
-
-    def _release(self) -> None:
-        runtime = self._runtime
-        try:
-            self._commands.drain()
-            for allocation in list(self._explicit.allocations):
-                self._explicit.abandon(allocation)
-            for storage in runtime.residency.storages():
-                storage.replicas, storage.hot = (), None
-            runtime.residency.discard(list(runtime.residency.replicas))
-            runtime.residency.empty_caches()
-            runtime.trim_host()
-        finally:
-            self._commands.closed = True
-            runtime.backend.close()
+        """Finish, write results back to wrapped arrays, free everything, and raise what is left."""
+        self._record.close()
 
     def __enter__(self) -> Self:
         return self
@@ -318,5 +333,12 @@ class Context:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        with self._commands.findings.muted_by(error):
+        with self._stream.findings.muted_by(error):
             self.close()
+
+
+def context_on(backend: Backend) -> Context:
+    """Return a context on a backend that is already open."""
+    context = Context.__new__(Context)
+    context._start(Runtime(backend, Findings(collect=False, replay="")))
+    return context

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simgpu.backend.operands import Handle, Window, byte_span
-from simgpu.errors import ArgumentError
+from simgpu.core.validate import MAX_AXES, integer
+from simgpu.errors import ArgumentError, shown
 from simgpu.region import Box, Region, Shape, flat_range, volume
 
 
@@ -22,23 +22,6 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
         strides.append(itemsize)
         itemsize *= max(extent, 1)
     return tuple(reversed(strides))
-
-
-def integer(value: Any, what: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise ArgumentError(f"{what} must be an integer, not {value!r}") from None
-
-
-def integers(values: Any, what: str) -> Shape:
-    """Accept one integer, or several."""
-    if isinstance(values, tuple | list) or getattr(values, "ndim", 0) == 1:
-        try:
-            return tuple(map(operator.index, values))
-        except TypeError:  # the slow way says which
-            return tuple([integer(value, f"each entry of {what}") for value in values])
-    return (integer(values, what),)
 
 
 class Layout(NamedTuple):
@@ -72,9 +55,8 @@ class Layout(NamedTuple):
 
     def window(self, memory: Handle, origin: int = 0) -> Window:
         """Return the view's bytes in `memory`, which starts at the storage's byte `origin`."""
-        return Window(
-            memory, self.offset - origin, (*self.shape, self.itemsize), (*self.strides, 1)
-        )
+        geometry = _within_numpy((*self.shape, self.itemsize), (*self.strides, 1))
+        return Window(memory, self.offset - origin, *geometry)
 
     def axis(self, value: Any) -> int:
         axis, ndim = integer(value, "an axis"), len(self.shape)
@@ -84,6 +66,8 @@ class Layout(NamedTuple):
 
     def indexed(self, key: Any) -> Layout:
         items = key if isinstance(key, tuple) else (key,)
+        if len(items) > 2 * MAX_AXES:
+            raise ArgumentError(f"{len(items)} indices are too many for any buffer")
         ellipses = sum(item is Ellipsis for item in items)
         used = sum(item is not None for item in items) - ellipses
         if ellipses > 1:
@@ -112,6 +96,12 @@ class Layout(NamedTuple):
                 offset += _position(item, axis, self.shape[axis]) * self.strides[axis]
                 axis += 1
         return Layout(offset, tuple(shape), tuple(strides), self.itemsize)
+
+    def member(self, dtype: np.dtype[Any], offset: int = 0) -> Layout:
+        """Return the layout of a member at `offset` of each element; an array adds its axes."""
+        inner = Layout.dense(dtype.shape, dtype.base.itemsize)
+        shape, strides = self.shape + inner.shape, self.strides + inner.strides
+        return Layout(self.offset + offset, shape, strides, inner.itemsize)
 
     def transposed(self, axes: Shape) -> Layout:
         order = [self.axis(axis) for axis in axes]
@@ -176,11 +166,21 @@ class Layout(NamedTuple):
         return Layout(self.offset, shape, strides, self.itemsize)
 
 
+def _within_numpy(shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
+    """Drop a window's axes of one element if, with the axis of bytes, NumPy has too few."""
+    if len(shape) <= MAX_AXES // 2:
+        return shape, strides
+    kept = [axis for axis, extent in enumerate(shape) if extent > 1 or axis == len(shape) - 1]
+    return tuple(shape[axis] for axis in kept), tuple(strides[axis] for axis in kept)
+
+
 def _slice(item: slice, extent: int) -> range:
     try:
         return range(extent)[item]
     except (TypeError, ValueError) as error:
-        raise ArgumentError(f"bad slice {item}: {error}") from None
+        raise ArgumentError(
+            f"bad slice {shown((item.start, item.stop, item.step))}: {error}"
+        ) from None
 
 
 def _position(item: Any, axis: int, extent: int) -> int:
@@ -255,7 +255,7 @@ def box_window(box: Box, grid: Shape, memory: Handle, origin: int, pinned: bool 
 def _box_geometry(box: Box, grid: Shape) -> tuple[int, Shape, Shape]:
     pitches = dense_strides(grid, 1)
     offset = sum(lo * pitch for (lo, _), pitch in zip(box, pitches, strict=True))
-    return offset, tuple(hi - lo for lo, hi in box), pitches
+    return offset, *_within_numpy(tuple(hi - lo for lo, hi in box), pitches)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,7 +1,8 @@
 """`numpy.fft` for buffers, as commands that are ordered like any other.
 
 Each function takes NumPy's arguments and `queue=`, and returns a `Buffer`. Precision follows the
-input, which is never changed unless it is `out`.
+input, which is never changed unless it is `out`. `stages` cuts a call into the transforms that a
+backend has, `plans` keeps the backend's plans, and `run` enqueues them through the managed level.
 """
 
 from __future__ import annotations
@@ -12,10 +13,11 @@ from typing import Any
 
 from simgpu.backend.fft import Norm
 from simgpu.core.buffer import Buffer
-from simgpu.core.explicit.queue import Queue
-from simgpu.core.layout import integer, integers
+from simgpu.core.explicit.queue import Queue, queue_from
+from simgpu.core.handle import record_of
 from simgpu.core.managed import assign
-from simgpu.errors import ArgumentError
+from simgpu.core.validate import entries, integer, integers
+from simgpu.errors import ArgumentError, shown
 from simgpu.fft.run import Run
 from simgpu.fft.stages import Lengths, stages_of
 
@@ -204,9 +206,7 @@ def _length(n: Any) -> Lengths:
 
 
 def _lengths(s: Any) -> Lengths:
-    if not isinstance(s, tuple | list):
-        return integers(s, "s")
-    return tuple([None if n is None else integer(n, "each entry of s") for n in s])
+    return tuple([None if n is None else integer(n, "each entry of s") for n in entries(s, "s")])
 
 
 def _transform(
@@ -218,20 +218,23 @@ def _transform(
         )
     norm = "backward" if norm is None else norm
     if not isinstance(norm, str) or norm not in _NORMS:
-        raise ArgumentError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
-    if axes is not None:
-        axes = integers(list(axes) if isinstance(axes, range) else axes, "the axes")
-    form = a._layout.shape, a._dtype
+        raise ArgumentError(f'norm must be "backward", "ortho" or "forward", not {shown(norm)}')
+    source, target = record_of(a), None
+    stream, form = source.manager.stream, (source.layout.shape, source.dtype)
+    axes = None if axes is None else integers(axes, "the axes")
     stages = stages_of(form, None if s is None else _lengths(s), axes, *kind)
-    runtime = a._storage.runtime
     if out is not None:
         shape, dtype = stages[-1].result
-        if not isinstance(out, Buffer) or (out._layout.shape, out._dtype) != (shape, dtype):
-            raise ArgumentError(f"out= must be a Buffer of shape {shape} and {dtype}, not {out!r}")
-        if out._storage.runtime is not runtime:
+        if not isinstance(out, Buffer) or (out.shape, out.dtype) != (shape, dtype):
+            raise ArgumentError(
+                f"out= must be a Buffer of shape {shape} and {dtype}, not {shown(out)}"
+            )
+        if (target := record_of(out)).manager is not source.manager:
             raise ArgumentError("out= belongs to another context")
-    if queue is None and len(runtime.queues) > 1:
-        chosen = assign.best_queue(a._storage, a._layout) or runtime.queues[0]
+    if queue is None and len(stream.default_queues) > 1:
+        chosen = assign.best_queue(source) or stream.default_queues[0]
     else:
-        chosen = runtime.queue_from(queue)
-    return Run(runtime, chosen, kind[1], typing.cast(Norm, norm)).through(stages, a, out)
+        chosen = queue_from(stream, queue)
+    run = Run(source.manager, chosen, kind[1], typing.cast(Norm, norm))
+    result = run.through(stages, source, target)
+    return Buffer(result) if out is None else typing.cast(Buffer, out)

@@ -1,26 +1,29 @@
-"""Runs the stages of an FFT on managed buffers."""
+"""Runs the stages of an FFT on views."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from simgpu.backend.fft import Form, Geometry, Norm, Plan
 from simgpu.backend.operands import Mode, Range
-from simgpu.core.buffer import Buffer, new_buffer
-from simgpu.core.explicit.memory import Explicit
+from simgpu.core.buffer import Buffer
+from simgpu.core.explicit.level import ExplicitLevel
 from simgpu.core.explicit.queue import Queue
-from simgpu.core.kernels import arguments
+from simgpu.core.handle import record_of
+from simgpu.core.kernels.arguments import out
 from simgpu.core.kernels.elementwise import Elementwise
 from simgpu.core.layout import same_elements, share_bytes
-from simgpu.core.managed import assign, device_access, hot
-from simgpu.core.managed.device_access import Use
+from simgpu.core.managed import assign
+from simgpu.core.managed.device_access import Placed, Request
+from simgpu.core.managed.fast_path import Step, keep_plan, plan_steps
 from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import PATTERN
-from simgpu.core.stream.commands import CommandQueue, Event
+from simgpu.core.managed.view import View, new_view
+from simgpu.core.stream.commands import Command, CommandQueue
 from simgpu.errors import UnsupportedError
 from simgpu.fft.plans import Plans
 from simgpu.fft.stages import Stage
@@ -28,122 +31,136 @@ from simgpu.fft.stages import Stage
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 
+class _Kept:
+    """What the FFTs of one context keep between calls, besides the backend's plans."""
+
+    def __init__(self, manager: MemoryManager) -> None:
+        self.steps: dict[Hashable, list[Step]] = {}
+        self.converters: dict[np.dtype[Any], Elementwise] = {}
+
+
 class Run:
     """One call. It consists of ordinary commands, all on one queue."""
 
-    __slots__ = ("_inverse", "_norm", "_queue", "_runtime")
+    __slots__ = ("_inverse", "_manager", "_norm", "_queue")
 
     def __init__(
-        self, runtime: MemoryManager, queue: CommandQueue, inverse: bool, norm: Norm
+        self, manager: MemoryManager, queue: CommandQueue, inverse: bool, norm: Norm
     ) -> None:
-        self._runtime = runtime
+        self._manager = manager
         self._queue = queue
         self._inverse = inverse
         self._norm = norm
 
-    def through(self, stages: Sequence[Stage], data: Buffer, out: Buffer | None) -> Buffer:
-        """Return the result of the last stage, which is `out` if that is given."""
-        runtime, device = self._runtime, self._queue.device
-        runtime.commands.check_open()
-        if stages[0].result[1].char in "dD" and not runtime.limits[device].fp64:
+    def through(self, stages: Sequence[Stage], data: View, result: View | None) -> View:
+        """Return the outcome of the last stage, which is `result` if that is given."""
+        manager, device = self._manager, self._queue.device
+        manager.stream.check_open()
+        if stages[0].result[1].char in "dD" and not manager.limits[device].fp64:
             raise UnsupportedError(
                 f"an FFT of {data.dtype} is done in double precision, which device {device} lacks;"
                 " use float32 or complex64"
             )
         for index, stage in enumerate(stages):
             last = index == len(stages) - 1
-            target = out if last and out is not None else new_buffer(runtime, *stage.result)
-            if target._whole or target.nbytes:
+            target = result if last and result is not None else new_view(manager, *stage.result)
+            if 0 not in target.layout.shape:
                 self._stage(stage, target, data, spare=index > 0)
             data = target
         return data
 
-    def _stage(self, stage: Stage, target: Buffer, data: Buffer, *, spare: bool) -> None:
+    def _stage(self, stage: Stage, target: View, data: View, *, spare: bool) -> None:
         """A `spare` input is not the user's, and may be changed."""
         geometry = stage.geometry
         to_real = geometry is not None and geometry.real and self._inverse
         source = self._fitted(data, stage.source, private=to_real and not spare)
-        if source._storage is target._storage and share_bytes(source._layout, target._layout):
-            if source.dtype != target.dtype or not same_elements(source._layout, target._layout):
+        if source.storage is target.storage and share_bytes(source.layout, target.layout):
+            if source.dtype != target.dtype or not same_elements(source.layout, target.layout):
                 source = self._fitted(source, stage.source, private=True)
             elif geometry is None:
                 return
             else:
                 geometry = geometry._replace(in_place=True)
         if geometry is None:
-            self._assign(target, source if source.dtype == target.dtype else source.real)
+            values = Buffer(source)
+            self._assign(Buffer(target), values if source.dtype == target.dtype else values.real)
             return
         if stage.order is not None:
-            source, target = source.transpose(stage.order), target.transpose(stage.order)
+            source, target = (v.derive(v.layout.transposed(stage.order)) for v in (source, target))
         if to_real:
             # NumPy ignores what would make the signal complex; other libraries do not.
-            length = geometry.shape[-1]
-            bins = source.imag[..., 0] if length % 2 else source.imag[..., :: length // 2]
-            assign.fill(bins._storage, bins._layout, bytes(bins.dtype.itemsize), self._queue)
-        self._transform(geometry, target, source)
+            length, imaginary = geometry.shape[-1], Buffer(source).imag
+            bins = imaginary[..., 0] if length % 2 else imaginary[..., :: length // 2]
+            assign.fill(record_of(bins), bytes(bins.dtype.itemsize), self._queue)
+        work = functools.partial(self._transform, geometry, target, source)
+        self._manager.extension(Plans).run(self._queue.device, geometry, work)
 
-    def _fitted(self, data: Buffer, form: Form, *, private: bool) -> Buffer:
+    def _fitted(self, data: View, form: Form, *, private: bool) -> View:
         """Crop, pad and convert. Only a `private` result is sure to be a copy."""
         shape, dtype = form
-        if data._layout.shape != shape:
-            data = data[tuple(map(slice, shape))]
-        if (data._layout.shape, data._dtype) == form and not private:
+        if data.layout.shape != shape:
+            data = data.derive(data.layout.indexed(tuple(map(slice, shape))))
+        if (data.layout.shape, data.dtype) == form and not private:
             return data
         widened = dtype.kind == "c" and data.dtype.kind != "c"
-        padded = widened or data.shape != shape
-        fitted = new_buffer(self._runtime, shape, dtype, PATTERN * padded)
-        fitted._storage.pattern = bytes(dtype.itemsize)
-        corner = fitted[tuple(map(slice, data.shape))]
-        self._assign(corner.real if widened else corner, data)
+        padded = widened or data.layout.shape != shape
+        fitted = new_view(self._manager, shape, dtype, PATTERN * padded)
+        corner = Buffer(fitted)[tuple(map(slice, data.layout.shape))]
+        self._assign(corner.real if widened else corner, Buffer(data))
         return fitted
 
     def _assign(self, target: Buffer, source: Buffer) -> None:
-        runtime = self._runtime
         if target.dtype == source.dtype:
-            ends = (target._storage, target._layout, source._storage, source._layout)
-            assign.copy(*ends, self._queue)
+            assign.copy(record_of(target), record_of(source), self._queue)
             return
-        key = (Run, source.dtype)
-        if key not in runtime.extensions:
-            runtime.extensions[key] = _converter(Explicit(runtime), source.dtype)
-        convert = runtime.extensions[key]
+        level, converters = self._manager.extension(ExplicitLevel), self._kept().converters
+        if source.dtype not in converters:
+            converters[source.dtype] = _converter(level, source.dtype)
         values = source.view(np.uint8) if source.dtype.kind == "b" else source
-        convert(arguments.out(target), values, queue=Queue(convert._explicit, self._queue))
+        converters[source.dtype](out(target), values, queue=Queue(level, self._queue))
 
-    def _transform(self, geometry: Geometry, target: Buffer, source: Buffer) -> None:
-        runtime, queue = self._runtime, self._queue
+    def _kept(self) -> _Kept:
+        return self._manager.extension(_Kept)
+
+    def _transform(self, geometry: Geometry, target: View, source: View, plan: Plan) -> Command:
+        """Enqueue one transform, by the fast path where it can. This needs the lock."""
+        manager, queue, known = self._manager, self._queue, self._kept().steps
         spoils = geometry.in_place or (geometry.real and self._inverse)
-        reads: Mode = "rw" if spoils else "r"
-        writes: Mode = "rw" if geometry.in_place else "w"
+        modes: dict[int, Mode] = {0: "rw" if geometry.in_place else "w", 1: "rw" if spoils else "r"}
+        storages = (target.storage, source.storage)
 
-        def work(plan: Plan) -> Event:
-            whole = [(0, target._storage, writes), (1, source._storage, reads)]
-            ranges: list[Any] = [None, None]
-            if source._whole and target._whole and hot.place(runtime, whole, queue, ranges):
-                event = self._enqueue(plan, ranges, [])
-                hot.note(whole, event)
-                return event
-            origin = Use(source._storage, source._layout, reads)
-            to = origin if geometry.in_place else Use(target._storage, target._layout, writes)
-            enqueue = functools.partial(self._enqueue, plan)
-            return device_access.prepare(runtime, (to, origin), queue, enqueue, "an FFT")()
+        def current_key() -> Hashable:
+            states = (target.storage.validity, source.storage.validity, storages[0] is storages[1])
+            return queue.device, target.key, source.key, modes[0], modes[1], states
 
-        Plans.of(runtime).run(queue.device, geometry, work)
+        key = current_key()
 
-    def _enqueue(self, plan: Plan, ranges: list[Range], after: list[Event]) -> Event:
-        commands, queue = self._runtime.commands, self._queue
-        order = commands.order(queue, after, timed=False)  # the user gets no event
-        handle = plan.run(order, ranges[0], ranges[1], self._inverse, self._norm)
-        commands.counters.launches += 1
-        return commands.issued(handle, queue, after, "kernel", "FFT")
+        def enqueue(queue: CommandQueue, after: Sequence[Command], ends: list[Range]) -> Command:
+            nonlocal key
+            key, stream = current_key(), manager.stream  # the copies are enqueued by now
+            handle = plan.run(
+                stream.order(queue, after), ends[0], ends[1], self._inverse, self._norm
+            )
+            stream.counters.launches += 1
+            return stream.issued(handle, queue, after, "kernel", "FFT")
+
+        def keep(placed: list[Placed]) -> None:
+            if steps := plan_steps(placed, modes):
+                keep_plan(known, key, steps)
+
+        if steps := known.get(key):
+            command = manager.fast_path.replay(steps, storages, queue, (), [None, None], enqueue)
+            if command is not None:
+                return command
+        origin = source.use(modes[1])
+        uses = (origin if geometry.in_place else target.use(modes[0]), origin)
+        return manager.access.prepare(Request(uses, queue, enqueue, "an FFT", on_placed=keep))()
 
 
-def _converter(explicit: Explicit, dtype: np.dtype[Any]) -> Elementwise:
+def _converter(level: ExplicitLevel, dtype: np.dtype[Any]) -> Elementwise:
     """Build the kernel that turns integers into doubles, or halves into floats."""
     if dtype.kind == "f":
-        return Elementwise(
-            explicit, "float *to, const half *from", "to[i] = vload_half(i, from)", ""
-        )
+        return Elementwise(level, "float *to, const half *from", "to[i] = vload_half(i, from)", "")
     name = "u" * (dtype.kind != "i") + _INTEGERS[dtype.itemsize]
     enable = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
-    return Elementwise(explicit, f"double *to, const {name} *from", "to[i] = from[i]", enable)
+    return Elementwise(level, f"double *to, const {name} *from", "to[i] = from[i]", enable)

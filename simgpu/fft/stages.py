@@ -12,6 +12,7 @@ import numpy as np
 
 from simgpu.backend.fft import MAX_AXES, Form, Geometry
 from simgpu.core.layout import Layout
+from simgpu.core.validate import dtype_text
 from simgpu.errors import ArgumentError
 from simgpu.region import Shape
 
@@ -63,7 +64,8 @@ def stages_of(
 def _is_double(dtype: np.dtype[Any], must_be_real: bool) -> bool:
     if not dtype.isnative or not (dtype.kind in "biu" or dtype.char in "efdFD"):
         raise ArgumentError(
-            f"an FFT takes integers, or real or complex floats up to double precision, not {dtype}"
+            f"an FFT takes integers, or real or complex floats up to double precision, not"
+            f" {dtype_text(dtype)}"
         )
     if must_be_real and dtype.kind == "c":
         raise ArgumentError(

@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
+from simgpu.backend.contract import Guard
 from simgpu.backend.operands import Bytes, Window
 from simgpu.errors import Site, caller_site
 from simgpu.lanes.block import POISON, UNWRITTEN
 from simgpu.sim.hostarrays import HostArrays, Snapshot
+from simgpu.sim.losses import Losses
 from simgpu.sim.memory import SimMemory
+from simgpu.sim.operations import Operand
+from simgpu.sim.ordering import Command
 from simgpu.sim.reports import Reports
 from simgpu.sim.scheduler import Scheduler
 
 
-class WrapGuard:
+class ArrayGuard:
     def __init__(self, audit: SimAudit, array: Bytes) -> None:
         self._audit = audit
         self._site = caller_site()
-        self._snapshot = Snapshot(audit.arrays.span(Window.flat(array, 0, array.size)), array, None)
+        span = audit.arrays.span(Window.flat(array, 0, array.size))
+        span.array.wrapped = True
+        self._snapshot = Snapshot(span, array, None)
 
     def check(self, window: Window, site: Site) -> None:
+        self.report(
+            window, partial(self._audit.reports.wrapped_write, used=site, wrapped=self._site)
+        )
+
+    def report(self, window: Window, word: Callable[[range], None]) -> None:
+        """Have `word` report the bytes of the window that changed, if any did."""
         with self._audit.lock:
             changed = self._snapshot.changes(window)
             if changed is not None:
-                self._audit.reports.wrapped_write(changed, site, self._site)
+                word(changed)
                 self._snapshot.accept(window)
 
     def accept(self, window: Window) -> None:
@@ -32,14 +47,31 @@ class WrapGuard:
 
 
 class SimAudit:
-    def __init__(self, scheduler: Scheduler, arrays: HostArrays, reports: Reports) -> None:
+    """Implements the contract's `Audit` and `Integrity`."""
+
+    def __init__(
+        self, scheduler: Scheduler, arrays: HostArrays, losses: Losses, reports: Reports
+    ) -> None:
         self.lock = scheduler.lock
         self.arrays = arrays
         self.reports = reports
+        self._losses = losses
 
-    def guard(self, array: Bytes) -> WrapGuard:
+    def guard(self, array: Bytes) -> ArrayGuard:
         with self.lock:
-            return WrapGuard(self, array)
+            return ArrayGuard(self, array)
+
+    def check_kept(self, guard: Guard, window: Window, lent: Site) -> None:
+        assert isinstance(guard, ArrayGuard)
+        guard.report(window, partial(self.reports.kept_write, used=caller_site(), lent=lent))
+
+    def check_result(self, event: Command) -> None:
+        self._losses.check_result(event)
+
+    def check_host(self, window: Window) -> None:
+        if self._losses:
+            with self.lock:
+                self._losses.check_host(Operand(window, self.arrays.span(window)))
 
     def poison(self, window: Window) -> None:
         view = window.view(window.memory)

@@ -20,58 +20,108 @@ from simgpu.backend.operands import (
     Window,
 )
 from simgpu.backend.profile import Profile
-from simgpu.errors import ArgumentError, OutOfMemoryError, Site
+from simgpu.errors import ArgumentError, BackendError, Finding, OutOfMemoryError, Site
+from simgpu.interrupts import uninterrupted
 from simgpu.lanes.block import Block
 from simgpu.lanes.launch import Launch
+from simgpu.sim.access import Access
 from simgpu.sim.audit import SimAudit
-from simgpu.sim.execution import Compute, Executor, Operand, pointer_ranges
+from simgpu.sim.execution import Executor
+from simgpu.sim.fft import SimFFT
 from simgpu.sim.host import Host
 from simgpu.sim.hostarrays import Snapshot
-from simgpu.sim.memory import Mapping, SimMemory
-from simgpu.sim.ordering import Command, SimQueue
+from simgpu.sim.losses import Losses
+from simgpu.sim.memory import OpenMap, SimMemory
+from simgpu.sim.operations import (
+    Copy,
+    Fill,
+    Follower,
+    Map,
+    Operand,
+    Operation,
+    RunKernel,
+    RunTransform,
+    Unmap,
+    operands_of,
+    pointer_ranges,
+)
+from simgpu.sim.ordering import Clock, Command, SimQueue
 from simgpu.sim.program import SimKernel, SimProgram
 from simgpu.sim.reports import Reports
 from simgpu.sim.scheduler import Scheduler
 from simgpu.sim.timing import Cost, Costs
+from simgpu.sim.transforms import Transform
 from simgpu.sim.waiting import Waiter
+
+_HOST_ALIGNMENT = 16
+"""NumPy aligns arrays to this. Any more is luck, on which no finding may depend."""
+_FAULT_OF = {
+    Copy: "copy",
+    Fill: "fill",
+    Map: "map",
+    Unmap: "unmap",
+    RunKernel: "launch",
+    RunTransform: "launch",
+}
 
 
 class SimBackend(Backend):
     name = "sim"
 
-    def __init__(self, profile: Profile, settings: Settings) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        settings: Settings,
+        follow: Callable[[Operation, object], Follower] | None = None,
+    ) -> None:
+        """`follow` is called as each command is enqueued, to have another device run it too.
+
+        It gets the `twin` that came with a launch or a transform. Kernels then mark the results
+        on which conforming devices may differ.
+        """
         self.devices = profile.devices
-        self.track_unspecified = False
-        """Have kernels mark the results on which conforming devices may differ."""
+        self._follow = follow
         self._step_limit = settings.step_limit
         self._scheduler = scheduler = Scheduler(settings.seed)
         self._lock = scheduler.lock
         self._reports = reports = Reports(settings.report, len(profile.devices) > 1)
-        self._host = Host(reports)
+        self._host = host = Host(reports)
         self._costs = Costs(profile)
-        self._executor = Executor(profile, scheduler, self._host, reports)
-        self._waiter = self.faults = self.user_events = Waiter(scheduler, self._host, reports)
+        losses = Losses()
+        access = Access(profile, scheduler, host, reports)
+        self._executor = Executor(scheduler, access, losses, reports)
+        self._waiter = self.faults = self.user_events = Waiter(scheduler, host, losses, reports)
         self._injector = self._waiter.injector
-        self.audit = SimAudit(scheduler, self._host.arrays, reports)
+        self.audit = self.integrity = SimAudit(scheduler, host.arrays, losses, reports)
 
-    def fft(self) -> FFT:
-        from simgpu.sim.fft import SimFFT
+    # For a backend that follows this one
 
-        return SimFFT(self)
+    def run_pending(self) -> None:
+        """Run all that can run. Unlike a wait, that orders nothing."""
+        self._scheduler.drain(Clock())
+
+    def progress(self) -> tuple[int, int]:
+        """Return the number of the last command, and one below which all commands have run."""
+        with self._lock:
+            count = self._scheduler.count
+            return count, self._scheduler.oldest_pending or count + 1
+
+    def report(self, finding: Finding, command: Command) -> None:
+        """Take a finding about a command, for the wait that comes next."""
+        with self._lock:
+            self._reports.hold(finding, command)
 
     def transform(
-        self,
-        order: Order,
-        label: str,
-        dst: Window,
-        src: Window,
-        compute: Compute,
+        self, order: Order, dst: Window, src: Window, transform: Transform, twin: object = None
     ) -> Command:
-        """Enqueue a kernel written in Python, which makes all of `dst` from all of `src`."""
         cost = self._costs.kernel(order.queue.device, 0, dst.nbytes + src.nbytes)
-        with self._lock:
-            work = partial(self._executor.copy, self._operand(dst), self._operand(src), compute)
-            return self._submit(order, label, "launch", (dst, src), cost, work)
+        operation = RunTransform(self._operand(dst), self._operand(src), transform)
+        return self._submit(order, "FFT", operation, cost, twin)
+
+    # The contract
+
+    def fft(self) -> FFT:
+        return SimFFT(self.transform)
 
     def create_queue(self, device: int, out_of_order: bool, name: str) -> SimQueue:
         return SimQueue(device, not out_of_order, name)
@@ -87,6 +137,7 @@ class SimBackend(Backend):
 
     def use_host(self, device: int, array: Bytes, site: Site) -> SimMemory:
         memory = self.allocate(device, array.size, "device", site)
+        memory.skew = array.ctypes.data % _HOST_ALIGNMENT
         window = Window.flat(array, 0, array.size)
         with self._lock:
             span = self._host.arrays.span(window)
@@ -97,8 +148,8 @@ class SimBackend(Backend):
 
     def free(self, memory: SimMemory) -> None:
         if memory.lender is not None:
+            self.run_pending()
             with self._lock:
-                self._scheduler.drain({})
                 if memory.unread:
                     self._reports.unread_result(memory.unread[-1].command, memory.site)
                 for command, window in memory.users:
@@ -109,78 +160,82 @@ class SimBackend(Backend):
     def build(self, source: str, options: Sequence[str], name: str) -> SimProgram:
         return SimProgram(source, options, name, [device.limits for device in self.devices])
 
+    def _operand(self, window: Window) -> Operand:
+        if not window.on_host:
+            return Operand(window, None, window.memory.maps)
+        with self._lock:
+            return Operand(window, self._host.arrays.span(window))
+
     def _submit(
-        self,
-        order: Order,
-        label: str,
-        what: str,
-        windows: Sequence[Window],
-        cost: Cost,
-        work: Callable[[Command], None],
+        self, order: Order, label: str, operation: Operation, cost: Cost, twin: object = None
     ) -> Command:
-        """Enqueue a command that touches `windows`. Needs the lock."""
-        devices = [order.queue.device]
-        host_bytes = 0
-        for window in windows:
-            if window.on_host:
+        devices, host_bytes = [order.queue.device], 0
+        for window, span, _ in operands_of(operation):
+            if span is not None:
                 host_bytes += window.nbytes
             elif window.memory.kind == "device":
                 devices.append(window.memory.device)
-        self._injector.refuse_lost(devices)
+        follower = None if self._follow is None else self._follow(operation, twin)
         self._scheduler.trim_backlog()
-        number = self._scheduler.next_number()
-        command = Command(order.queue, label, order.site, order.serial, number)
-        command.cost, command.work, command.host_bytes = cost, work, host_bytes
-        self._injector.judge(command, what, devices)
-        self._scheduler.submit(command, order.after, whole_queue=False)
-        for window in windows:
-            if not window.on_host and what not in ("map", "unmap"):
-                window.memory.note_user(command, window)
-        return command
+        with self._lock:
+            self._injector.refuse_lost(devices)
+            number = self._scheduler.next_number()
+            command = Command(order.queue, label, order.site, order.serial, number)
+            command.cost, command.host_bytes = cost, host_bytes
+            command.work = partial(self._executor.perform, operation, follower)
+            if isinstance(operation, RunKernel):
+                command.kernel = operation.kernel.signature.name
+            self._injector.judge(command, _FAULT_OF[type(operation)], devices)
+            uninterrupted(self._scheduler.submit, command, order.after, whole_queue=False)
+            self._note_use(operation, command)
+            return command
 
-    def _operand(self, window: Window) -> Operand:
-        if window.on_host:
-            return Operand(window, self._host.arrays.span(window))
-        return Operand(window, None, window.memory.maps)
+    def _note_use(self, operation: Operation, command: Command) -> None:
+        """Take note of what a new command holds until a wait covers it."""
+        if isinstance(operation, Map | Unmap):
+            return
+        for position, (window, span, _) in reversed(list(enumerate(operands_of(operation)))):
+            if span is None:
+                window.memory.note_user(command, window)
+            elif not window.pinned:  # which is the core's own, so no user can change it
+                self._host.watch(command, span, "read" if position else "write")
 
     def copy(self, order: Order, dst: Window, src: Window) -> Command:
         source, target = (None if side.on_host else side.memory.place for side in (src, dst))
         pinned = all(side.pinned for side in (src, dst) if side.on_host)
         cost = self._costs.copy(order.queue.device, source, target, dst.nbytes, pinned)
-        with self._lock:
-            to, origin = self._operand(dst), self._operand(src)
-            work = partial(self._executor.copy, to, origin, None)
-            command = self._submit(order, "copy", "copy", (dst, src), cost, work)
-            for operand in (origin, to):
-                # A pinned array is the core's own, which no user can change behind its back.
-                if operand.span is not None and not operand.window.pinned:
-                    self._host.watch(command, operand.span, "write" if operand is to else "read")
-            return command
+        return self._submit(order, "copy", Copy(self._operand(dst), self._operand(src)), cost)
 
     def fill(self, order: Order, dst: Window, pattern: bytes) -> Command:
         cost = self._costs.kernel(order.queue.device, 0, dst.nbytes)
-        with self._lock:
-            work = partial(self._executor.fill, self._operand(dst), pattern)
-            return self._submit(order, "fill", "fill", (dst,), cost, work)
+        return self._submit(order, "fill", Fill(self._operand(dst), pattern), cost)
 
     def launch(
-        self, order: Order, kernel: SimKernel, args: Sequence[Argument], sizes: NDRange
+        self,
+        order: Order,
+        kernel: SimKernel,
+        args: Sequence[Argument],
+        sizes: NDRange,
+        twin: object = None,
     ) -> Command:
         device, total = order.queue.device, sizes.global_size
         group = sizes.local_size or choose_local_size(
             total, kernel.signature, self.devices[device].limits
         )
-        offset = sizes.offset or (0,) * len(total)
         settings = Launch(
-            (), total, group, offset, 0, self._step_limit, False, self.track_unspecified
+            (),
+            total,
+            group,
+            sizes.offset or (0,) * len(total),
+            step_limit=self._step_limit,
+            track_unspecified=self._follow is not None,
         )
         kernel.compiled  # noqa: B018 - what cannot run is refused here, at the user's call
-        windows = [span.window for span in pointer_ranges(args).values()]
-        cost = self._costs.kernel(device, math.prod(total), sum(w.nbytes for w in windows))
-        with self._lock:
-            maps = [window.memory.maps for window in windows]
-            work = partial(self._executor.launch, kernel, tuple(args), maps, settings)
-            return self._submit(order, kernel.label, "launch", windows, cost, work)
+        used = {index: self._operand(span.window) for index, span in pointer_ranges(args).items()}
+        nbytes = sum(operand.window.nbytes for operand in used.values())
+        cost = self._costs.kernel(device, math.prod(total), nbytes)
+        operation = RunKernel(kernel, tuple(args), used, settings)
+        return self._submit(order, kernel.label, operation, cost, twin)
 
     def _map_cost(self, order: Order, window: Window, nbytes: int, *, back: bool) -> Cost:
         memory = window.memory
@@ -196,37 +251,41 @@ class SimBackend(Backend):
         else:
             array = Block.fresh(nbytes).data
         cost = self._map_cost(order, window, nbytes, back=False)
-        with self._lock:
-            span = self._host.arrays.span(Window.flat(array, 0, nbytes))
-            work = partial(self._executor.map, self._operand(window), span, array, mode != "r")
-            command = self._submit(order, "map", "map", (window,), cost, work)
-            memory.maps += (Mapping(command, window, mode, array),)
-            return array, command
+        span = self._operand(Window.flat(array, 0, nbytes)).span
+        assert span is not None
+        command = self._submit(order, "map", Map(self._operand(window), span, array, mode), cost)
+        memory.maps += (OpenMap(command, window, mode, array),)
+        return array, command
 
     def unmap(self, order: Order, memory: SimMemory, array: Bytes) -> Command:
-        with self._lock:
-            mapping = next((m for m in memory.maps if m.array is array), None)
-            if mapping is None:
-                raise ArgumentError("this array is not mapped from that memory, or not any more")
-            memory.maps = tuple(m for m in memory.maps if m is not mapping)
-            window, content = mapping.window, None
-            # Unless a wait covered the map, the host cannot have put anything in the array.
-            if mapping.mode != "r" and mapping.command.known and not mapping.command.causes:
+        opened = next((each for each in memory.maps if each.array is array), None)
+        if opened is None:
+            raise ArgumentError("this array is not mapped from that memory, or not any more")
+        others = tuple(each for each in memory.maps if each is not opened)
+        window, content = opened.window, None
+        # Unless a wait covered the map, the host cannot have put anything in the array.
+        if opened.mode != "r" and opened.command.known and not opened.command.causes:
+            with self._lock:
                 span = self._host.arrays.span(Window.flat(array, 0, array.size))
                 content = array.copy(), span.get_flags(array)
                 if memory.lender is not None:
                     memory.lender.accept(window)
-            cost = self._map_cost(order, window, array.size if content else 0, back=True)
-            work = partial(self._executor.unmap, window, content)
-            return self._submit(order, "unmap", "unmap", (window,), cost, work)
+        cost = self._map_cost(order, window, array.size if content else 0, back=True)
+        try:
+            command = self._submit(order, "unmap", Unmap(Operand(window), content), cost)
+        except BackendError:  # its device is lost, and nothing is left to unmap
+            memory.maps = others
+            raise
+        memory.maps = others
+        return command
 
     def marker(self, order: Order, kind: MarkerKind) -> Command:
+        self._scheduler.trim_backlog()
         with self._lock:
-            self._scheduler.trim_backlog()
             number = self._scheduler.next_number()
             command = Command(order.queue, kind, order.site, order.serial, number)
             whole_queue = not order.after and kind != "listed"
-            self._scheduler.submit(command, order.after, whole_queue=whole_queue)
+            uninterrupted(self._scheduler.submit, command, order.after, whole_queue=whole_queue)
             if kind == "barrier":
                 order.queue.gate = command
             return command

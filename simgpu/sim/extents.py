@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
@@ -83,7 +84,7 @@ class ExtentIndex(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._cells: dict[Hashable, tuple[int, int]] = {}
+        self._cells: OrderedDict[Hashable, tuple[int, int, T]] = OrderedDict()
         self._grids: dict[int, dict[int, dict[Hashable, T]]] = {}
 
     def __len__(self) -> int:
@@ -91,27 +92,27 @@ class ExtentIndex(Generic[T]):
 
     def __iter__(self) -> Iterator[tuple[Hashable, T]]:
         """Go through the items, oldest first."""
-        for key, (scale, cell) in self._cells.items():
-            yield key, self._grids[scale][cell][key]
+        return ((key, item) for key, (_, _, item) in self._cells.items())
+
+    def get(self, key: Hashable) -> T | None:
+        return self._cells[key][2] if key in self._cells else None
 
     def add(self, key: Hashable, extent: Extent, item: T) -> None:
         self.pop(key)
         scale = (extent.stop - extent.start - 1).bit_length()
         cell = extent.start >> scale
-        self._grids.setdefault(scale, {}).setdefault(cell, {})[key] = item
-        self._cells[key] = scale, cell
+        neighbours = self._grids.setdefault(scale, {}).setdefault(cell, {})
+        neighbours[key], self._cells[key] = item, (scale, cell, item)
 
-    def pop(self, key: Hashable) -> T | None:
-        if key not in self._cells:
-            return None
-        scale, cell = self._cells.pop(key)
-        grid = self._grids[scale]
-        item = grid[cell].pop(key)
-        if not grid[cell]:
-            del grid[cell]
-            if not grid:
-                del self._grids[scale]
-        return item
+    def pop(self, key: Hashable) -> None:
+        if key in self._cells:
+            scale, cell, _ = self._cells[key]
+            grid = self._grids[scale]
+            del grid[cell][key], self._cells[key]
+            if not grid[cell]:
+                del grid[cell]
+                if not grid:
+                    del self._grids[scale]
 
     def near(self, extent: Extent) -> list[tuple[Hashable, T]]:
         """Return at least all the items that share a byte with `extent`."""

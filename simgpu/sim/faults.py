@@ -3,31 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from simgpu.errors import BackendError
-from simgpu.sim.ordering import Command
+from simgpu.sim.ordering import Command, Failure, active
 
 
-@dataclass(eq=False)
-class Failure:
-    """It fails every command that waits for `command`, until it is forgiven."""
-
-    command: Command
-    reason: str
-    raised: bool = False
-    forgiven: bool = False
-
-    def error(self) -> BackendError:
-        command = self.command
-        return BackendError(
-            f"{command.label} failed, and so did the commands that waited for it: {self.reason}\n"
-            f"  enqueued at {command.site}   {command.site.text}"
-        )
-
-
-def active(causes: Iterable[Failure]) -> frozenset[Failure]:
-    return frozenset(failure for failure in causes if not failure.forgiven)
+def _error(failure: Failure) -> BackendError:
+    command = failure.command
+    return BackendError(
+        f"{command.label} failed, and so did the commands that waited for it: {failure.reason}\n"
+        f"  enqueued at {command.site}   {command.site.text}"
+    )
 
 
 class Injector:
@@ -76,7 +62,7 @@ class Injector:
         for failure in due:
             failure.raised = True
         if due:
-            raise min(due, key=lambda failure: failure.command.number).error()
+            raise _error(min(due, key=lambda failure: failure.command.number))
 
     def forgive(self) -> frozenset[int]:
         for failure in self.failures:

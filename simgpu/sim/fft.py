@@ -1,81 +1,31 @@
-"""FFTs on the simulator: NumPy's, run as a command."""
+"""The contract's FFT capability on the simulator."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from simgpu.backend.fft import Geometry, Norm
-from simgpu.backend.operands import Bytes, Order, Range
-from simgpu.errors import Finding
-from simgpu.lanes.block import UNWRITTEN
-from simgpu.sim.hostarrays import Flags
+from simgpu.backend.operands import Order, Range, Window
 from simgpu.sim.ordering import Command
+from simgpu.sim.transforms import Transform
 
-if TYPE_CHECKING:
-    from simgpu.sim.backend import SimBackend
-
-# By whether the signal is real, and whether the transform is the inverse.
-_FUNCTIONS: dict[tuple[bool, bool], Callable[..., Any]] = {
-    (False, False): np.fft.fftn,
-    (False, True): np.fft.ifftn,
-    (True, False): np.fft.rfftn,
-    (True, True): np.fft.irfftn,
-}
-
-
-@dataclass(frozen=True)
-class Transform:
-    """Makes the bytes of the result from those of the input."""
-
-    geometry: Geometry
-    inverse: bool
-    norm: Norm
-
-    def __call__(
-        self, data: Bytes, flags: Flags, report: Callable[[Finding], None]
-    ) -> tuple[Bytes, Flags]:
-        geometry = self.geometry
-        shape, dtype = geometry.spectrum if self.inverse else geometry.signal
-        if np.any(flags & UNWRITTEN):
-            report(_never_written(np.broadcast_to(flags, data.shape), dtype.itemsize))
-        lengths = [geometry.shape[axis] for axis in geometry.axes]
-        function = _FUNCTIONS[geometry.real, self.inverse]
-        with np.errstate(all="ignore"):  # a device overflows in silence
-            result = function(data.view(dtype).reshape(shape), lengths, geometry.axes, self.norm)
-        return np.ascontiguousarray(result).reshape(-1).view(np.uint8), 0
-
-
-def _never_written(flags: Bytes, itemsize: int) -> Finding:
-    unwritten = (flags.reshape(-1, itemsize) & UNWRITTEN).any(axis=1)
-    return Finding(
-        "uninitialized-read",
-        f"an FFT reads {np.count_nonzero(unwritten)} of {unwritten.size} elements"
-        " that were never written",
-        fix="write all of the input first; to pad with zeros, use ctx.zeros, n= or s=",
-    )
+Enqueue = Callable[[Order, Window, Window, Transform], Command]
 
 
 class SimPlan:
-    def __init__(self, backend: SimBackend, geometry: Geometry) -> None:
-        self._backend = backend
-        self.geometry = geometry
+    def __init__(self, enqueue: Enqueue, geometry: Geometry) -> None:
+        self._enqueue = enqueue
+        self._geometry = geometry
         self.nbytes = geometry.table_bytes
 
-    def transform(self, inverse: bool, norm: Norm) -> Transform:
-        return Transform(self.geometry, inverse, norm)
-
     def run(self, order: Order, dst: Range, src: Range, inverse: bool, norm: Norm) -> Command:
-        compute = self.transform(inverse, norm)
-        return self._backend.transform(order, "FFT", dst.window, src.window, compute)
+        transform = Transform(self._geometry, inverse, norm)
+        return self._enqueue(order, dst.window, src.window, transform)
 
 
 class SimFFT:
-    def __init__(self, backend: SimBackend) -> None:
-        self._backend = backend
+    def __init__(self, enqueue: Enqueue) -> None:
+        self._enqueue = enqueue
 
     def plan(self, device: int, geometry: Geometry) -> SimPlan:
-        return SimPlan(self._backend, geometry)
+        return SimPlan(self._enqueue, geometry)

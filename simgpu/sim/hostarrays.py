@@ -36,6 +36,8 @@ class HostArray:
         self.start, self.stop = start, stop
         self.touches = Touches()
         self.guards: weakref.WeakSet[Snapshot] = weakref.WeakSet()
+        self.wrapped = False
+        """It is the host side of a buffer, though the user made it."""
         self.flags: Bytes | None = None
         """Shadow bits of bytes that came from never-written memory."""
         self.flagged: Bytes | None = None

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simgpu.backend.operands import Bytes, Mode, Window
+from simgpu.backend.operands import Bytes, MemoryKind, Mode, Window
 from simgpu.errors import Site
-from simgpu.lanes.block import Block
+from simgpu.lanes.block import UNWRITTEN, Block
 from simgpu.sim.hostarrays import Flags, Snapshot, transfer
 from simgpu.sim.ordering import Command
 from simgpu.sim.races import Touch, Touches
@@ -16,9 +16,7 @@ from simgpu.sim.races import Touch, Touches
 _MAX_USERS = 64
 
 
-class Mapping(NamedTuple):
-    """An open map."""
-
+class OpenMap(NamedTuple):
     command: Command
     window: Window
     mode: Mode
@@ -29,6 +27,7 @@ class SimMemory:
     """It takes host memory only once a command runs on it."""
 
     __slots__ = (
+        "__weakref__",
         "_block",
         "_written",
         "device",
@@ -37,26 +36,32 @@ class SimMemory:
         "maps",
         "nbytes",
         "site",
+        "skew",
         "touches",
         "unread",
         "users",
+        "version",
     )
 
     def __init__(
-        self, device: int, nbytes: int, kind: str, site: Site, touches: Touches | None = None
+        self, device: int, nbytes: int, kind: MemoryKind, site: Site, touches: Touches | None = None
     ) -> None:
         self.device = device
         self.nbytes = nbytes
         self.kind = kind
         self.site = site
         self.touches = Touches() if touches is None else touches
-        self.maps: tuple[Mapping, ...] = ()
+        self.maps: tuple[OpenMap, ...] = ()
         self.lender: Snapshot | None = None
         """For `use_host`: the array, of which the block is the device's cached copy."""
         self.unread: list[Touch] = []
         """For `use_host`: writes that nothing has read yet."""
         self.users: tuple[tuple[Command, Window], ...] = ()
         """For `use_host`: the latest commands that no wait covered, with windows on the array."""
+        self.skew = 0
+        """For `use_host`: how far the array is off alignment. The block has as many bytes more."""
+        self.version = object()
+        """It is replaced whenever the bytes may change."""
         self._block: Block | None = None
         self._written = 0
 
@@ -67,7 +72,7 @@ class SimMemory:
     @property
     def block(self) -> Block:
         if self._block is None:
-            self._block = Block.fresh(self.nbytes)
+            self._block = Block.fresh(self.skew + self.nbytes)
         return self._block
 
     def note_user(self, command: Command, window: Window) -> None:
@@ -75,14 +80,22 @@ class SimMemory:
             pending = [user for user in self.users[1 - _MAX_USERS :] if not user[0].known]
             self.users = (*pending, (command, window._replace(memory=self.lender.array)))
 
+    def changed(self) -> None:
+        self.version = object()
+
+    def _in_block(self, window: Window) -> Window:
+        return window._replace(offset=window.offset + self.skew) if self.skew else window
+
     def read(self, window: Window) -> tuple[Bytes, Flags]:
-        data, shadow = self.block.data, self.block.shadow
+        data, shadow, window = self.block.data, self.block.shadow, self._in_block(window)
         return window.view(data), shadow if isinstance(shadow, int) else window.view(shadow)
 
     def write(self, window: Window, data: Bytes, flags: Flags) -> None:
+        self.changed()
+        window = self._in_block(window)
         uniform, whole = isinstance(flags, int), window.nbytes == self.nbytes
         if whole and self._block is None:
-            self._block = Block(np.empty(self.nbytes, np.uint8))
+            self._block = Block(np.empty(self.skew + self.nbytes, np.uint8), UNWRITTEN)
         block = self.block
         transfer(window.view(block.data), data)
         if uniform and (whole or (isinstance(block.shadow, int) and block.shadow == flags)):

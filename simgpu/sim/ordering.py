@@ -3,18 +3,22 @@
 A *chain* is a run of commands that are ordered one after the other. An in-order queue is one
 chain. An out-of-order queue is cut into as few as its events allow, and has a further entry in
 a clock for "all of its commands up to here". The host's own clock is spread over the chains.
+
+A program with thousands of queues has as many chains. So a clock keeps only its recent entries for
+itself, and shares the rest with other clocks as layers, which merge as those of an LSM tree do.
 """
 
 from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from simgpu.errors import Site
 
-if TYPE_CHECKING:
-    from simgpu.sim.faults import Failure
+_MAX_RECENT = 32
+_MAX_LAYERS = 16
 
 
 class Chain:
@@ -46,7 +50,73 @@ class Chain:
         return self._before[bisect.bisect_left(self._before, (moment, 0))][1]
 
 
-Clock = dict[Chain, int]
+_Entries = dict[Chain, int]
+
+
+@dataclass(eq=False, slots=True)
+class _Layer:
+    entries: _Entries
+    known: bool = False
+    """The host has waited for all of it."""
+
+
+class Clock:
+    """A position for each chain. It does not change once a command has it."""
+
+    __slots__ = ("layers", "recent")
+
+    def __init__(self, recent: _Entries | None = None, layers: tuple[_Layer, ...] = ()) -> None:
+        self.recent = recent or {}
+        self.layers = layers
+
+    def __bool__(self) -> bool:
+        return bool(self.recent or self.layers)
+
+    def reaches(self, chain: Chain, position: int) -> bool:
+        if self.recent.get(chain, 0) >= position:
+            return True
+        return any(layer.entries.get(chain, 0) >= position for layer in self.layers)
+
+    def _unknown(self) -> list[_Entries]:
+        return [self.recent, *(layer.entries for layer in self.layers if not layer.known)]
+
+    def queues(self) -> list[SimQueue]:
+        """Return at least the queues of which it covers commands that the host has yet to."""
+        return list(dict.fromkeys(chain.queue for part in self._unknown() for chain in part))
+
+    def learn(self, moment: int, oldest_pending: int | None) -> None:
+        """Take note that the host has waited for all of it."""
+        for part in self._unknown():
+            for chain, position in part.items():
+                chain.learn(position, moment, oldest_pending)
+        for layer in self.layers:
+            layer.known = True
+
+    def shortened(self) -> Clock:
+        """Return an equal clock with few entries of its own."""
+        recent = _compact(self.recent)
+        if len(recent) <= _MAX_RECENT and len(self.layers) <= _MAX_LAYERS:
+            return Clock(recent, self.layers)
+        layers = sorted((*self.layers, _Layer(recent)), key=lambda layer: -len(layer.entries))
+        while len(layers) > _MAX_LAYERS // 2 or (
+            len(layers) > 1 and len(layers[-2].entries) < 2 * len(layers[-1].entries)
+        ):
+            layers[-2:] = [_Layer(_joined(layer.entries for layer in layers[-2:]))]
+        return Clock({}, tuple(layers))
+
+
+@dataclass(eq=False)
+class Failure:
+    """It fails every command that waits for `command`, until it is forgiven."""
+
+    command: Command
+    reason: str
+    raised: bool = False
+    forgiven: bool = False
+
+
+def active(causes: Iterable[Failure]) -> frozenset[Failure]:
+    return frozenset(failure for failure in causes if not failure.forgiven)
 
 
 class SimQueue:
@@ -58,7 +128,7 @@ class SimQueue:
         self.gate: Command | None = None
         """What every new command waits for: the last one if in order, else the last barrier."""
         self.pending: dict[Command, None] = {}
-        self.outside: Clock = {}
+        self.outside = Clock()
         """If out of order: everything on other queues that some command here waits for."""
         self.causes: frozenset[Failure] = frozenset()
         self.end = 0.0
@@ -77,6 +147,8 @@ class Command:
         "end",
         "followers",
         "host_bytes",
+        "incomplete",
+        "kernel",
         "label",
         "moment",
         "number",
@@ -92,32 +164,32 @@ class Command:
     def __init__(self, queue: SimQueue, label: str, site: Site, serial: int, number: int) -> None:
         self.queue = queue
         self.label = label
+        self.kernel: str | None = None
+        """The name of the kernel that it launches."""
         self.site = site
         self.serial = serial
         self.number = self.moment = number
         """`moment` is when the host last had a say in it: its enqueue, or a user event's end."""
-        queue.all.last += 1
-        self.position = queue.all.last
+        self.position = queue.all.last + 1
         self.chain = queue.all
-        self.clock: Clock = {}
+        self.clock = Clock()
         self.work: Callable[[Command], None] | None = None
         self.cost: Any = None
         self.host_bytes = 0
-        self.blockers = 0
-        self.followers: list[Command] = []
-        self.slot = -1
+        self.blockers: dict[Command, None] = {}
+        self.followers: dict[Command, None] = {}
+        self.slot: int | None = None
+        """Its place among the commands that are ready to run."""
+        self.incomplete = ""
+        """Why its result is lost, if it is."""
         self.done = False
         self.causes: frozenset[Failure] = frozenset()
         """The failures that keep it from running."""
         self.start = self.end = 0.0
 
-    @property
-    def kernel(self) -> str | None:
-        """The name of the kernel that it launches."""
-        return self.label[8:-1] if self.label.startswith("kernel `") else None
-
     def is_in(self, clock: Clock) -> bool:
-        return max(clock.get(self.chain, 0), clock.get(self.queue.all, 0)) >= self.position
+        position = self.position
+        return clock.reaches(self.chain, position) or clock.reaches(self.queue.all, position)
 
     def was_known_at(self, moment: int) -> bool:
         return max(self.chain.known_at(moment), self.queue.all.known_at(moment)) >= self.position
@@ -134,37 +206,41 @@ class Command:
         """Set the clock, given all that the command waits for directly."""
         queue = self.queue
         clock = merged(command.clock for command in earlier)
-        if whole_queue and not queue.in_order:
-            clock = merged([clock, queue.outside, {queue.all: self.position - 1}])
         if not queue.in_order:
-            outside = {chain: n for chain, n in clock.items() if chain.queue is not queue}
-            if outside:
-                queue.outside = _compact(merged([queue.outside, outside]))
+            if whole_queue:
+                clock = merged([clock, queue.outside, Clock({queue.all: self.position - 1})])
+            outside = {chain: n for chain, n in clock.recent.items() if chain.queue is not queue}
+            if outside or clock.layers:
+                queue.outside = merged([queue.outside, Clock(outside, clock.layers)]).shortened()
             open_ends = (
                 chain
-                for chain, position in clock.items()
+                for chain, position in clock.recent.items()
                 if chain.queue is queue and chain is not queue.all and position == chain.last
             )
             self.chain = next(open_ends, None) or Chain(queue, self.position)
-            self.chain.last = self.position
-            clock = _compact(clock)
-        elif len(clock) > 4:
-            clock = _compact(clock)
-        clock[self.chain] = self.position
+        if not queue.in_order or len(clock.recent) > 4 or clock.layers:
+            clock = clock.shortened()
+        clock.recent[self.chain] = self.chain.last = queue.all.last = self.position
         self.clock = clock
 
 
-def merged(clocks: Iterable[Clock]) -> Clock:
-    """Join clocks, leaving out what the host knows already."""
-    result: Clock = {}
-    for clock in clocks:
-        for chain, position in clock.items():
+def _joined(parts: Iterable[_Entries]) -> _Entries:
+    result: _Entries = {}
+    for part in parts:
+        for chain, position in part.items():
             if position > chain.known and position > result.get(chain, 0):
                 result[chain] = position
     return result
 
 
-def _compact(clock: Clock) -> Clock:
+def merged(clocks: Iterable[Clock]) -> Clock:
+    """Join clocks, leaving out what the host knows already."""
+    clocks = list(clocks)
+    layers = {layer: None for clock in clocks for layer in clock.layers if not layer.known}
+    return Clock(_joined([clock.recent for clock in clocks]), tuple(layers))
+
+
+def _compact(clock: _Entries) -> _Entries:
     """Replace the entries that make up the start of an out-of-order queue by one."""
     members: dict[SimQueue, set[int]] = {}
     for chain, position in clock.items():
@@ -181,17 +257,3 @@ def _compact(clock: Clock) -> Clock:
         for chain, position in clock.items()
         if chain is chain.queue.all or position > clock.get(chain.queue.all, 0)
     }
-
-
-def describe(commands: list[tuple[str, Command]], several_devices: bool) -> tuple[str, ...]:
-    """Return aligned lines that say what each command did, on which queue, from which line."""
-    rows = []
-    for verb, command in commands:
-        device = f" of device {command.queue.device}" if several_devices else ""
-        what = f'{command.label} on queue "{command.queue.name}"{device}'
-        rows.append((verb, what, str(command.site), command.site.text))
-    widths = [max(len(row[column]) for row in rows) for column in range(3)]
-    return tuple(
-        f"{verb:{widths[0]}}  {what:{widths[1]}}   {site:{widths[2]}}   {text}".strip()
-        for verb, what, site, text in rows
-    )

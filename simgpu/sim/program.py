@@ -17,6 +17,7 @@ from simgpu.errors import BuildError
 class SimKernel:
     def __init__(self, program: ir.Program, name: str) -> None:
         self.program = program
+        self.function = program.kernels[name]
         self.signature = program.signatures[name]
         self.label = f"kernel `{name}`"
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from simgpu.errors import Site
 from simgpu.sim.extents import Extent, ExtentIndex
 from simgpu.sim.ordering import Command
+
+_MAX_RIVALS = 8
 
 
 class Touch(NamedTuple):
@@ -25,6 +28,9 @@ class Touches:
 
     Commands are added as they run, which is in an order that happens-before allows. So a touch
     can go once a write that it precedes covers it: what races with it races with that write.
+
+    Of the touches from one line that race with one command, only a few are kept. That line has its
+    finding by then, and every turn of a racy loop would else meet all the earlier ones.
     """
 
     def __init__(self) -> None:
@@ -38,11 +44,15 @@ class Touches:
     def add(self, touch: Touch, oldest_pending: int) -> list[Race]:
         command, extent, writes = touch
         races = []
+        rivals: dict[Site, int] = {}
         for index in (self._writes, self._reads) if writes else (self._writes,):
-            for key, old in index.near(extent):
+            for key, old in reversed(index.near(extent)):
                 ordered = old.command is command or old.command.precedes(command)
                 if not ordered and (shared := extent.shared(old.extent)):
                     races.append(Race(old, *shared))
+                    count = rivals[old.command.site] = rivals.get(old.command.site, 0) + 1
+                    if count > _MAX_RIVALS:
+                        index.pop(key)
                 # A line that races with itself in a loop would add a touch on every turn.
                 replaced = ordered or old.command.site == command.site
                 if writes and replaced and extent.covers(old.extent):

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Literal
 
-from simgpu.errors import Finding, Site
-from simgpu.sim.ordering import Command, describe
+from simgpu.errors import Finding, Site, repeat_key
+from simgpu.sim.ordering import Command
 from simgpu.sim.races import Race, Touch
 
 Role = Literal["read", "write", "use"]
@@ -23,6 +23,24 @@ def _at(what: str, site: Site) -> str:
     return f"{what} at {site}   {site.text}"
 
 
+def _describe(commands: list[tuple[str, Command]], several_devices: bool) -> tuple[str, ...]:
+    """Return aligned lines that say what each command did, on which queue, from which line."""
+    rows = []
+    for verb, command in commands:
+        device = f" of device {command.queue.device}" if several_devices else ""
+        what = f'{command.label} on queue "{command.queue.name}"{device}'
+        rows.append((verb, what, str(command.site), command.site.text))
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    return tuple(
+        f"{verb:{widths[0]}}  {what:{widths[1]}}   {site:{widths[2]}}   {text}".strip()
+        for verb, what, site, text in rows
+    )
+
+
+def _urgency(number: int, finding: Finding) -> tuple[bool, int]:
+    return finding.kind != "queue-race", number
+
+
 class Reports:
     def __init__(self, report: Callable[[Finding], object], several_devices: bool) -> None:
         self._report = report
@@ -32,7 +50,7 @@ class Reports:
         self._held: dict[object, tuple[int, Finding]] = {}
 
     def hold(self, finding: Finding, command: Command) -> None:
-        key = finding._key
+        key = repeat_key(finding)
         number, first = self._held.get(key, (command.number, None))
         if first is not None:
             # The earliest command speaks for all, so that the text is the same under any seed.
@@ -44,13 +62,13 @@ class Reports:
         """Pass on what is held. A kernel that outran its input has one bug: the race."""
         if not self._held:
             return
-        held = sorted(self._held.values(), key=lambda item: (item[1].kind != "queue-race", item[0]))
-        self._held.clear()
+        held = sorted(self._held.items(), key=lambda item: _urgency(*item[1]))
         raced = False
-        for _, finding in held:
+        for key, (_, finding) in held:
             if not (raced and finding.kind == "uninitialized-read"):
                 counts = self._report(finding)
                 raced = raced or (finding.kind == "queue-race" and counts is not False)
+            del self._held[key]
 
     def _add(self, kind: str, summary: str, details: tuple[str, ...], command: Command) -> Finding:
         return Finding(
@@ -81,7 +99,7 @@ class Reports:
         if not self._is_new_pair(touch.command, race.other.command):
             return
         parties = [("write" if t.writes else "read", t.command) for t in (first, second)]
-        details = describe(parties, self._several)
+        details = _describe(parties, self._several)
         what = "host array" if allocated is None else "allocation"
         finding = Finding(
             "queue-race",
@@ -94,13 +112,14 @@ class Reports:
             second.command.kernel or first.command.kernel,
             other_site=first.command.site,
             commands=(first.command.serial, second.command.serial),
+            allocated_at=allocated,
         )
         self.hold(finding, second.command)
 
     def host_race(self, command: Command, role: Role, noticed: Site) -> None:
         summary = f"the host changed {_ARRAYS[role]} that was still pending"
         details = (
-            *describe([(role, command)], self._several),
+            *_describe([(role, command)], self._several),
             _at("the array changed after that, and before the call", noticed),
         )
         finding = self._add("host-race", summary, details, command)
@@ -112,7 +131,9 @@ class Reports:
         purpose = "reading" if mode == "r" else "writing"
         summary = f"a command {'writes' if writes else 'uses'} memory that is mapped for {purpose}"
         details = (
-            *describe([("open", mapping), ("write" if writes else "read", command)], self._several),
+            *_describe(
+                [("open", mapping), ("write" if writes else "read", command)], self._several
+            ),
             "a map of any part holds the whole allocation until it is unmapped",
         )
         finding = self._add("mapped-use", summary, details, command)
@@ -124,7 +145,7 @@ class Reports:
             f"the host wrote bytes {changed[0]}-{changed[-1]} of a use_host array outside a map,"
             " so a device may go on with its old copy"
         )
-        details = (*describe([("used by", command)], self._several), _at("lent", lent))
+        details = (*_describe([("used by", command)], self._several), _at("lent", lent))
         finding = self._add("unmapped-write", summary, details, command)
         self.hold(dataclasses.replace(finding, other_site=lent), command)
 
@@ -137,12 +158,21 @@ class Reports:
         fix = 'write inside `with buf.host("rw") as array:`, or assign with buf[...] = values'
         self._report(Finding("unmapped-write", summary, details, fix, used, other_site=wrapped))
 
+    def kept_write(self, changed: range, used: Site, lent: Site) -> None:
+        summary = (
+            f"the host wrote bytes {changed[0]}-{changed[-1]} of a buffer through an array whose"
+            " host() block had ended, so the buffer does not know that they are newer"
+        )
+        details = (_at("noticed", used), _at("the block was opened", lent))
+        fix = "move the write into the `with` block, or open another block for it"
+        self._report(Finding("unmapped-write", summary, details, fix, used, other_site=lent))
+
     def unread_result(self, command: Command, lent: Site) -> None:
         summary = (
             "a device wrote use_host memory that was never mapped or read afterwards;"
             " the array itself may still hold the old values"
         )
-        details = (*describe([("write", command)], self._several), _at("lent", lent))
+        details = (*_describe([("write", command)], self._several), _at("lent", lent))
         finding = self._add("unread-result", summary, details, command)
         self.hold(dataclasses.replace(finding, other_site=lent), command)
 

@@ -3,67 +3,87 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from queue import Empty, SimpleQueue
 
 from simgpu.errors import Site, caller_site
-from simgpu.sim.faults import Failure, Injector, active
+from simgpu.interrupts import uninterrupted
+from simgpu.sim.faults import Injector
 from simgpu.sim.host import Host
-from simgpu.sim.ordering import Clock, Command, SimQueue, merged
+from simgpu.sim.losses import Losses
+from simgpu.sim.ordering import Clock, Command, Failure, SimQueue, active, merged
 from simgpu.sim.reports import Reports
 from simgpu.sim.scheduler import Scheduler
 
 _PATIENCE = 10.0
-"""Seconds that a wait gives other threads to complete the user event it needs."""
+"""A wait gives other threads this many seconds to complete the user event that it needs."""
 
 
 class Waiter:
     """Implements the contract's `Faults` and `UserEvents` too."""
 
-    def __init__(self, scheduler: Scheduler, host: Host, reports: Reports) -> None:
+    def __init__(self, scheduler: Scheduler, host: Host, losses: Losses, reports: Reports) -> None:
         self.injector = Injector()
         self._scheduler = scheduler
         self._host = host
+        self._losses = losses
         self._reports = reports
         self._user_events: dict[Command, None] = {}
+        self._sleepers: list[SimpleQueue[None]] = []
+        """A bell for each wait that only a user event can end."""
 
     def wait(self, events: Sequence[Command]) -> None:
         with self._scheduler.lock:
             clock = merged(event.clock for event in events)
-            self._run_until(clock, lambda: all(event.done for event in events))
-            end = max((event.end for event in events), default=0.0)
-            self._conclude(clock, end, (cause for event in events for cause in event.causes))
+        self._run_until(clock, events)
+        end = max((event.end for event in events), default=0.0)
+        self._conclude(clock, end, [cause for event in events for cause in event.causes])
 
     def finish(self, queue: SimQueue) -> None:
         with self._scheduler.lock:
-            last, pending = queue.all.last, list(queue.pending)
-            gate = queue.gate.clock if queue.gate is not None else {}
-            clock = merged([{queue.all: last}, queue.outside, gate])
-            self._run_until(clock, lambda: all(command.done for command in pending))
-            self._conclude(clock, queue.end, queue.causes)
+            pending = list(queue.pending)
+            gate = queue.gate.clock if queue.gate is not None else Clock()
+            clock = merged([Clock({queue.all: queue.all.last}), queue.outside, gate])
+        self._run_until(clock, pending)
+        self._conclude(clock, queue.end, queue.causes)
 
-    def _run_until(self, clock: Clock, over: Callable[[], bool]) -> None:
+    def _run_until(self, clock: Clock, commands: Sequence[Command]) -> None:
         scheduler = self._scheduler
         if clock:
             scheduler.drain(clock)
-        while not over():
-            if scheduler.step(clock):
-                continue
-            if threading.active_count() == 1 or not scheduler.lock.wait(_PATIENCE):
-                gate = next(event for event in self._user_events if event.is_in(clock))
-                self._reports.endless_wait(gate, caller_site())
-                self._complete(gate)
+        for command in commands:
+            while not command.done:
+                bell: SimpleQueue[None] = SimpleQueue()
+                with scheduler.lock:
+                    self._sleepers.append(bell)
+                if not scheduler.step(clock) and not command.done:
+                    self._sleep(bell, clock)
+                with scheduler.lock:
+                    self._sleepers.remove(bell)
+
+    def _sleep(self, bell: SimpleQueue[None], clock: Clock) -> None:
+        """Nothing can run. Wait for another thread to complete a user event, or else give up."""
+        try:
+            bell.get(timeout=_PATIENCE if threading.active_count() > 1 else 0)
+        except Empty:
+            with self._scheduler.lock:
+                if gate := next((each for each in self._user_events if each.is_in(clock)), None):
+                    self._reports.endless_wait(gate, caller_site())
+                    uninterrupted(self._complete, gate)
 
     def _conclude(self, clock: Clock, end: float, causes: Iterable[Failure]) -> None:
-        self._scheduler.learn(clock, end)
-        self._host.settle()
-        self._reports.flush()
-        self.injector.raise_for(causes)
+        with self._scheduler.lock:
+            # The arrays come first, since a command counts as finished once the host knows of it.
+            self._host.settle(clock)
+            uninterrupted(self._scheduler.learn, clock, end)
+            self._reports.flush()
+            self.injector.raise_for(causes)
+            self._losses.raise_due()
 
     def poll(self, event: Command) -> bool:
-        with self._scheduler.lock:
-            if not event.done:
-                self._scheduler.step({})
-            return event.done
+        if not event.done:
+            self._scheduler.step(Clock())
+        return event.done
 
     @staticmethod
     def finished(event: Command) -> bool:
@@ -74,8 +94,8 @@ class Waiter:
             self.injector.inject(what, nth, times)
 
     def recover(self) -> frozenset[int]:
+        self._scheduler.drain(Clock())
         with self._scheduler.lock:
-            self._scheduler.drain({})
             return self.injector.forgive()
 
     @staticmethod
@@ -96,9 +116,11 @@ class Waiter:
             if event in self._user_events:
                 if failed:
                     self.injector.fail(event, "the host gave it an error status")
-                self._complete(event)
+                uninterrupted(self._complete, event)
 
     def _complete(self, event: Command) -> None:
-        del self._user_events[event]
         event.start, event.moment = self._scheduler.now, self._scheduler.next_number()
         self._scheduler.complete(event)
+        self._user_events.pop(event, None)
+        for bell in self._sleepers:
+            bell.put(None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import textwrap
 from collections import Counter
 from typing import Any
@@ -13,6 +12,8 @@ from numpy.typing import NDArray
 from rich.console import Console
 
 import simgpu
+from simgpu import config
+from simgpu.core.handle import record_of
 from simgpu.teach.terminal import console
 
 SIZE, TILE = 256, 64
@@ -50,7 +51,7 @@ class _Narrator:
         self._numbers = itertools.count(1)
 
     def stage(self, title: str, buffer: simgpu.Buffer | None = None) -> None:
-        steps = self._trace._recorder.recording().steps
+        steps = record_of(self._trace).recording().steps
         moved: Counter[tuple[str, str]] = Counter()
         for step in steps[self._told :]:
             if step.kind == "copy":
@@ -112,6 +113,6 @@ def main() -> int:
         out.print("The result DIFFERS from NumPy's.", style="bold red")
         return 1
     out.print("The result matches NumPy's.", style="bold green")
-    other = "" if "SIMGPU_BACKEND" in os.environ else "SIMGPU_BACKEND=opencl simgpu demo, or "
+    other = "" if config.backend() != "sim" else "SIMGPU_BACKEND=opencl simgpu demo, or "
     out.print(f"Next: {other}simgpu explain")
     return 0

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import simgpu
+from simgpu.core.handle import record_of
 from simgpu.core.managed.coherence import MAX_FRAGMENTS
 from tests.helpers import KERNELS, finds, here, ints, moves
 
@@ -234,7 +235,7 @@ def test_scattered_writes_keep_the_fragments_bounded(ctx, start):
     rows, columns = np.random.default_rng(0).integers(200, size=(2, 1500))
     for row, column in zip(rows, columns, strict=True):
         buffer[row, column] = expected[row, column] = row - column
-        assert buffer._storage.validity.fragments <= MAX_FRAGMENTS + 4
+        assert record_of(buffer).storage.validity.fragments <= MAX_FRAGMENTS + 4
     known = (rows, columns) if start == "unwritten" else ...
     assert_array_equal(buffer.copy(queue=ctx.device.queue).numpy()[known], expected[known])
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import simgpu
+from simgpu.core.handle import record_of
 from tests.helpers import KERNELS, ints
 
 SPIN = """__kernel void spin(__global uint *p, uint turns) {
@@ -43,14 +44,14 @@ def test_a_finaliser_inside_a_locked_section_only_queues_its_free(ctx):
     cycle = [ctx.zeros(4).to(ctx.device)]
     cycle.append(cycle)
     del cycle
-    with ctx._commands.lock:
+    with record_of(ctx).stream.lock:
         gc.collect()
-        assert len(ctx._runtime.allocator.live) == 1
+        assert len(record_of(ctx).allocator.live()) == 1
     assert ctx.live() == []
 
 
 def test_other_threads_go_on_while_one_waits(ctx, monkeypatch):
-    backend, waiting, go_on = ctx._runtime.backend, threading.Event(), threading.Event()
+    backend, waiting, go_on = record_of(ctx).stream.backend, threading.Event(), threading.Event()
     real_wait = backend.wait
 
     def slow_wait(events):
@@ -87,4 +88,6 @@ def test_ctrl_c_in_a_simulated_kernel_leaves_the_context_usable():
         finally:
             signal.signal(signal.SIGALRM, previous)
         assert other.numpy().tolist() == [1, 2, 3, 4]
-        assert np.isnan(partial.numpy().view(np.float32)).all()
+        for use in (partial.numpy, event.wait):
+            with pytest.raises(simgpu.BackendError, match=r"`spin`.*was interrupted"):
+                use()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import simgpu
+from simgpu.core.handle import record_of
 from tests.report.sample import SOURCE, traced
 
 
@@ -90,7 +91,7 @@ def test_a_trace_keeps_no_storage_and_no_array_alive(tracing):
     with tracing.device.alloc(256) as memory:
         tracing.device.queue.copy(memory, array)
     tracing.finish()
-    references = [weakref.ref(buffer._storage), weakref.ref(array)]
+    references = [weakref.ref(record_of(buffer).storage), weakref.ref(array)]
     del buffer, array
     tracing.pool.trim()  # a cached block remembers its last command
     gc.collect()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import simgpu
+from simgpu.core.handle import record_of
 from simgpu.core.layout import region_of, share_bytes
 from tests.core.views import random_view
 from tests.helpers import ints, moves
@@ -31,7 +32,7 @@ def test_a_region_holds_its_view_and_says_when_it_holds_more(sim):
         view, same = random_view(rng, sim.empty(shape, np.int32), marks)
         same[...] = -1
         mask = marks.view(np.uint8).reshape(*shape, 4) > 0
-        region, exact = region_of(view._layout, mask.shape)
+        region, exact = region_of(record_of(view).layout, mask.shape)
         covered = coverage(mask.shape, region)
         assert covered.max() <= 1
         assert (covered >= mask).all()
@@ -42,7 +43,7 @@ def test_sharing_is_decided_as_numpy_does(sim):
     array, buffer, rng = ints(6, 8), sim.empty((6, 8), np.int32), random.Random(2)
     for _ in range(300):
         (a, x), (b, y) = random_view(rng, buffer, array), random_view(rng, buffer, array)
-        assert share_bytes(a._layout, b._layout) == np.shares_memory(x, y)
+        assert share_bytes(record_of(a).layout, record_of(b).layout) == np.shares_memory(x, y)
 
 
 def test_reshape_is_refused_exactly_where_numpy_copies(sim):

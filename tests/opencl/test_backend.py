@@ -12,7 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import simgpu
-from simgpu.core.stream.commands import Event
+from simgpu.core.handle import record_of
+from simgpu.core.stream.commands import Command
+from simgpu.core.stream.events import Event
 from simgpu_opencl import staging
 from tests.helpers import KERNELS, download, ints
 
@@ -33,8 +35,8 @@ def python(code, **env):
 
 def test_nothing_waits_while_the_queue_is_held_up(ctx):
     program, queue = ctx.program(KERNELS), ctx.device.queue
-    gate = cl.UserEvent(ctx._runtime.backend.context)
-    held_up = Event(ctx._commands, gate, queue._queue, 0)
+    gate = cl.UserEvent(record_of(ctx).stream.backend.context)
+    held_up = Event(record_of(ctx).stream, Command(gate, record_of(queue), 0))
     rescue = threading.Timer(60, gate.set_status, [cl.command_execution_status.COMPLETE])
     rescue.start()
     with ctx.device.alloc(16) as memory:
@@ -51,33 +53,21 @@ def test_nothing_waits_while_the_queue_is_held_up(ctx):
     assert_array_equal(buffer.numpy(), ints(4, 4) + 1)
 
 
-def test_a_run_of_unused_events_is_not_timed_but_stays_in_order(ctx):
-    add, buffer = ctx.program(KERNELS).add, ctx.zeros(4, np.int32)
-    double, native = ctx.elementwise("int *a", "a[i] *= 2"), ctx.device.queue._queue.handle
-    expected = 0
-    for _ in range(2):
-        for _ in range(20):
-            add(buffer, 1, global_size=4)
-        assert not native.timing
-        assert double(buffer).duration > 0
-        expected = 2 * (expected + 20)
-    for _ in range(20):
-        double(buffer[:1])
-    assert not native.timing
-    events = [add(buffer, 1, global_size=4) for _ in range(20)]
+def test_every_event_has_a_duration_however_it_was_kept(ctx):
+    increment, events = ctx.elementwise("int *a", "a[i] += 1"), []
+    buffers = [ctx.zeros(4, np.int32) for _ in range(40)]
+    for buffer in buffers:
+        increment(buffer)
+    events.extend(map(increment, buffers))
     assert all(event.duration > 0 for event in events)
-    assert buffer.numpy().tolist() == [expected * 2**20 + 20] + [expected + 20] * 3
 
 
-def test_a_run_of_ffts_is_not_timed_but_stays_in_order(ctx):
-    signal = np.arange(16, dtype=np.complex64)
-    buffer, double = ctx.array(signal), ctx.elementwise("float *a", "a[i] *= 2")
-    for _ in range(2):
-        for _ in range(20):  # every fourth unitary transform is the identity
-            simgpu.fft.fft(buffer, norm="ortho", out=buffer)
-        assert not ctx.device.queue._queue.handle.timing
-        assert double(buffer.view(np.float32)).duration > 0
-    np.testing.assert_allclose(buffer.numpy(), 4 * signal, atol=1e-3)
+@pytest.mark.parametrize("timing", [True, False])
+def test_only_a_context_that_times_commands_pays_for_profiling(timing):
+    with simgpu.Context("opencl", timing=timing) as ctx:
+        for queue in (ctx.device.queue, ctx.device.new_queue(out_of_order=True)):
+            properties = record_of(queue).handle.queue.properties
+            assert bool(properties & cl.command_queue_properties.PROFILING_ENABLE) == timing
 
 
 def test_a_hundred_thousand_fills_leave_no_events_behind(ctx):
@@ -117,7 +107,7 @@ def test_a_kernel_keeps_a_name_that_a_built_in_has_too(ctx):
 
 
 def test_a_large_pageable_upload_is_right_in_chunks(ctx, monkeypatch):
-    backend = ctx._runtime.backend
+    backend = record_of(ctx).stream.backend
     monkeypatch.setattr(staging, "CHUNK", 4096)
     monkeypatch.setattr(backend, "_pays_to_stage", lambda *_: True)
     with ctx.device.alloc(4 * 10_001) as memory:
@@ -196,7 +186,7 @@ def test_a_type_that_depends_on_the_compilers_macros_is_not_guessed(ctx):
 
 
 def test_an_unaligned_argument_writes_back_only_what_the_kernel_changed(ctx, monkeypatch):
-    queue, strided = ctx.device.queue, ctx._runtime.backend._transfers.strided
+    queue, strided = ctx.device.queue, record_of(ctx).stream.backend._transfers.strided
     merge = strided.merge
 
     def merge_after_another_write(native, home, *rest):

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simgpu
+from simgpu.core.handle import record_of
 from simgpu.region import whole
 from simgpu.report.grid import Grid
 from simgpu.report.page import _frames
@@ -25,7 +26,7 @@ def test_the_last_frame_shows_what_a_mask_says(writes):
                 buffer[rows, columns].fill(1)
             else:
                 buffer[rows, columns] = 1
-    drawn = _frames(ctx.trace._recorder.recording(), ["host"])
+    drawn = _frames(record_of(ctx.trace).recording(), ["host"])
     cells = on_host.reshape(16, 2, 16, 2).swapaxes(1, 2).reshape(256, 4)
     expected = "".join(cell[0] if len(set(cell)) == 1 else "m" for cell in cells)
     assert drawn["pictures"][drawn["frames"][0][-1][1][0]] == (1, 16, 16, expected)

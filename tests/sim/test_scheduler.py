@@ -7,18 +7,21 @@ import numpy as np
 import pytest
 
 import simgpu
+from simgpu.core.handle import record_of
 from simgpu.sim import scheduler
 from tests.helpers import KERNELS, download, ints, write_profile
 
 RACY = """
 import numpy as np, simgpu
+from simgpu.core.handle import record_of
 with simgpu.Context("sim", profile="quad", seed=7, on_finding="collect") as ctx:
     with ctx.device.alloc(64, "shared") as memory:
         queues = [device.new_queue(out_of_order=True) for device in ctx.devices]
         events = [queues[n % 4].fill(memory[n:], np.uint8(n)) for n in range(40)]
         ctx.finish()
         with ctx.device.queue.map(memory, "r") as array:
-            print(array.tolist(), [(e._handle.start, e.duration) for e in events], *ctx.findings)
+            times = [(record_of(e).handle.start, e.duration) for e in events]
+            print(array.tolist(), times, *ctx.findings)
 """
 
 
@@ -49,7 +52,7 @@ def test_a_seed_repeats_in_another_process_whatever_the_hash_seed():
 
 def interval(event):
     event.wait()
-    return event._handle.start, event._handle.end
+    return record_of(event).handle.start, record_of(event).handle.end
 
 
 @pytest.mark.parametrize(("engines", "overlap"), [(1, False), (2, True)])

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
 from importlib.metadata import version
 from typing import Any, NoReturn
 
+from simgpu import config
 from simgpu.backend.contract import DeviceInfo
 from simgpu.backend.profile import load_profile
 from simgpu.clc.options import Options
@@ -148,7 +148,7 @@ _platform = functools.cache(Platform)
 
 
 def get_platforms() -> list[Platform]:
-    return [_platform(os.environ.get("SIMGPU_PROFILE") or "discrete")]
+    return [_platform(config.profile())]
 
 
 def unload_platform_compiler(platform: Platform) -> None:

@@ -27,22 +27,24 @@ _CALLBACK_PATIENCE = 0.25
 """A program that makes no call for this many seconds is taken to be waiting for its callback."""
 
 
-def _status_of(session: Session, event: commands.Event) -> int:
+def _status_of(session: Session, event: commands.Command) -> int:
     """Advance the simulator by a step. Learning that a command is over counts as a wait."""
-    if not session.backend.finished(event._handle) and not event.done:
+    if not session.backend.finished(event.handle) and not session.commands.poll(event):
         return _status.SUBMITTED
     if session.failed(event):
         return cl.status_code.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
     return _status.COMPLETE
 
 
-def _call_back(session: Session, event: commands.Event, callback: Callable[[int], object]) -> None:
+def _call_back(
+    session: Session, event: commands.Command, callback: Callable[[int], object]
+) -> None:
     """Leave the waiting to the program where it does any: a wait of ours could hide a race."""
 
     def advance() -> None:
-        any(event.done for _ in range(MAX_BACKLOG))
+        any(session.commands.poll(event) for _ in range(MAX_BACKLOG))
 
-    while not session.backend.finished(event._handle):
+    while not session.backend.finished(event.handle):
         if session.commands.closed:
             return
         time.sleep(_CALLBACK_TICK)
@@ -53,7 +55,7 @@ def _call_back(session: Session, event: commands.Event, callback: Callable[[int]
 
 class Event(Addressed):
     def __init__(
-        self, context: Context, queue: CommandQueue | None, inner: commands.Event, command: str
+        self, context: Context, queue: CommandQueue | None, inner: commands.Command, command: str
     ) -> None:
         self._context = context
         self._queue = queue
@@ -83,9 +85,9 @@ class Event(Addressed):
         backend, missing = self._context._session.backend, "PROFILING_INFO_NOT_AVAILABLE"
         if self._queue is None or not self._queue._profiling:
             raise Refusal(missing, "make the queue with command_queue_properties.PROFILING_ENABLE")
-        if not backend.finished(self._inner._handle):
+        if not backend.finished(self._inner.handle):
             raise Refusal(missing, "the command may not be over yet; call event.wait() first")
-        start, end = (round(seconds * 1e9) for seconds in backend.times(self._inner._handle))
+        start, end = (round(seconds * 1e9) for seconds in backend.times(self._inner.handle))
         answers = {"QUEUED": start, "SUBMIT": start, "START": start, "END": end, "COMPLETE": end}
         return answer(cl.profiling_info, param, answers)
 
@@ -119,9 +121,9 @@ class NannyEvent(Event, Finalized):
         return functools.partial(_await_dropped, self._context._session, self._inner, self._ward)
 
 
-def _await_dropped(session: Session, event: commands.Event, ward: object) -> None:
+def _await_dropped(session: Session, event: commands.Command, ward: object) -> None:
     """`ward` is only there to stay alive until the copy is over."""
-    if not session.backend.finished(event._handle):
+    if not session.backend.finished(event.handle):
         with contextlib.suppress(Refusal):
             session.wait([event], "PyOpenCL waits for a copy whose event is dropped")
 
@@ -144,7 +146,7 @@ class UserEvent(Event):
         return self._given
 
 
-def inner_events(context: Context, events: Iterable[Event] | None) -> list[commands.Event]:
+def inner_events(context: Context, events: Iterable[Event] | None) -> list[commands.Command]:
     """Check a wait list."""
     if isinstance(events, Event):
         raise TypeError("wait_for takes a list of events, as in wait_for=[event]")

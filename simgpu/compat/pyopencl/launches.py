@@ -7,7 +7,7 @@ from typing import Any
 
 from simgpu.backend.contract import Limits
 from simgpu.backend.operands import Argument, Image, NDRange, Range
-from simgpu.backend.signature import Param, Signature, Sizes
+from simgpu.backend.signature import Param, Signature
 from simgpu.compat.pyopencl.arguments import Value
 from simgpu.compat.pyopencl.calls import entry
 from simgpu.compat.pyopencl.constants import mem_flags
@@ -16,8 +16,14 @@ from simgpu.compat.pyopencl.events import Event
 from simgpu.compat.pyopencl.kernels import Kernel
 from simgpu.compat.pyopencl.memory import Storage
 from simgpu.compat.pyopencl.queues import CommandQueue, WaitList, checked, enqueue_marker, submit
-from simgpu.core.kernels.sizes import check_sizes
-from simgpu.errors import ArgumentError
+from simgpu.core.kernels.sizes import SizeError, check_sizes
+
+_SIZE_CODES = {
+    "global_size": "INVALID_GLOBAL_WORK_SIZE",
+    "offset": "INVALID_GLOBAL_OFFSET",
+    "local_size": "INVALID_WORK_GROUP_SIZE",
+    "axis_limit": "INVALID_WORK_ITEM_SIZE",
+}
 
 
 def _requested(global_size: Any, local_size: Any, offset: Any, in_groups: bool) -> NDRange:
@@ -47,15 +53,8 @@ def _legal(signature: Signature, limits: Limits, sizes: NDRange) -> NDRange:
         raise Refusal("INVALID_WORK_GROUP_SIZE", why)
     try:
         return check_sizes(signature, limits, *sizes)
-    except ArgumentError as error:
-        raise Refusal(_code(group, limits, str(error)), str(error)) from None
-
-
-def _code(group: Sizes | None, limits: Limits, message: str) -> str:
-    if message.startswith(("global_size", "offset")):
-        return "INVALID_GLOBAL_WORK_SIZE" if message[0] == "g" else "INVALID_GLOBAL_OFFSET"
-    too_long = any(map(operator.gt, group or (), limits.max_work_item_sizes))
-    return "INVALID_WORK_ITEM_SIZE" if too_long else "INVALID_WORK_GROUP_SIZE"
+    except SizeError as error:
+        raise Refusal(_SIZE_CODES[error.rule], str(error)) from None
 
 
 def _argument(param: Param, value: Value, limits: Limits) -> Argument:
@@ -108,5 +107,5 @@ def enqueue_nd_range_kernel(
         wait_for,
         "NDRANGE_KERNEL",
         [value for value in values.values() if isinstance(value, Storage)],
-        lambda on, after: launch(on, after, kernel._handle, signature.name, args, sizes),
+        lambda on, after: launch(kernel._handle, signature.name, sizes, on, after, args),
     )

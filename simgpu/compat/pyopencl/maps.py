@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -58,14 +59,15 @@ class _Mapping:
                     " maps is for writing; call array.base.release() on the first",
                 )
 
-    def map(self, on: commands.CommandQueue, after: list[commands.Event]) -> commands.Event:
-        self.data, event = self.queue._commands.map(on, after, self.window, self.mode, on.device)
+    def map(self, on: commands.CommandQueue, after: list[commands.Command]) -> commands.Command:
+        receive = functools.partial(setattr, self, "data")
+        event = self.queue._commands.map(on, after, self.window, self.mode, on.device, receive)
         self.open = True
         self.storage.retain()
         self.storage.maps.append(self.claim)
         return event
 
-    def unmap(self, on: commands.CommandQueue, after: list[commands.Event]) -> commands.Event:
+    def unmap(self, on: commands.CommandQueue, after: list[commands.Command]) -> commands.Command:
         layer, memory = self.queue._commands, self.window.memory
         event = layer.unmap(on, after, memory, self.data, self.mode, on.device)
         self.open = False

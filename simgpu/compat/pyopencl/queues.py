@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from simgpu.compat.pyopencl.memory import Storage
 
 WaitList = Iterable[Event] | None
-Enqueue = Callable[[commands.CommandQueue, list[commands.Event]], commands.Event]
+Enqueue = Callable[[commands.CommandQueue, list[commands.Command]], commands.Command]
 
 
 def _new_name(taken: set[str]) -> str:
@@ -98,7 +98,7 @@ def submit(
     for storage in used:
         context._check_owns(storage.context, "a buffer or an image")
 
-    def work() -> commands.Event:
+    def work() -> commands.Command:
         if all(storage.admit(command) for storage in used) and enqueue is not None:
             return enqueue(queue._inner, after)
         return layer.nothing(queue._inner, after)

@@ -11,13 +11,14 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from simgpu import config
 from simgpu.backend.operands import Handle
 from simgpu.compat.pyopencl import calls, delivery
 from simgpu.compat.pyopencl.errors import Refusal
 from simgpu.compat.pyopencl.wording import reword
 from simgpu.core.context import Context
-from simgpu.core.context import _seed as chosen_seed
-from simgpu.core.stream.commands import CommandQueue, Event
+from simgpu.core.handle import record_of
+from simgpu.core.stream.commands import Command, CommandQueue
 from simgpu.errors import BackendError, Finding, Site, caller_site
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _sessions: list[Session] = []
 
 
 def _pass_on(reissued: set[Site], seed: int, finding: Finding) -> Finding:
-    finding = reword(finding, tuple(reissued))
+    finding = reword(finding, reissued)
     delivery.hold(dataclasses.replace(finding, replay=f"SIMGPU_SEED={seed}"))
     return finding
 
@@ -37,9 +38,9 @@ class Session:
     """A simulated machine. It outlives `owner` until its pending commands have run."""
 
     def __init__(self, owner: object, profile: str, capacity: int) -> None:
-        seed = chosen_seed(None)
+        seed = config.seed()
         self.context = Context("sim", profile=profile, seed=seed, on_finding="collect")
-        self.commands = self.context._runtime.commands
+        self.commands = record_of(self.context).stream
         self.backend = backend = self.commands.backend
         assert backend.audit and backend.faults and backend.user_events
         self.audit, self._faults = backend.audit, backend.faults
@@ -53,16 +54,16 @@ class Session:
         self.reissued: set[Site] = set()
         self.callbacks: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self.commands.findings.reword = functools.partial(_pass_on, self.reissued, seed)
-        self._host = CommandQueue(None, 0, True, "host")
-        self._unset: dict[Event, None] = {}
+        self._host = CommandQueue(backend, None, 0, True, "host")
+        self._unset: dict[Command, None] = {}
         with _lock:
             _close(only_abandoned=True)
             _sessions.append(self)
 
-    def failed(self, event: Event) -> bool:
-        return self._faults.failed(event._handle)
+    def failed(self, event: Command) -> bool:
+        return self._faults.failed(event.handle)
 
-    def wait(self, events: Sequence[Event], why: str = "") -> None:
+    def wait(self, events: Sequence[Command], why: str = "") -> None:
         self.commands.wait(events, why)
         if any(map(self.failed, events)):
             raise Refusal(
@@ -70,8 +71,8 @@ class Session:
                 "a user event that this depends on was given an error status",
             )
 
-    def new_user_event(self) -> Event:
-        def create() -> Event:
+    def new_user_event(self) -> Command:
+        def create() -> Command:
             self.commands.serial += 1
             handle: Handle = self._user_events.create(caller_site(), self.commands.serial)
             return self.commands.issued(handle, self._host, (), "marker", "user event")
@@ -80,14 +81,14 @@ class Session:
         self._unset[event] = None
         return event
 
-    def set_user_event(self, event: Event, *, failed: bool) -> None:
+    def set_user_event(self, event: Command, *, failed: bool) -> None:
         if self._unset.pop(event, True):
             raise Refusal("INVALID_OPERATION", "the status of a user event can be set only once")
-        self._user_events.complete(event._handle, failed=failed)
+        self._user_events.complete(event.handle, failed=failed)
         if failed:
             # The failure reaches the commands that wait for it now, and none that comes later.
             with contextlib.suppress(BackendError):
-                self.backend.wait([event._handle])
+                self.backend.wait([event.handle])
             self._faults.recover()
 
     def finish(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Container
 
 from simgpu.errors import Finding, Site
 
@@ -64,12 +64,11 @@ def is_pyopencls_own(finding: Finding) -> bool:
     return _cause_in_pyopencl(finding) is not None
 
 
-def reword(finding: Finding, reissued: Iterable[Site]) -> Finding:
+def reword(finding: Finding, reissued: Container[Site]) -> Finding:
     """`reissued` are the lines that took a pool's block which has had several owners."""
     fix = _FIXES.get(finding.kind) or _translated(finding.fix)
-    if finding.kind == "queue-race":
-        origins = tuple(f"allocated at {site} " for site in reissued)
-        fix = _POOLED if finding.details[-1].startswith(origins) else fix
+    if finding.kind == "queue-race" and finding.allocated_at in reissued:
+        fix = _POOLED
     if cause := _cause_in_pyopencl(finding):
         option = f"--allow {finding.kind}:{finding.kernel}"
         fix = f"none in your program: {cause}; silence it with simgpu run {option}"

@@ -1,19 +1,26 @@
-"""The allocation cache, and the budget of each device."""
+"""The cache of device allocations, and the budget of each device."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from simgpu.backend.operands import Handle, MemoryKind, Mode, Range
-from simgpu.core.managed.dependencies import latest
-from simgpu.core.stream.commands import CommandQueue, Event, Stall, Stream
+from simgpu.core.stream.commands import Command, CommandQueue, latest
+from simgpu.core.stream.stream import Stream
+from simgpu.core.validate import flag
 from simgpu.errors import NOWHERE, OutOfMemoryError, Site
 
-_MAX_IDLE_BLOCKS = 1024
+_MAX_IDLE = 1024
 _IDLE_SHARE = 8
 """At most one part in this many of a device's memory lies idle."""
+_MAX_POLLED = 8
+_MAX_FREEING = 64
+_UNORDERED = "used by several queues, or out of order"
+"""The key of the free list whose allocations no queue can take without waiting."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -24,7 +31,7 @@ def size_class(nbytes: int) -> int:
 
 
 class Allocation:
-    """An allocation of the backend, in use or idle."""
+    """Memory of the backend, in use or idle."""
 
     __slots__ = ("capacity", "device", "handle", "kind", "nbytes", "pending", "ranges", "site")
 
@@ -34,13 +41,20 @@ class Allocation:
         self.kind = kind
         self.capacity = self.nbytes = capacity
         self.site = NOWHERE
-        self.ranges: dict[Mode, Range] = {}
-        """All of it as a kernel argument. A backend skips setting an identical one again."""
-        self.pending: Sequence[Event] = ()
-        """What the last owner left running. The next one has to wait for it."""
+        self.ranges: dict[tuple[int, int, Mode], Range] = {}
+        """Its parts as kernel arguments. A backend need not set the very same one again."""
+        self.pending: Sequence[Command] = ()
+        """What the last owner left running. The next owner has to wait for it."""
 
 
-@dataclass
+_FreeLists = dict[Hashable, list[Allocation]]
+"""The idle allocations of one capacity, oldest first, by the in-order queue that last used them.
+
+Those that nothing uses are under None.
+"""
+
+
+@dataclass(slots=True)
 class Account:
     """One device's memory."""
 
@@ -48,62 +62,74 @@ class Account:
     max_allocation: int
     max_idle: int
     held: int = 0
-    """Bytes in use, idle, or charged by others."""
+    """The bytes that are in use, idle or charged."""
     cached: int = 0
-    idle: dict[Allocation, None] = field(default_factory=dict)
-    """Oldest first."""
-    classes: dict[int, list[Allocation]] = field(default_factory=dict)
+    charges: dict[Hashable, int] = field(default_factory=dict)
+    """Memory that others hold on the device, such as FFT plans."""
+    idle: OrderedDict[Allocation, Hashable] = field(default_factory=OrderedDict)
+    """The free list of each idle allocation, oldest first."""
+    free: dict[int, _FreeLists] = field(default_factory=dict)
     freeing: int = 0
-    """Bytes that were freed, but stay taken until `freeing_after` is over."""
-    freeing_after: Sequence[Event] = ()
+    """The bytes that were freed, but stay taken until `freeing_after` is over."""
+    freeing_after: Sequence[Command] = ()
 
 
 class Allocator:
-    """Hands out blocks within the budget. Every method needs the lock."""
+    """Hands out allocations within the budget. Every method needs the lock.
 
-    def __init__(self, commands: Stream, memory_limit: int | None) -> None:
+    An allocation leaves one owner before it reaches the next. So an interruption can leave one
+    with no owner, which `sweep` mends, but never with two.
+    """
+
+    def __init__(self, stream: Stream, memory_limit: int | None) -> None:
         self.enabled = True
         self.over_budget = False
         """The last request failed on our own budget, and never reached the device."""
-        self.live: dict[Allocation, None] = {}
-        self._commands = commands
-        self._counters = commands.counters
-        self._audit = commands.backend.audit
+        self.allocations: dict[Allocation, None] = {}
+        """All that the backend has given us, in use or idle."""
+        self._stream = stream
+        self._counters = stream.counters
+        self._audit = stream.backend.audit
         self.accounts = []
-        for device in commands.backend.devices:
+        for device in stream.backend.devices:
             total = device.limits.global_memory
             limit = total if memory_limit is None else min(total, memory_limit)
             largest = min(limit, device.limits.max_allocation)
             self.accounts.append(Account(limit, largest, total // _IDLE_SHARE))
 
+    def live(self) -> list[Allocation]:
+        return [each for each in self.allocations if each not in self.accounts[each.device].idle]
+
     def reuse(
-        self, device: int, nbytes: int, site: Site, queue: CommandQueue | None, busy: bool = False
+        self, device: int, nbytes: int, site: Site, queue: CommandQueue | None
     ) -> Allocation | None:
-        """Return an idle block that `queue` can use at once or, if `busy`, after its events."""
+        """Return an idle allocation. For a queue it may be `pending`; for None it is unused."""
         account = self.accounts[device]
-        blocks = account.classes.get(nbytes) or account.classes.get(size_class(nbytes))
-        if not blocks:
+        lists = account.free.get(nbytes) or account.free.get(size_class(nbytes))
+        if not lists:
             return None
-        block = blocks[-1]
-        pending = block.pending
-        if pending and not (len(pending) == 1 and pending[0]._queue is queue and queue.in_order):
-            ready = (b for b in blocks[:8] if not self._commands.unfinished(b.pending))
-            found = next(ready, None)
-            if found is not None:
-                found.pending = ()
-            elif not busy:
-                return None
-            block = found or blocks[0]
-        self._leave_cache(account, block)
-        if self._audit is not None:
-            block.handle = self._audit.recycle(block.handle, nbytes, site)
+        if own := lists.get(queue):
+            allocation = own[-1]
+        elif found := self._of_another_queue(lists, may_wait=queue is not None):
+            allocation = found
+        else:
+            return None
+        self._leave_cache(account, allocation)
         self._counters.pool_hits += 1
-        return self._lend(block, nbytes, site)
+        return self._lend(allocation, nbytes, site)
+
+    def _of_another_queue(self, lists: _FreeLists, *, may_wait: bool) -> Allocation | None:
+        oldest = [each[0] for each in itertools.islice(lists.values(), _MAX_POLLED)]
+        for allocation in (*oldest, *lists.get(_UNORDERED, ())[1:_MAX_POLLED]):
+            if not self._stream.unfinished(allocation.pending):
+                allocation.pending = ()
+                return allocation
+        return oldest[0] if may_wait else None
 
     def create(
         self, device: int, nbytes: int, kind: MemoryKind, site: Site, *, exact: bool
     ) -> Allocation | None:
-        """Return a new block, or None if the budget or the device has no room for it."""
+        """Return a new allocation, or None if the budget or the device has no room for it."""
         account = self.accounts[device]
         capacity = size_class(nbytes)
         if exact or kind != "device" or not self.enabled or capacity > account.max_allocation:
@@ -112,14 +138,92 @@ class Allocator:
         if self.over_budget:
             return None
         try:
-            handle = self._commands.backend.allocate(device, capacity, kind, site)
+            handle = self._stream.backend.allocate(device, capacity, kind, site)
         except OutOfMemoryError:
             return None
-        if self._audit is not None:
-            handle = self._audit.recycle(handle, nbytes, site)
+        allocation = Allocation(handle, device, kind, capacity)
+        self.allocations[allocation] = None
         self._counters.allocations += 1
-        self.charge(device, capacity)
-        return self._lend(Allocation(handle, device, kind, capacity), nbytes, site)
+        self._hold(account, capacity)
+        return self._lend(allocation, nbytes, site)
+
+    def _lend(self, allocation: Allocation, nbytes: int, site: Site) -> Allocation:
+        if self._audit is not None:
+            allocation.ranges = {}
+            allocation.handle = self._audit.recycle(allocation.handle, nbytes, site)
+        allocation.nbytes, allocation.site = nbytes, site
+        self._counters.live_bytes += nbytes
+        return allocation
+
+    def release(self, allocation: Allocation, pending: Sequence[Command]) -> None:
+        """Take back an allocation that the commands of `pending` may still be using."""
+        self._counters.live_bytes -= allocation.nbytes
+        allocation.pending = pending
+        account, capacity = self.accounts[allocation.device], allocation.capacity
+        if not self.enabled or allocation.kind != "device" or capacity > account.max_idle:
+            self._free(allocation)
+            return
+        if self._audit is not None:
+            allocation.handle = self._audit.recycle(allocation.handle, capacity, NOWHERE)
+        key: Hashable = None
+        if pending:
+            queue = pending[0].queue
+            key = queue if len(pending) == 1 and queue.in_order else _UNORDERED
+        account.idle[allocation] = key
+        account.free.setdefault(capacity, {}).setdefault(key, []).append(allocation)
+        account.cached += capacity
+        while account.cached > account.max_idle or len(account.idle) > _MAX_IDLE:
+            self.drop_oldest(allocation.device)
+
+    def _leave_cache(self, account: Account, allocation: Allocation) -> None:
+        key, lists = account.idle.pop(allocation), account.free[allocation.capacity]
+        account.cached -= allocation.capacity
+        if len(lists[key]) > 1:
+            lists[key].remove(allocation)
+        elif len(lists) > 1:
+            del lists[key]
+        else:
+            del account.free[allocation.capacity]
+
+    def _free(self, allocation: Allocation) -> None:
+        stream, account = self._stream, self.accounts[allocation.device]
+        del self.allocations[allocation]
+        self._counters.frees += 1
+        account.held -= allocation.capacity
+        stream.backend.free(allocation.handle)
+        pending = stream.unfinished(latest([*account.freeing_after, *allocation.pending]))
+        if len(pending) > _MAX_FREEING:
+            pending = [stream.join(pending)]
+        account.freeing = account.freeing + allocation.capacity if pending else 0
+        account.freeing_after = pending
+
+    def drop_oldest(self, device: int) -> bool:
+        """Free the allocation that has been idle longest. Say whether there was one."""
+        account = self.accounts[device]
+        allocation = next(iter(account.idle), None)
+        if allocation is not None:
+            self._leave_cache(account, allocation)
+            self._free(allocation)
+        return allocation is not None
+
+    def trim(self) -> None:
+        for device in range(len(self.accounts)):
+            while self.drop_oldest(device):
+                pass
+
+    def sweep(self, owned: Collection[Allocation]) -> None:
+        """Free every allocation that is not `owned`, and work out all sums anew."""
+        for device, account in enumerate(self.accounts):
+            ours = [each.capacity for each in self.allocations if each.device == device]
+            account.idle, account.free, account.cached = OrderedDict(), {}, 0
+            account.held = sum(ours) + sum(account.charges.values())
+        for allocation in list(self.allocations):
+            if allocation not in owned:
+                self._free(allocation)
+        self._counters.live_bytes = sum(each.nbytes for each in self.allocations)
+        self._counters.frees = self._counters.allocations - len(self.allocations)
+
+    # The budget
 
     def has_room(self, device: int, nbytes: int) -> bool:
         account = self.accounts[device]
@@ -129,87 +233,37 @@ class Allocator:
         """Say whether the budget has room for `nbytes`, but not for their size class."""
         return self.has_room(device, nbytes) and not self.has_room(device, size_class(nbytes))
 
-    def charge(self, device: int, nbytes: int) -> None:
-        """Count memory against the budget; a negative amount gives it back."""
-        self.accounts[device].held += nbytes
-        held = sum(account.held for account in self.accounts)
+    def charge(self, device: int, holder: Hashable, nbytes: int) -> None:
+        """Set how much a holder of other memory counts against the budget."""
+        account = self.accounts[device]
+        before = account.charges.pop(holder, 0)
+        if nbytes:
+            account.charges[holder] = nbytes
+        self._hold(account, nbytes - before)
+
+    def _hold(self, account: Account, nbytes: int) -> None:
+        account.held += nbytes
+        held = sum(each.held for each in self.accounts)
         self._counters.peak_bytes = max(self._counters.peak_bytes, held)
 
-    def release(self, block: Allocation, pending: Sequence[Event]) -> None:
-        """Take back a block that the commands of `pending` may still be using."""
-        del self.live[block]
-        self._counters.live_bytes -= block.nbytes
-        block.pending = pending
-        account = self.accounts[block.device]
-        if not self.enabled or block.kind != "device" or block.capacity > account.max_idle:
-            self._free(block)
-            return
-        if self._audit is not None:
-            block.handle = self._audit.recycle(block.handle, block.capacity, NOWHERE)
-        account.idle[block] = None
-        account.classes.setdefault(block.capacity, []).append(block)
-        account.cached += block.capacity
-        while account.cached > account.max_idle or len(account.idle) > _MAX_IDLE_BLOCKS:
-            self.drop_oldest(block.device)
-
     def await_frees(self, device: int) -> bool:
-        """Stall until freed blocks are unused, to get their room. Say if there were any."""
+        """Stall until freed memory is unused, to get its room. Say whether there was any."""
         account = self.accounts[device]
         if not account.freeing:
             return False
-        if pending := self._commands.unfinished(account.freeing_after):
-            raise Stall(pending, "device memory is short, and freed blocks are still in use")
+        why = "device memory is short, and freed blocks are still in use"
+        self._stream.require(account.freeing_after, why)
         account.freeing, account.freeing_after = 0, ()
         return True
-
-    def drop_oldest(self, device: int) -> bool:
-        account = self.accounts[device]
-        block = next(iter(account.idle), None)
-        if block is not None:
-            self._leave_cache(account, block)
-            if not account.classes[block.capacity]:
-                del account.classes[block.capacity]
-            self._free(block)
-        return block is not None
-
-    def trim(self) -> None:
-        for device, account in enumerate(self.accounts):
-            while self.drop_oldest(device):
-                pass
-            account.classes.clear()
-
-    def _lend(self, block: Allocation, nbytes: int, site: Site) -> Allocation:
-        if nbytes != block.nbytes or self._audit is not None:
-            block.ranges.clear()
-        block.nbytes, block.site = nbytes, site
-        self.live[block] = None
-        self._counters.live_bytes += nbytes
-        return block
-
-    def _leave_cache(self, account: Account, block: Allocation) -> None:
-        del account.idle[block]
-        account.classes[block.capacity].remove(block)
-        account.cached -= block.capacity
-
-    def _free(self, block: Allocation) -> None:
-        account = self.accounts[block.device]
-        account.held -= block.capacity
-        self._counters.frees += 1
-        self._commands.backend.free(block.handle)
-        pending = self._commands.unfinished(latest([*account.freeing_after, *block.pending]))
-        if len(pending) > 64:  # only out-of-order queues leave this many
-            pending = [self._commands.marker(pending[-1]._queue, pending)]
-        account.freeing = account.freeing + block.capacity if pending else 0
-        account.freeing_after = pending
 
 
 class Pool:
     """The cache of device allocations."""
 
-    __slots__ = ("_allocator", "_commands")
+    __slots__ = ("_allocator", "_stream")
 
-    def __init__(self, commands: Stream, allocator: Allocator) -> None:
-        self._commands = commands
+    def __init__(self, stream: Stream, allocator: Allocator) -> None:
+        self._stream = stream
         self._allocator = allocator
 
     @property
@@ -219,13 +273,10 @@ class Pool:
 
     @enabled.setter
     def enabled(self, value: bool) -> None:
-        with self._commands.lock:
-            self._allocator.enabled = bool(value)
-            if not value:
-                self.trim()
+        self._allocator.enabled = flag(value, "pool.enabled")
+        if not self._allocator.enabled:
+            self.trim()
 
     def trim(self) -> None:
         """Free all idle memory."""
-        with self._commands.lock:
-            self._commands.drain()
-            self._allocator.trim()
+        self._stream.locked_at_once(self._allocator.trim)

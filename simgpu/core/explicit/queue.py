@@ -1,9 +1,9 @@
-"""The explicit level's commands: copy, fill and map."""
+"""The public `Queue`, with the explicit level's commands: copy, fill and map."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,88 +11,60 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from simgpu.backend.operands import Bytes, Mode, Window
-from simgpu.core.explicit.memory import (
-    Explicit,
-    Memory,
-    check_mode,
-    host_bytes,
-    plain_dtype,
-    writes_leave_no_trace,
-)
-from simgpu.core.stream.commands import CommandQueue, Event, Place
-from simgpu.core.stream.scope import Leave, Scope
-from simgpu.errors import ArgumentError
-
-After = Event | Iterable[Event]
+from simgpu.core.explicit.level import ExplicitLevel
+from simgpu.core.explicit.memory import ByteRange, Memory
+from simgpu.core.handle import PublicHandle, record_of
+from simgpu.core.stream.commands import Command, CommandQueue, Place
+from simgpu.core.stream.events import After, Event, commands_from
+from simgpu.core.stream.loans import Scope
+from simgpu.core.stream.stream import Stream
+from simgpu.core.validate import check_mode, host_bytes, plain_dtype, writes_leave_no_trace
+from simgpu.errors import ArgumentError, Error, shown
 
 
-def submit(
-    explicit: Explicit,
-    queue: CommandQueue,
-    after: list[Event],
-    memories: list[Memory],
-    command: str,
-    enqueue: Callable[[], Event | None],
-) -> Event:
-    """Enqueue a command on explicit memory; needs the lock.
-
-    One that has a finding, or for which `enqueue` has nothing to do, only keeps its place in
-    the order.
-    """
-    used = [memory._allocation for memory in memories]
-    event = enqueue() if explicit.admit(queue, used, command) else None
-    if event is None:
-        return explicit.runtime.commands.nothing(queue, after)
-    for allocation in used:
-        allocation.users[queue] = event
-    return event
-
-
-class Queue:
+class Queue(PublicHandle[CommandQueue]):
     """Takes commands for one device. Get one from `Device.queue` or `Device.new_queue`."""
 
-    __slots__ = ("__weakref__", "_explicit", "_queue", "_runtime")
+    __slots__ = ("__weakref__", "_level")
 
-    def __init__(self, explicit: Explicit, queue: CommandQueue) -> None:
-        self._explicit = explicit
-        self._runtime = explicit.runtime
-        self._queue = queue
+    def __init__(self, level: ExplicitLevel, queue: CommandQueue) -> None:
+        self._level = level
+        self._record = queue
 
-    def _own(self, memory: Any, what: str) -> Memory:
+    def _own(self, memory: Any, what: str) -> ByteRange:
         if not isinstance(memory, Memory):
             hint = "; a Buffer moves by itself, or with to()" if hasattr(memory, "crop") else ""
             raise ArgumentError(f"{what} must be a Memory, not {type(memory).__name__}{hint}")
-        if memory._explicit is not self._explicit:
+        if record_of(memory).level is not self._level:
             raise ArgumentError(f"{what} belongs to another context")
-        return memory
+        return record_of(memory)
 
     def _submit(
         self,
-        after: list[Event],
-        memories: list[Memory],
-        command: str,
-        enqueue: Callable[[], Event | None],
+        after: Sequence[Command],
+        sides: Sequence[object],
+        label: str,
+        enqueue: Callable[[], Command | None],
     ) -> Event:
-        commands = self._runtime.commands
-        event = commands.locked(
-            submit, self._explicit, self._queue, after, memories, command, enqueue
-        )
-        commands.findings.deliver()
-        return event
+        stream = self._level.stream
+        used = [record_of(side).allocation for side in sides if isinstance(side, Memory)]
+        command = stream.locked(self._level.submit, self._record, after, used, label, enqueue)
+        stream.findings.deliver()
+        return Event(stream, command)
 
     def _side(self, side: Any, what: str, *, writable: bool) -> tuple[Window, Place]:
         if isinstance(side, np.ndarray):
             array = host_bytes(side, what, writable=writable)
             return Window.flat(array, 0, array.size), None
         memory = self._own(side, f"{what}, if it is no NumPy array,")
-        return memory._window(), memory._allocation.place
+        return memory.window, memory.allocation.place
 
     def copy(
         self, dst: Memory | NDArray[Any], src: Memory | NDArray[Any], after: After = ()
     ) -> Event:
         """Start a copy. An array belongs to the command until a wait covers it."""
-        commands = self._runtime.commands
-        events = commands.events_from(after)
+        stream = self._level.stream
+        earlier = commands_from(stream, after)
         to, target = self._side(dst, "the destination", writable=True)
         origin, source = self._side(src, "the source", writable=False)
         if to.nbytes != origin.nbytes:
@@ -108,88 +80,130 @@ class Queue:
         if overlap:
             raise ArgumentError("the source and the destination overlap; copy by way of a third")
 
-        def enqueue() -> Event | None:
+        def enqueue() -> Command | None:
             if not to.nbytes:
                 return None
-            return commands.copy(self._queue, events, to, origin, (source, target))
+            return stream.copy(self._record, earlier, to, origin, (source, target))
 
-        memories = [side for side in (dst, src) if isinstance(side, Memory)]
-        return self._submit(events, memories, "copy", enqueue)
+        return self._submit(earlier, (dst, src), "copy", enqueue)
 
     def fill(self, mem: Memory, value: np.generic, after: After = ()) -> Event:
         """Start to repeat a NumPy scalar over all of `mem`."""
-        commands = self._runtime.commands
-        events = commands.events_from(after)
-        window = self._own(mem, "what is filled")._window()
+        stream = self._level.stream
+        earlier = commands_from(stream, after)
+        window = self._own(mem, "what is filled").window
         if not isinstance(value, np.generic | np.ndarray) or not value.nbytes:
             raise ArgumentError(
-                f"a Memory has no type, so the value needs one, as in np.float32(0); got {value!r}"
+                "a Memory has no type, so the value needs one, as in np.float32(0);"
+                f" got {shown(value)}"
             )
         plain_dtype(value.dtype)
         if mem.nbytes % value.nbytes:
             raise ArgumentError(f"{mem.nbytes} bytes are no whole number of {value.dtype} values")
 
-        def enqueue() -> Event | None:
+        def enqueue() -> Command | None:
             if not mem.nbytes:
                 return None
-            return commands.fill(self._queue, events, window, value.tobytes())
+            return stream.fill(self._record, earlier, window, value.tobytes())
 
-        return self._submit(events, [mem], "fill", enqueue)
+        return self._submit(earlier, (mem,), "fill", enqueue)
 
     def map(
         self, mem: Memory, mode: Mode = "rw", dtype: DTypeLike = np.uint8, after: After = ()
     ) -> AbstractContextManager[NDArray[Any]]:
         """Wait until the host can use `mem`, and lend it as an array for a `with` block."""
-        events = self._runtime.commands.events_from(after)
+        earlier = commands_from(self._level.stream, after)
         element = plain_dtype(dtype)
         if self._own(mem, "what is mapped").nbytes % element.itemsize:
             raise ArgumentError(f"{mem.nbytes} bytes are no whole number of {element} values")
-        return Scope(functools.partial(self._open_map, mem, check_mode(mode), element, events))
-
-    def _open_map(
-        self, mem: Memory, mode: Mode, element: np.dtype[Any], after: list[Event]
-    ) -> tuple[NDArray[Any], Leave]:
-        commands, queue = self._runtime.commands, self._queue
-        window, place = mem._window(), mem._allocation.place
-        mapped: Bytes | None = None
-
-        def enqueue() -> Event | None:
-            nonlocal mapped
-            if not mem.nbytes:
-                return None
-            mapped, event = commands.map(queue, after, window, mode, place)
-            mem._allocation.maps += 1
-            return event
-
-        def unmap(array: Bytes) -> Event:
-            audit = self._runtime.backend.audit
-            if audit is not None and mode != "r" and writes_leave_no_trace(element):
-                audit.written(Window.flat(array, 0, array.size))
-            event = commands.unmap(queue, [ready], window.memory, array, mode, place)
-            self._explicit.unmapped(mem._allocation, event)
-            return event
-
-        def leave(error: BaseException | None) -> None:
-            if mapped is not None and not commands.closed:
-                # The user gets no event for the unmap, so nothing could be ordered after it.
-                with commands.findings.muted_by(error):
-                    commands.locked(unmap, mapped).wait()
-
-        ready = commands.locked(submit, self._explicit, queue, after, [mem], "map", enqueue)
-        try:
-            ready.wait()
-        except BaseException as error:
-            leave(error)
-            raise
-        data = np.zeros(mem.nbytes, np.uint8) if mapped is None else mapped
-        array = np.ndarray(mem.nbytes // element.itemsize, element, data)
-        array.flags.writeable = mode != "r"
-        return array, leave
+        loan = functools.partial(_MapLoan, self._record, mem, check_mode(mode), element, earlier)
+        return Scope(self._level.manager.loans, loan)
 
     def finish(self) -> None:
         """Wait for every command of this queue."""
-        self._runtime.commands.finish([self._queue])
+        self._level.stream.finish([self._record])
 
     def __repr__(self) -> str:
-        order = "in order" if self._queue.in_order else "out of order"
-        return f"<simgpu.Queue {self._queue.name!r} on device {self._queue.device}, {order}>"
+        queue = self._record
+        order = "in order" if queue.in_order else "out of order"
+        return f"<simgpu.Queue {queue.name!r} on device {queue.device}, {order}>"
+
+
+def queue_from(stream: Stream, queue: object) -> CommandQueue:
+    """Check the user's `queue=`."""
+    if queue is None:
+        return stream.default_queues[0]
+    if not isinstance(queue, Queue):
+        raise ArgumentError(
+            f"queue= takes a queue such as device.queue, not {type(queue).__name__}"
+        )
+    if record_of(queue).backend is not stream.backend:
+        raise ArgumentError("queue= belongs to another context")
+    return record_of(queue)
+
+
+class _MapLoan:
+    """One map, from its command until the unmap is enqueued."""
+
+    def __init__(
+        self,
+        queue: CommandQueue,
+        memory: Memory,
+        mode: Mode,
+        element: np.dtype[Any],
+        after: Sequence[Command],
+    ) -> None:
+        self._queue = queue
+        self._memory = memory
+        self._mode = mode
+        self._element = element
+        self._after = after
+        self._mapped: list[Bytes] = []
+        """The backend's array, for as long as there is one to unmap."""
+        self._unmapping = False
+        self._last: Command | None = None
+
+    def begin(self) -> NDArray[Any]:
+        level, allocation, _, nbytes = record_of(self._memory)
+        ready = self._last = level.stream.locked(
+            level.submit, self._queue, self._after, [allocation], "map", self._map
+        )
+        level.stream.wait([ready])
+        data = self._mapped[0] if self._mapped else np.zeros(nbytes, np.uint8)
+        array = np.ndarray(nbytes // self._element.itemsize, self._element, data)
+        array.flags.writeable = self._mode != "r"
+        return array
+
+    def _map(self) -> Command | None:
+        memory = record_of(self._memory)
+        if not memory.nbytes:
+            return None
+        memory.allocation.maps.add(self)
+        place, receive = memory.allocation.place, self._mapped.append
+        stream = memory.level.stream
+        return stream.map(self._queue, self._after, memory.window, self._mode, place, receive)
+
+    def end(self, failed: bool) -> Command | None:
+        """The user gets no event for the unmap, so the host waits for it."""
+        level, allocation, _, _ = record_of(self._memory)
+        stream, queue = level.stream, self._queue
+        if stream.closed:
+            return None
+        if self._mapped:
+            [array], audit = self._mapped, stream.backend.audit
+            if audit is not None and self._mode != "r" and writes_leave_no_trace(self._element):
+                audit.written(Window.flat(array, 0, array.size))
+            after = [self._last or stream.marker(queue)]
+            ends = (allocation.handle, array, self._mode, allocation.place)
+            again, self._unmapping, self._last = self._unmapping, True, None
+            try:
+                self._last = stream.unmap(queue, after, *ends)
+            except Error:
+                if not again:  # else the attempt that was interrupted got through
+                    raise
+            self._mapped = []
+        if self in allocation.maps:
+            self._last = allocation.users[queue] = self._last or stream.marker(queue)
+            allocation.maps.discard(self)
+        level.release_if_unused(allocation)
+        return self._last

@@ -8,7 +8,7 @@ from simgpu.backend.operands import Mode
 from simgpu.backend.signature import Local
 from simgpu.core.buffer import Buffer
 from simgpu.core.explicit.memory import Memory
-from simgpu.core.layout import integer
+from simgpu.core.validate import integer
 from simgpu.errors import ArgumentError
 
 

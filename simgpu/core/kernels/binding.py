@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,29 +13,31 @@ from simgpu.backend.contract import Limits
 from simgpu.backend.operands import Argument, Image, Mode, Range
 from simgpu.backend.signature import ImageFormat, Local, Param, Signature
 from simgpu.core.buffer import Buffer
-from simgpu.core.explicit.memory import Explicit, Memory
+from simgpu.core.explicit.level import ExplicitLevel, UserAllocation
+from simgpu.core.explicit.memory import Memory
+from simgpu.core.handle import record_of
 from simgpu.core.kernels.arguments import Promise
 from simgpu.core.kernels.paramtypes import (
     Mismatch,
     check_pointee,
+    converter,
     image_format,
     sampler_from,
-    value_bytes,
 )
 from simgpu.core.layout import same_elements, share_bytes
-from simgpu.core.managed.device_access import Form, Use
+from simgpu.core.managed.device_access import Use
 from simgpu.errors import ArgumentError
 
 
 @dataclass
 class Bound:
-    """The arguments of one launch. Those of managed buffers are filled in by `complete`."""
+    """The arguments of one launch, by position. `complete` fills in those of managed buffers."""
 
     values: list[Argument] = field(default_factory=list)
     uses: dict[int, Use] = field(default_factory=dict)
     modes: dict[int, Mode] = field(default_factory=dict)
     formats: dict[int, ImageFormat] = field(default_factory=dict)
-    memories: list[Memory] = field(default_factory=list)
+    allocations: list[UserAllocation] = field(default_factory=list)
 
     def complete(self, ranges: list[Range]) -> list[Argument]:
         for index, span in zip(self.uses, ranges, strict=True):
@@ -50,78 +53,93 @@ def declaration(param: Param) -> str:
     return f"{space}{const}{param.type_name.replace('*', ' *')} {param.name}".replace("* ", "*")
 
 
-def bind(explicit: Explicit, signature: Signature, limits: Limits, args: tuple[Any, ...]) -> Bound:
-    name, params = signature.name, signature.params
-    if len(args) != len(params):
-        raise ArgumentError(
-            f"kernel `{name}` takes {len(params)} arguments, but got {len(args)}:"
-            f" {name}({', '.join(map(declaration, params))})"
-        )
-    bound = Bound()
-    for index, (param, arg) in enumerate(zip(params, args, strict=True)):
-        try:
-            bound.values.append(_bind_one(explicit, bound, index, param, limits, arg))
-        except Mismatch as mismatch:
+class Binder:
+    """Checks and converts the arguments of one kernel."""
+
+    def __init__(self, level: ExplicitLevel, signature: Signature) -> None:
+        self._level = level
+        self._signature = signature
+        self.converters: dict[int, Callable[[Any], Argument]] = {
+            index: sampler_from if param.kind == "sampler" else converter(param)
+            for index, param in enumerate(signature.params)
+            if param.kind in ("value", "sampler")
+        }
+        """For each parameter that takes a value and not memory. They raise `Mismatch`."""
+
+    def bind(self, args: tuple[Any, ...], limits: Limits) -> Bound:
+        signature = self._signature
+        name, params = signature.name, signature.params
+        if len(args) != len(params):
             raise ArgumentError(
-                f"argument {index + 1} of kernel `{name}`, `{declaration(param)}`, {mismatch}"
-            ) from None
-    needed = signature.local_bytes + sum(v.nbytes for v in bound.values if isinstance(v, Local))
-    if needed > limits.local_memory:
-        raise ArgumentError(
-            f"kernel `{name}` needs {needed} bytes of local memory, but the device has"
-            f" {limits.local_memory}; use smaller tiles"
-        )
-    _resolve_sharing(signature, bound)
-    return bound
+                f"kernel `{name}` takes {len(params)} arguments, but got {len(args)}:"
+                f" {name}({', '.join(map(declaration, params))})"
+            )
+        bound = Bound()
+        for index, (param, arg) in enumerate(zip(params, args, strict=True)):
+            try:
+                bound.values.append(self._bind_one(bound, index, param, limits, arg))
+            except Mismatch as mismatch:
+                raise ArgumentError(
+                    f"argument {index + 1} of kernel `{name}`, `{declaration(param)}`, {mismatch}"
+                ) from None
+        needed = signature.local_bytes + sum(v.nbytes for v in bound.values if type(v) is Local)
+        if needed > limits.local_memory:
+            raise ArgumentError(
+                f"kernel `{name}` needs {needed} bytes of local memory, but the device has"
+                f" {limits.local_memory}; use smaller tiles"
+            )
+        _resolve_sharing(signature, bound)
+        return bound
 
-
-def _bind_one(
-    explicit: Explicit, bound: Bound, index: int, param: Param, limits: Limits, arg: Any
-) -> Argument:
-    if param.kind == "value":
-        if isinstance(arg, Buffer | Memory | Promise | Local):
+    def _bind_one(
+        self, bound: Bound, index: int, param: Param, limits: Limits, arg: Any
+    ) -> Argument:
+        if param.kind == "value" and isinstance(arg, Buffer | Memory | Promise | Local):
             raise Mismatch("is passed by value, but got memory; check the order of the arguments")
-        return value_bytes(param, arg)
-    if param.kind == "sampler":
-        return sampler_from(arg)
-    if param.kind == "local":
-        if not isinstance(arg, Local):
-            raise Mismatch(f"takes simgpu.local(nbytes), not {type(arg).__name__}")
-        return arg
-    if arg is None and param.kind != "image":
-        return None
-    target, promised, strided = arg if isinstance(arg, Promise) else (arg, None, False)
-    if not isinstance(target, Buffer | Memory):
-        hint = "; make one with ctx.array(...) or ctx.wrap(...)" * isinstance(target, np.ndarray)
-        raise Mismatch(f"takes a Buffer or a Memory, not {type(target).__name__}{hint}")
-    if param.const and promised == "w":
-        raise Mismatch("cannot be written, so it cannot be simgpu.out")
-    mode: Mode = promised or ("r" if param.const else "rw")
-    if param.kind == "constant" and target.nbytes > limits.constant_memory:
-        raise Mismatch(
-            f"got {target.nbytes} bytes, but the device has {limits.constant_memory} of constant"
-            " memory; declare it `__global const`"
-        )
-    owner = target._storage.runtime if isinstance(target, Buffer) else target._explicit.runtime
-    if owner is not explicit.runtime:
-        raise Mismatch("got memory of another context; copy it with ctx.array(buf.numpy())")
-    if isinstance(target, Memory):
+        if index in self.converters:
+            return self.converters[index](arg)
+        if param.kind == "local":
+            if not isinstance(arg, Local):
+                raise Mismatch(f"takes simgpu.local(nbytes), not {type(arg).__name__}")
+            return arg
+        if arg is None and param.kind != "image":
+            return None
+        target, promised, strided = arg if isinstance(arg, Promise) else (arg, None, False)
+        if not isinstance(target, Buffer | Memory):
+            hint = "; make one with ctx.array(...) or ctx.wrap(...)" * isinstance(arg, np.ndarray)
+            raise Mismatch(f"takes a Buffer or a Memory, not {type(target).__name__}{hint}")
+        if param.const and promised == "w":
+            raise Mismatch("cannot be written, so it cannot be simgpu.out")
+        mode: Mode = promised or ("r" if param.const else "rw")
+        if param.kind == "constant" and target.nbytes > limits.constant_memory:
+            raise Mismatch(
+                f"got {target.nbytes} bytes, but the device has {limits.constant_memory} of"
+                " constant memory; declare it `__global const`"
+            )
+        if isinstance(target, Memory):
+            level, allocation, offset, nbytes = record_of(target)
+            self._check_owner(level.manager)
+            if param.kind == "image":
+                raise Mismatch("takes a Buffer, whose shape and dtype are the image's")
+            bound.allocations.append(allocation)
+            return Range(allocation.handle, offset, nbytes, mode) if nbytes else None
+        view = record_of(target)
+        self._check_owner(view.manager)
         if param.kind == "image":
-            raise Mismatch("takes a Buffer, whose shape and dtype are the image's")
-        bound.memories.append(target)
-        handle = target._allocation.handle
-        return Range(handle, target._offset, target.nbytes, mode) if target.nbytes else None
-    if param.kind == "image":
-        if strided:
-            raise Mismatch("is an image, which has no strides; drop simgpu.strided")
-        bound.formats[index] = image_format(param, target.dtype, target.shape)
-    else:
-        check_pointee(param, target.dtype, target.shape)
-    if target.nbytes:
-        form: Form = "strided" if strided and not target._layout.is_dense else "dense"
-        bound.uses[index] = Use(target._storage, target._layout, mode, form)
-        bound.modes[index] = mode
-    return None
+            if strided:
+                raise Mismatch("is an image, which has no strides; drop simgpu.strided")
+            bound.formats[index] = image_format(param, view.dtype, view.layout.shape)
+        else:
+            check_pointee(param, view.dtype, view.layout.shape)
+        if view.layout.nbytes:
+            keeps_strides = strided and not view.layout.is_dense
+            bound.uses[index] = view.use(mode, "strided" if keeps_strides else "dense")
+            bound.modes[index] = mode
+        return None
+
+    def _check_owner(self, manager: object) -> None:
+        if manager is not self._level.manager:
+            raise Mismatch("got memory of another context; copy it with ctx.array(buf.numpy())")
 
 
 def _resolve_sharing(signature: Signature, bound: Bound) -> None:
@@ -131,7 +149,7 @@ def _resolve_sharing(signature: Signature, bound: Bound) -> None:
         one, other = uses[first], uses[second]
         if one.storage is not other.storage or one.mode == other.mode == "r":
             continue
-        alike = one.form == other.form and not {first, second} & bound.formats.keys()
+        alike = one.packing == other.packing and not {first, second} & bound.formats.keys()
         if alike and same_elements(one.layout, other.layout):
             # What one argument promises says nothing of the other, so the old contents are kept.
             shared = one._replace(mode="rw")

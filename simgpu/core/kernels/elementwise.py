@@ -7,14 +7,15 @@ import re
 from typing import Any
 
 from simgpu.core.buffer import Buffer
-from simgpu.core.explicit.memory import Explicit, Memory
-from simgpu.core.explicit.queue import After, Queue
+from simgpu.core.explicit.level import ExplicitLevel
+from simgpu.core.explicit.memory import Memory
+from simgpu.core.explicit.queue import Queue
 from simgpu.core.kernels.arguments import Promise
 from simgpu.core.kernels.binding import declaration
 from simgpu.core.kernels.kernel import Kernel
-from simgpu.core.kernels.program import build_program
-from simgpu.core.stream.commands import Event
-from simgpu.errors import ArgumentError
+from simgpu.core.kernels.program import Built, build
+from simgpu.core.stream.events import After, Event
+from simgpu.errors import ArgumentError, shown
 
 _GROUP = 256
 _INT_MAX = 2**31 - 1
@@ -36,34 +37,36 @@ if (get_global_id(0) < simgpu_count) {{ const {index} i = get_global_id(0);
 class Elementwise:
     """A kernel that is sized by its first buffer, with `i` as the index."""
 
-    def __init__(self, explicit: Explicit, arguments: str, operation: str, preamble: str) -> None:
+    def __init__(self, level: ExplicitLevel, arguments: str, operation: str, preamble: str) -> None:
         if not all(isinstance(text, str) for text in (arguments, operation, preamble)):
             raise ArgumentError('elementwise takes text, as in ("float *a", "a[i] *= 2")')
         declared = [text.strip() for text in _COMMENT.sub(" ", arguments).split(",")]
         if not any("*" in text for text in declared):
-            raise ArgumentError(f"elementwise needs a pointer to size it, but has {arguments!r}")
+            raise ArgumentError(
+                f"elementwise needs a pointer to size it, but has {shown(arguments)}"
+            )
         parameters = ", ".join(
             f"__global {text}" if "*" in text and not _ADDRESS_SPACE.search(text) else text
             for text in declared
         )
-        self._explicit = explicit
+        self._level = level
         self._source = functools.partial(
             _TEMPLATE.format, preamble=preamble, parameters=parameters, operation=operation
         )
-        self._kernel = self._build("int")
-        self._params = self._kernel._signature.params[:-1]
+        built = self._build("int")
+        self._kernel = built.kernel("elementwise")
+        self._params = built.program.signatures["elementwise"].params[:-1]
         if any(param.name == "i" for param in self._params):
             raise ArgumentError("`i` is an elementwise kernel's index; rename that argument")
         self._first = next(n for n, text in enumerate(declared) if "*" in text)
         self._pointee = self._params[self._first].dtype
 
-    def _build(self, index: str) -> Kernel:
-        source = self._source(index=index)
-        return build_program(self._explicit, source, (), "<elementwise>")["elementwise"]
+    def _build(self, index: str) -> Built:
+        return build(self._level, self._source(index=index), (), "<elementwise>")
 
     @functools.cached_property
     def _wide_kernel(self) -> Kernel:
-        return self._build("long")
+        return self._build("long").kernel("elementwise")
 
     def __repr__(self) -> str:
         return f"<simgpu elementwise kernel ({', '.join(map(declaration, self._params))})>"

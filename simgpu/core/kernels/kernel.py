@@ -1,68 +1,78 @@
-"""Launching a kernel."""
+"""Launching a kernel, by the general path or by replaying the plan that it made."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from simgpu.backend.operands import Handle, Mode, NDRange, Range
-from simgpu.backend.signature import Local, Param, Signature, Sizes
+from simgpu.backend.operands import Argument, Handle, Range
+from simgpu.backend.signature import Local, Signature, Sizes
 from simgpu.core.buffer import Buffer
-from simgpu.core.explicit.memory import Explicit
-from simgpu.core.explicit.queue import After, Queue, submit
+from simgpu.core.explicit.level import ExplicitLevel
+from simgpu.core.explicit.queue import Queue, queue_from
+from simgpu.core.handle import record_of
 from simgpu.core.kernels.arguments import Promise
-from simgpu.core.kernels.binding import bind, declaration
-from simgpu.core.kernels.paramtypes import Mismatch, value_bytes
-from simgpu.core.kernels.sizes import check_sizes
-from simgpu.core.kernels.unused import result_is_unused
-from simgpu.core.managed import device_access, hot
-from simgpu.core.stream.commands import CommandQueue, Event
+from simgpu.core.kernels.binding import Binder, Bound, declaration
+from simgpu.core.kernels.paramtypes import Mismatch
+from simgpu.core.kernels.sizes import check_sizes, plain_sizes
+from simgpu.core.managed.device_access import Enqueue, Placed, Request
+from simgpu.core.managed.fast_path import Step, keep_plan, plan_steps
+from simgpu.core.managed.storage import Storage
+from simgpu.core.stream.commands import Command, CommandQueue
+from simgpu.core.stream.events import After, Event, commands_from
 from simgpu.errors import ArgumentError
 
-_MAX_REMEMBERED_SIZES = 256
 _NOTHING = ()
-_NO_EVENTS: list[Event] = []
 
 
-class _Slot:
-    """What is known to be right for one parameter, from the launches so far."""
+class LaunchPlan(NamedTuple):
+    """What the general path decided for a call. It holds for every call with the same key."""
 
-    __slots__ = ("dtype", "index", "local", "mode", "pack", "param")
+    steps: Sequence[Step]
+    """One for each buffer."""
+    converters: Sequence[tuple[int, Callable[[Any], Argument]]]
+    """The binder's own, for each value and its position."""
 
-    def __init__(self, index: int, param: Param) -> None:
-        self.index = index
-        self.param = param
-        self.mode: Mode = "r" if param.const else "rw"
-        self.dtype: np.dtype[Any] | None = None
-        """A dtype that passed the checks, for a pointer where the shape cannot matter."""
-        self.local: Local | None = None
-        self.pack: Callable[[Any], bytes] | None = None
-        dtype = param.dtype
-        if param.kind == "value" and dtype is not None and dtype.kind in "iuf":
-            self.pack = struct.Struct("=" + {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)).pack
+
+def plan_key(args: tuple[Any, ...], device: int) -> tuple[Hashable, list[Storage]]:
+    """Return all that a launch's plan depends on, and the storage of each of its buffers."""
+    key: list[object] = [device]
+    storages = []
+    for arg in args:
+        kind = type(arg)
+        if kind is Promise:
+            key.append(arg[1:])
+            arg = arg.target
+            kind = type(arg)
+        if kind is Buffer:
+            view = record_of(arg)
+            storages.append(view.storage)
+            key.append(view.key)
+            key.append(view.storage.validity)
+        else:
+            key.append(arg if kind is Local else kind)
+    if len(set(storages)) < len(storages):
+        key.append(tuple(map(storages.index, storages)))
+    return tuple(key), storages
 
 
 class Kernel:
     """A kernel of a `Program`. Calling it enqueues a launch."""
 
-    def __init__(self, explicit: Explicit, handle: Handle, signature: Signature) -> None:
-        self._explicit = explicit
-        self._runtime = explicit.runtime
-        self._commands = explicit.runtime.commands
-        self._handle = handle
+    def __init__(self, level: ExplicitLevel, handle: Handle, signature: Signature) -> None:
+        self._level = level
+        self._stream = level.stream
+        self._fast_path = level.manager.fast_path
         self._signature = signature
-        self._name = signature.name
-        self._slots = [_Slot(*entry) for entry in enumerate(signature.params)]
-        self._checked_on: int | None = None
-        """The device whose limits the slots were checked against."""
-        self._sizes: dict[object, NDRange] = {}
+        self._binder = Binder(level, signature)
+        self._plans: dict[Hashable, LaunchPlan] = {}
+        sized = functools.partial(_sized, level, handle, signature)
+        self._sized = functools.lru_cache(maxsize=256)(sized)
 
     def __repr__(self) -> str:
         params = ", ".join(map(declaration, self._signature.params))
-        return f"<simgpu.Kernel {self._name}({params})>"
+        return f"<simgpu.Kernel {self._signature.name}({params})>"
 
     def __call__(
         self,
@@ -74,134 +84,88 @@ class Kernel:
         after: After = _NOTHING,
     ) -> Event:
         """Enqueue a launch. Sizes are an int or up to three ints, in OpenCL's order."""
-        runtime, commands = self._runtime, self._commands
-        chosen = runtime.queues[0] if queue is None else runtime.queue_from(queue)
-        events = _NO_EVENTS if after is _NOTHING else commands.events_from(after)
-        timed = not result_is_unused()
+        stream = self._stream
+        chosen = stream.default_queues[0] if queue is None else queue_from(stream, queue)
+        earlier = _NOTHING if after is _NOTHING else commands_from(stream, after)
+        if type(global_size) is not int:
+            global_size = plain_sizes(global_size, "global_size")
+        if local_size is not None and type(local_size) is not int:
+            local_size = plain_sizes(local_size, "local_size")
+        if offset is not None:
+            offset = plain_sizes(offset, "offset")
+        launch = self._sized(global_size, local_size, offset, chosen.device)
+        command = launch and stream.locked(self._replay, args, chosen, earlier, launch)
+        return Event(stream, command or self._run(args, chosen, earlier, launch))
+
+    def _replay(
+        self, args: tuple[Any, ...], queue: CommandQueue, after: Sequence[Command], launch: Enqueue
+    ) -> Command | None:
+        """Launch by an earlier plan, or else return None. This needs the lock."""
+        key, storages = plan_key(args, queue.device)
+        plan = self._plans.get(key)
+        if plan is None:
+            return None
+        values = list(args)
         try:
-            sizes = self._sizes[global_size, local_size, offset, chosen.device]
-        except (KeyError, TypeError):
-            sizes = self._check_sizes(global_size, local_size, offset, chosen.device)
-            if 0 in sizes.global_size:
-                return self._launch(args, None, chosen, events, timed)
-        if chosen.device == self._checked_on and runtime.shortcuts:
-            with commands.lock:
-                event = self._launch_hot(args, sizes, chosen, events, timed)
-                if commands.deferred:
-                    commands.drain()
-            if event is not None:
-                return event
-        return self._launch(args, sizes, chosen, events, timed)
+            for position, convert in plan.converters:
+                values[position] = convert(args[position])
+        except Mismatch:
+            return None
+        return self._fast_path.replay(plan.steps, storages, queue, after, values, launch)
 
-    def _check_sizes(self, global_size: Any, local_size: Any, offset: Any, device: int) -> NDRange:
-        if global_size is None:
-            raise ArgumentError(f"a launch needs its size, as in {self._name}(..., global_size=n)")
-        limits = self._runtime.limits[device]
-        sizes = check_sizes(self._signature, limits, global_size, local_size, offset)
-        given = (global_size, local_size, offset)
-        if 0 not in sizes.global_size and not any(isinstance(v, list | np.ndarray) for v in given):
-            if len(self._sizes) >= _MAX_REMEMBERED_SIZES:
-                self._sizes.clear()
-            self._sizes[*given, device] = sizes
-        return sizes
-
-    def _launch_hot(
+    def _run(
         self,
         args: tuple[Any, ...],
-        sizes: NDRange,
         queue: CommandQueue,
-        after: list[Event],
-        timed: bool,
-    ) -> Event | None:
-        """Launch if every argument is like one that was checked, and no buffer needs a wait.
+        after: Sequence[Command],
+        launch: Enqueue | None,
+    ) -> Command:
+        """Launch by the general path, and keep a plan if the call can be replayed."""
+        stream, manager = self._stream, self._level.manager
+        stream.check_open()
+        bound = self._binder.bind(args, manager.limits[queue.device])
+        if launch is None:
+            return stream.locked(stream.nothing, queue, after)
+        key: Hashable = None
 
-        Whatever this does not know is left to `_launch`. Needs the lock.
-        """
-        if len(args) != len(self._slots) or self._commands.closed:
-            return None
-        values: list[Any] = list(args)
-        uses: list[hot.WholeUse] = []
-        views: tuple[hot.ViewUse, ...] = ()
-        promised = False
-        for slot in self._slots:
-            arg = args[slot.index]
-            if type(arg) is Buffer and arg._whole and arg._dtype is slot.dtype:
-                uses.append((slot.index, arg._storage, slot.mode))
-                continue
-            kind, mode = type(arg), slot.mode
-            if kind is Promise:
-                if arg.mode == "w" and mode == "r":
-                    return None
-                arg, mode, promised = arg.target, arg.mode or mode, True
-                kind = type(arg)
-            if kind is Buffer:
-                if arg._dtype is not slot.dtype:
-                    return None
-                if arg._whole:
-                    uses.append((slot.index, arg._storage, mode))
-                elif arg._storage.runtime is self._runtime:
-                    views += ((slot.index, arg._storage, mode, arg._layout),)
-                else:
-                    return None
-            elif slot.param.kind == "value":
-                try:
-                    if slot.pack is not None and (kind is int or kind is float):
-                        values[slot.index] = slot.pack(arg)
-                    else:
-                        values[slot.index] = value_bytes(slot.param, arg)
-                except (struct.error, OverflowError, Mismatch):
-                    return None
-            elif kind is not Local or arg != slot.local:
-                return None
-        if views or promised:
-            storages = [use[1] for use in (*uses, *views)]
-            if len(set(storages)) < len(storages):  # two arguments may overlap
-                return None
-        accesses = hot.place_views(views, queue, values) if views else ()
-        if accesses is None or not hot.place(self._runtime, uses, queue, values):
-            return None
-        event = self._commands.launch(queue, after, self._handle, self._name, values, sizes, timed)
-        hot.note(uses, event)
-        for replica, box, writes in accesses:
-            replica.history.record(box, writes, event)
-            replica.used = event._serial
-        return event
+        def enqueue(queue: CommandQueue, after: Sequence[Command], ranges: list[Range]) -> Command:
+            nonlocal key
+            key = plan_key(args, queue.device)[0]  # the copies are enqueued by now
+            return launch(queue, after, bound.complete(ranges))
 
-    def _launch(
-        self,
-        args: tuple[Any, ...],
-        sizes: NDRange | None,
-        queue: CommandQueue,
-        after: list[Event],
-        timed: bool,
-    ) -> Event:
-        runtime, commands, name = self._runtime, self._commands, self._name
-        commands.check_open()
-        bound = bind(self._explicit, self._signature, runtime.limits[queue.device], args)
-        if sizes is None:
-            return commands.locked(commands.nothing, queue, after)
+        def keep(placed: list[Placed]) -> None:
+            if steps := plan_steps(placed, bound.modes):
+                keep_plan(self._plans, key, LaunchPlan(steps, [*self._binder.converters.items()]))
 
-        def enqueue(ranges: list[Range], waits: list[Event]) -> Event:
-            self._remember(args, queue.device)
-            values = bound.complete(ranges)
-            return commands.launch(queue, after + waits, self._handle, name, values, sizes, timed)
+        label, uses = f"kernel `{self._signature.name}`", list(bound.uses.values())
+        on_placed = keep if _has_only_plain_buffers(args, bound) else None
+        work = manager.access.prepare(Request(uses, queue, enqueue, label, after, False, on_placed))
+        if not bound.allocations:
+            return stream.locked(work)
+        command = stream.locked(self._level.submit, queue, after, bound.allocations, label, work)
+        stream.findings.deliver()
+        return command
 
-        attempt = device_access.prepare(
-            runtime, list(bound.uses.values()), queue, enqueue, f"kernel `{name}`"
-        )
-        if not bound.memories:
-            return commands.locked(attempt)
-        event = commands.locked(
-            submit, self._explicit, queue, after, bound.memories, f"kernel `{name}`", attempt
-        )
-        commands.findings.deliver()
-        return event
 
-    def _remember(self, args: tuple[Any, ...], device: int) -> None:
-        """Note arguments that passed every check. Needs the lock."""
-        self._checked_on = device
-        for arg, slot in zip(args, self._slots, strict=True):
-            target = arg.target if isinstance(arg, Promise) else arg
-            plain = slot.param.kind == "global" and slot.param.width != 3
-            slot.dtype = target.dtype if plain and isinstance(target, Buffer) else None
-            slot.local = arg if isinstance(arg, Local) else None
+def _has_only_plain_buffers(args: tuple[Any, ...], bound: Bound) -> bool:
+    """Say whether each memory argument is a buffer that is not empty and not an image."""
+    buffers = len(plan_key(args, 0)[1])
+    return len(bound.uses) == buffers and not bound.allocations and not bound.formats
+
+
+def _sized(
+    level: ExplicitLevel,
+    handle: Handle,
+    signature: Signature,
+    global_size: int | Sizes | None,
+    local_size: int | Sizes | None,
+    offset: Sizes | None,
+    device: int,
+) -> Enqueue | None:
+    """Check the sizes, and return what launches the kernel with them, unless they are empty."""
+    if global_size is None:
+        raise ArgumentError(f"a launch needs its size, as in {signature.name}(..., global_size=n)")
+    sizes = check_sizes(signature, level.manager.limits[device], global_size, local_size, offset)
+    if 0 in sizes.global_size:
+        return None
+    return functools.partial(level.stream.launch, handle, signature.name, sizes)

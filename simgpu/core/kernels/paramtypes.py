@@ -2,72 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import re
+import struct
+from collections.abc import Callable
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
 from simgpu.backend.signature import ImageFormat, Param, Sampler
+from simgpu.core.kernels.structs import census, members_of, scalar_of, struct_matches
+from simgpu.core.validate import dtype_text
+from simgpu.errors import shown
 
 
 class Mismatch(Exception):
     """What is wrong with one argument. The kernel adds which one it is."""
 
 
-def _leaves(dtype: np.dtype[Any], offset: int = 0) -> list[tuple[int, str, int, int]]:
-    """Return the offset, class, size and count of each run of scalars."""
-    base, count = dtype.base, math.prod(dtype.shape)
-    if base.fields is None:
-        if base.kind == "c":
-            return [(offset, "float", base.itemsize // 2, 2 * count)]
-        kind = {"f": "float", "i": "int", "u": "int", "b": "int", "S": "int"}.get(base.kind, "")
-        if base.kind == "S":
-            return [(offset, kind, 1, base.itemsize * count)]
-        return [(offset, kind if base.isnative else "swapped", base.itemsize, count)]
-    fields = [base.fields[name][:2] for name in base.names or ()]
-    return [
-        leaf
-        for index in range(count)
-        for field, start in fields
-        for leaf in _leaves(field, offset + index * base.itemsize + start)
-    ]
-
-
-def _scalars(dtype: np.dtype[Any]) -> set[tuple[int, str, int]]:
-    return {
-        (offset + index * size, kind, size)
-        for offset, kind, size, count in _leaves(dtype)
-        for index in range(count)
-    }
-
-
-def _struct_matches(given: np.dtype[Any], declared: np.dtype[Any]) -> bool:
-    """Say whether each declared member is there, and all else that is given lies in padding."""
-    if given.itemsize != declared.itemsize:
-        return False
-    mine, theirs = _scalars(given), _scalars(declared)
-    taken = {offset + byte for offset, _, size in theirs for byte in range(size)}
-    covered = {offset + byte for offset, _, size in mine for byte in range(size)}
-    # A union's members overlap, so one of them may stand for all.
-    union = len(taken) < sum(size for _, _, size in theirs)
-    starts = all(offset in covered for offset, *_ in _leaves(declared))
-    return (starts or union) and all(leaf in theirs or leaf[0] not in taken for leaf in mine)
-
-
-def describe(dtype: np.dtype[Any]) -> str:
-    if dtype.fields is None:
-        return str(dtype)
-    members = (f"{name} at {dtype.fields[name][1]}: {dtype[name]}" for name in dtype.names or ())
-    return f"{{{', '.join(members)}}} of {dtype.itemsize} bytes"
-
-
 def _wrong_layout(given: np.dtype[Any], param: Param) -> Mismatch:
     assert param.dtype is not None
     name = param.type_name.rstrip("*")
     return Mismatch(
-        f"has the layout {describe(param.dtype)}, but got {describe(given)};"
+        f"has the layout {dtype_text(param.dtype)}, but got {dtype_text(given)};"
         f' use simgpu.dtype_of(program, "{name}")'
     )
 
@@ -75,27 +34,20 @@ def _wrong_layout(given: np.dtype[Any], param: Param) -> Mismatch:
 def check_pointee(param: Param, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
     """Refuse a buffer whose elements the kernel would misread."""
     declared = param.dtype
-    if (
-        declared is None
-        or (declared == dtype and param.width != 3)
-        or (declared.kind in "iu" and declared.itemsize == 1)
-    ):
+    if declared is None or (declared.kind in "iu" and declared.itemsize == 1):
         return
     if declared.base.fields is not None:
-        wanted = {leaf[1:] for leaf in _scalars(declared.base)}
         # A struct of one scalar type with no padding, such as a complex number, is a vector.
-        packed = sum(size for *_, size in _scalars(declared.base)) == declared.base.itemsize
-        as_vector = packed and len(wanted) == 1 and dtype.kind == "c"
-        if as_vector and wanted == {leaf[1:3] for leaf in _leaves(dtype)}:
-            return
-        if not _struct_matches(dtype, declared.base):
+        if dtype.kind == "c":
+            count = declared.base.itemsize / scalar_of(dtype)[1]
+            if census(declared.base) == {scalar_of(dtype): count}:
+                return
+        if not struct_matches(dtype, declared.base):
             raise _wrong_layout(dtype, param)
         return
-    wanted_kind = _leaves(declared)[0][1:3]
-    leaves = _leaves(dtype)
-    if {leaf[1:3] for leaf in leaves} != {wanted_kind}:
+    if census(dtype).keys() != {scalar_of(declared.base)}:
         raise Mismatch(
-            f"points at {declared.base}, but the buffer holds {dtype};"
+            f"points at {declared.base}, but the buffer holds {dtype_text(dtype)};"
             f" make it with dtype=np.{declared.base}, or reinterpret it with buf.view(...)"
         )
     per_element = dtype.itemsize // declared.base.itemsize
@@ -118,12 +70,12 @@ def _scalar_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
             with np.errstate(over="raise", under="ignore"):
                 return np.array(value).astype(dtype).tobytes()
         except (FloatingPointError, OverflowError):
-            raise Mismatch(f"cannot hold {value}") from None
+            raise Mismatch(f"cannot hold {shown(value)}") from None
     if not isinstance(value, numbers.Integral | np.bool_):
-        raise Mismatch(f"takes an integer, not {value!r}; convert it with int(...)")
+        raise Mismatch(f"takes an integer, not {shown(value)}; convert it with int(...)")
     info = np.iinfo(dtype)
     if not info.min <= int(value) <= info.max:
-        raise Mismatch(f"holds {info.min} to {info.max}, not {value}")
+        raise Mismatch(f"holds {info.min} to {info.max}, not {shown(int(value))}")
     return np.array(int(value), dtype).tobytes()
 
 
@@ -136,17 +88,17 @@ def value_bytes(param: Param, value: Any) -> bytes:
             raise Mismatch("has a type whose size is unknown; pass a NumPy scalar of that type")
         return bytes(value.tobytes())
     if typed and value.dtype.fields is not None and value.size == 1:
-        if not _struct_matches(value.dtype, declared):
+        if not struct_matches(value.dtype, declared):
             raise _wrong_layout(value.dtype, param)
         return bytes(value.tobytes())
-    if isinstance(value, complex | np.complexfloating) and len(_scalars(declared)) == 2:
+    if isinstance(value, complex | np.complexfloating) and census(declared).total() == 2:
         value = (value.real, value.imag)
     if declared.fields is None and not declared.shape:
         return _scalar_bytes(value, declared)
     if declared.fields is not None:
         return _aggregate_bytes(value, declared)
     if _length(value) != param.width:
-        raise Mismatch(f"takes a tuple of {param.width} numbers, not {value!r}")
+        raise Mismatch(f"takes a tuple of {param.width} numbers, not {shown(value)}")
     return _aggregate_bytes(value, declared)
 
 
@@ -156,24 +108,53 @@ def _length(value: Any) -> int | None:
 
 def _aggregate_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
     """Convert nested tuples, member by member."""
-    if dtype.fields is not None:
-        members = [dtype.fields[name][:2] for name in dtype.names or ()]
-    elif dtype.shape:
-        inner = np.dtype((dtype.base, dtype.shape[1:]))
-        members = [(inner, index * inner.itemsize) for index in range(dtype.shape[0])]
-    else:
+    if dtype.fields is None and not dtype.shape:
         return _scalar_bytes(value, dtype)
-    sizes = (3, 4) if dtype.shape == (4,) else (len(members),)  # a 3-vector is stored as 4
+    count = dtype.shape[0] if dtype.shape else len(dtype.names or ())
     if _length(value) is None:
-        raise Mismatch(f"takes a NumPy scalar of its dtype, or a tuple of {len(members)} members")
-    if len(value) not in sizes:
-        raise Mismatch(f"takes {len(members)} values where it got {len(value)}")
+        raise Mismatch(f"takes a NumPy scalar of its dtype, or a tuple of {count} members")
+    if len(value) != count and (dtype.shape, len(value)) != ((4,), 3):  # a 3-vector is stored as 4
+        raise Mismatch(f"takes {count} values where it got {len(value)}")
+    members = members_of(dtype)
+    if dtype.shape:
+        inner = np.dtype((dtype.base, dtype.shape[1:]))
+        members = [(inner, index * inner.itemsize) for index in range(count)]
+    pairs = zip(value, members, strict=False)
+    parts = [(start, _aggregate_bytes(item, member)) for item, (member, start) in pairs]
     result = bytearray(dtype.itemsize)
-    for item, (member, start) in zip(value, members, strict=False):
-        result[start : start + member.itemsize] = _aggregate_bytes(item, member)
+    for start, part in parts:
+        result[start : start + len(part)] = part
     return bytes(result)
 
 
+def converter(param: Param) -> Callable[[Any], bytes]:
+    """Return `value_bytes` for one parameter, with a short cut for Python's own numbers."""
+    dtype = param.dtype
+    code = None if dtype is None else _STRUCT_CODES.get((dtype.kind, dtype.itemsize))
+    if dtype is None or code is None:
+        return functools.partial(value_bytes, param)
+    pack, plain = struct.Struct(f"={code}").pack, float if dtype.kind == "f" else int
+
+    def convert(value: Any) -> bytes:
+        # An int that no double holds would be rounded twice on its way to a float.
+        if type(value) is plain or (type(value) is int and abs(value) <= 2**53):
+            try:
+                return pack(value)
+            except (struct.error, OverflowError):
+                pass
+        elif type(value) is dtype.type:
+            return bytes(value.data)
+        return value_bytes(param, value)
+
+    return convert
+
+
+# They go by kind and size, since NumPy's own codes for the integers differ from system to system.
+_STRUCT_CODES = {
+    (kind, struct.calcsize(f"={code}")): code
+    for kind, codes in (("i", "bhiq"), ("u", "BHIQ"), ("f", "efd"))
+    for code in codes
+}
 _ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
 
 
@@ -196,7 +177,9 @@ def image_format(param: Param, dtype: np.dtype[Any], shape: tuple[int, ...]) -> 
         **{("u", n): f"UNORM_INT{n}" if normalized else f"UNSIGNED_INT{n}" for n in (8, 16, 32)},
     }
     if (kind, bits) not in names or not dtype.isnative:
-        raise Mismatch(f"holds float32, float16 or integers of up to 32 bits, not {dtype}")
+        raise Mismatch(
+            f"holds float32, float16 or integers of up to 32 bits, not {dtype_text(dtype)}"
+        )
     texel = "f" if normalized else {"f": "f", "i": "i", "u": "ui"}[kind]
     if param.texel not in (None, texel):
         raise Mismatch(
@@ -217,10 +200,12 @@ _SAMPLER_FLAGS: dict[str, tuple[str, Any]] = {
 
 def sampler_from(value: Any) -> Sampler:
     """Read a sampler that is spelled as in OpenCL C."""
-    flags = [flag.strip() for flag in value.split("|")] if isinstance(value, str) else [""]
+    flags = [flag.strip() for flag in value.split("|", 8)] if isinstance(value, str) else [""]
     settings = dict(_SAMPLER_FLAGS[flag] for flag in flags if flag in _SAMPLER_FLAGS)
     if len(settings) != len(flags):
-        raise Mismatch(f'takes text such as "CLK_ADDRESS_CLAMP | CLK_FILTER_LINEAR", not {value!r}')
+        raise Mismatch(
+            f'takes text such as "CLK_ADDRESS_CLAMP | CLK_FILTER_LINEAR", not {shown(value)}'
+        )
     sampler = Sampler(**settings)
     if sampler.addressing.endswith("REPEAT") and not sampler.normalized:
         raise Mismatch("can repeat only with CLK_NORMALIZED_COORDS_TRUE")

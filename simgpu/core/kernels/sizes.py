@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from simgpu.backend.contract import Limits
 from simgpu.backend.operands import NDRange
 from simgpu.backend.signature import Signature, Sizes
-from simgpu.core.layout import integers
-from simgpu.errors import ArgumentError
+from simgpu.core.validate import integers
+from simgpu.errors import ArgumentError, shown
 
 _SIZE_T = 1 << 63
+Rule = Literal["global_size", "offset", "local_size", "axis_limit"]
 
 
-def _sizes(value: Any, what: str, least: int, axes: int | None = None) -> Sizes:
+class SizeError(ArgumentError):
+    """The sizes of a launch are wrong. `rule` says how, for callers with codes of their own."""
+
+    def __init__(self, message: str, rule: Rule = "local_size") -> None:
+        super().__init__(message)
+        self.rule = rule
+
+
+def plain_sizes(value: Any, what: str) -> Sizes | None:
+    """Return the user's sizes as plain ints, in which form equal values mean the same."""
+    return None if value is None else integers(value, what)
+
+
+def _sizes(value: int | Sizes, what: Rule, least: int, axes: int | None = None) -> Sizes:
     sizes = integers(value, what)
     if not 1 <= len(sizes) <= 3 or min(sizes) < least or math.prod(sizes) >= _SIZE_T:
-        raise ArgumentError(f"{what} must be one to three sizes from {least} up, not {value!r}")
+        given = shown(sizes[0] if len(sizes) == 1 else sizes)
+        raise SizeError(f"{what} must be one to three sizes from {least} up, not {given}", what)
     if axes not in (None, len(sizes)):
-        raise ArgumentError(f"{what} {sizes} must have {axes} axes, as global_size has")
+        raise SizeError(f"{what} {sizes} must have {axes} axes, as global_size has", what)
     return sizes
 
 
@@ -33,24 +48,26 @@ def check_sizes(
     if (required := signature.required_local_size) is not None:
         group = group or required[: len(total)]
         if (*group, 1, 1)[:3] != required:
-            raise ArgumentError(
+            raise SizeError(
                 f"kernel `{signature.name}` requires the local size {required}, not {group}"
             )
     if group is None:
         return NDRange(total, None, start)
     for axis, (size, limit) in enumerate(zip(group, limits.max_work_item_sizes, strict=False)):
         if size > limit:
-            raise ArgumentError(
-                f"local_size {group} has {size} on axis {axis}, where the device's limit is {limit}"
+            raise SizeError(
+                f"local_size {group} has {size} on axis {axis},"
+                f" where the device's limit is {limit}",
+                "axis_limit",
             )
     if math.prod(group) > limits.max_work_group_size:
-        raise ArgumentError(
+        raise SizeError(
             f"local_size {group} makes groups of {math.prod(group)} work-items, but the device's"
             f" limit is {limits.max_work_group_size}"
         )
     if any(size % step for size, step in zip(total, group, strict=True)):
         rounded = tuple(-(-size // step) * step for size, step in zip(total, group, strict=True))
-        raise ArgumentError(
+        raise SizeError(
             f"local_size {group} does not divide global_size {total};"
             f" round it up to {rounded} and guard the surplus work-items"
         )

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from simgpu.backend.operands import Window
+from simgpu.core.layout import region_span
 from simgpu.core.managed.dependencies import History
+from simgpu.core.managed.host_side import HostSides
 from simgpu.core.managed.storage import (
     ANY_DEVICE,
     HOST,
@@ -17,11 +22,30 @@ from simgpu.core.managed.storage import (
     device_bit,
 )
 from simgpu.core.managed.undo import UndoLog
-from simgpu.core.stream.commands import CommandQueue, Event, Place, Stream
-from simgpu.errors import BackendError, caller_site
+from simgpu.core.stream.commands import Command, CommandQueue, Place
+from simgpu.core.stream.stream import Stream
+from simgpu.errors import BackendError
+from simgpu.interrupts import uninterrupted
 from simgpu.region import Box, Region, RegionMap, hull, intersection, whole
 
 MAX_FRAGMENTS = 1024
+
+
+class StorageObserver(Protocol):
+    """Hears of every storage and change of validity, under the lock."""
+
+    def changed(self, storage: Storage, region: Region | None = None, cause: str = "") -> None:
+        """The storage is new, or its validity is: within `region`, and by `cause`, if given."""
+
+
+class Checkpoint(NamedTuple):
+    pieces: list[tuple[Box, int]]
+    replicas: list[Replica]
+
+
+def _without(places: int, gone: int) -> int:
+    """Return where data is current once some places have lost it."""
+    return (places & ~gone or LOST) if places & gone else places
 
 
 def plan_fetch(
@@ -40,52 +64,113 @@ def plan_fetch(
 
 
 class Coherence:
-    """Enqueues the copies and keeps validity true. Every method needs the lock."""
+    """Enqueues the copies, and is the only writer of validity. Every method needs the lock.
 
-    def __init__(self, commands: Stream, default_queues: Sequence[CommandQueue]) -> None:
+    A copy goes only to a place that is stale, and counts only once it is enqueued. So one that is
+    cut short has done no harm.
+    """
+
+    def __init__(self, stream: Stream, host_sides: HostSides) -> None:
         self.undo_log: UndoLog | None = None
-        self._commands = commands
-        self._default_queues = default_queues
-        devices = commands.backend.devices
+        """There is one from the moment that a command can fail."""
+        self.observer: StorageObserver | None = None
+        self.lost_devices: frozenset[int] = frozenset()
+        self._stream = stream
+        self._host_sides = host_sides
+        devices = stream.backend.devices
         self._device_of = {device_bit(index): index for index in range(len(devices))}
         self._peers = [[device_bit(peer) for peer in sorted(info.peers)] for info in devices]
+
+    # Changing validity
 
     def update(
         self,
         storage: Storage,
         region: Region,
         change: Callable[[int], int],
-        events: Sequence[Event] = (),
+        commands: Sequence[Command] = (),
         cause: str = "",
     ) -> None:
         """Change validity on the strength of commands that are only enqueued so far."""
         validity = storage.validity.updated(region, change)
-        if validity != storage.validity:
-            if self.undo_log is not None:
-                self.undo_log.note(storage, region, change, events)
-            storage.validity = validity
-            if self._commands.recorder is not None:
-                self._commands.recorder.changed(storage, region, cause)
+        if validity is not storage.validity:
+            self._apply(storage, validity, region, change, commands, cause)
+
+    def rewritten(
+        self, storage: Storage, region: Region, validity: RegionMap, command: Command
+    ) -> None:
+        """Do as `written` for a command on a device, given the validity that this leads to."""
+        bit = device_bit(command.queue.device)
+        self._apply(storage, validity, region, lambda _: bit, (command,), "")
+
+    def _apply(
+        self,
+        storage: Storage,
+        validity: RegionMap,
+        region: Region,
+        change: Callable[[int], int],
+        commands: Sequence[Command],
+        cause: str,
+    ) -> None:
+        if self.undo_log is not None:
+            self.undo_log.note(storage, region, change, commands)
+        storage.validity = validity
+        if self.observer is not None:
+            self.observer.changed(storage, region, cause)
 
     def written(
-        self, storage: Storage, region: Region, place: int, events: Sequence[Event] = ()
+        self, storage: Storage, region: Region, place: int, commands: Sequence[Command] = ()
     ) -> None:
-        self.update(storage, region, lambda _: place, events)
+        self.update(storage, region, lambda _: place, commands)
 
-    def unwrite(self, storage: Storage, before: Iterable[tuple[Box, int]], place: int) -> None:
+    def checkpoint(self, storage: Storage, region: Region) -> Checkpoint:
+        """Remember where a region is current, before a promise to overwrite it."""
+        return Checkpoint(storage.validity.within(region), self._replicas_of(storage, region))
+
+    def _replicas_of(self, storage: Storage, region: Region) -> list[Replica]:
+        if not region:
+            return []
+        span, devices = region_span(region, storage.grid), self._device_of.values()
+        return [each for device in devices for each in storage.replicas_within(device, *span)]
+
+    def unwrite(self, storage: Storage, before: Checkpoint, place: int) -> None:
         """A promise to overwrite was not kept, so what `place` lacked is stale there again."""
-        for box, places in before:
+        now = self._replicas_of(storage, tuple(box for box, _ in before.pieces))
+        evicted = sum({device_bit(each.device) for each in before.replicas if each not in now})
+        for box, places in before.pieces:
             if not places & place:
-                self.written(storage, (box,), places)
+                self.written(storage, (box,), _without(places, evicted))
+
+    def repair(self, storages: Sequence[Storage]) -> None:
+        """Take back what failed commands did, and mark what was only on a lost device."""
+        faults = self._stream.backend.faults
+        if self.undo_log is None or faults is None:
+            return
+        self.lost_devices = faults.recover()
+        self.undo_log.undo(self._restore)
+        gone = sum(map(device_bit, self.lost_devices))
+        lose = functools.partial(_without, gone=gone)
+        for storage in storages if gone else ():
+            self.update(storage, storage.everything, lose, cause="revert")
+
+    def _restore(self, storage: Storage, validity: RegionMap) -> None:
+        storage.validity = validity
+        storage.host_version += 1
+        if self.observer is not None:
+            self.observer.changed(storage, cause="revert")
+
+    # Moving data
 
     def _plan(
         self, storage: Storage, region: Region, target: int, preferred: Sequence[int]
     ) -> dict[int, list[Box]]:
         plan = plan_fetch(storage.validity, region, target, (*preferred, LOST))
         if LOST in plan:
+            cause = "a launch or a block that writes it was cut short"
+            if self.lost_devices:
+                cause = "it was only on a device that is lost"
             raise BackendError(
-                f"data of the buffer made at {storage.site} was only on a device that is lost;"
-                " write it anew"
+                f"data of the buffer made at {storage.site} is gone, since {cause}; write it anew"
             )
         return plan
 
@@ -98,34 +183,41 @@ class Coherence:
             return
         first = () if queue is None else (device_bit(queue.device),)
         plan = self._plan(storage, region, HOST, (PATTERN, *first, *self._device_of))
-        audit = self._commands.backend.audit
         for source, boxes in plan.items():
             if source & ANY_DEVICE:
                 self._download(storage, self._device_of[source], boxes, queue, why)
             elif source == PATTERN:
-                for box in boxes:
-                    _fill_host(storage, box)
-                self.update(storage, tuple(boxes), lambda places: places | HOST)
-            elif audit is not None:
-                for box in boxes:
-                    audit.poison(storage.host_window(box))
+                uninterrupted(self._fill_host, storage, boxes)
+            elif self._stream.backend.audit is not None:
+                uninterrupted(self._poison_host, storage, boxes)
+
+    def _fill_host(self, storage: Storage, boxes: list[Box]) -> None:
+        for box in boxes:
+            window = self._host_sides.window(storage, box)
+            _repeat(window, storage.pattern_in(box))
+            self._host_sides.accept(storage, window)
+        self.update(storage, tuple(boxes), lambda places: places | HOST)
+
+    def _poison_host(self, storage: Storage, boxes: list[Box]) -> None:
+        audit = self._stream.backend.audit
+        assert audit is not None
+        for box in boxes:
+            window = self._host_sides.window(storage, box)
+            audit.poison(window)
+            self._host_sides.accept(storage, window)
 
     def _download(
-        self,
-        storage: Storage,
-        device: int,
-        boxes: list[Box],
-        asked: CommandQueue | None,
-        why: str,
+        self, storage: Storage, device: int, boxes: list[Box], asked: CommandQueue | None, why: str
     ) -> None:
-        if storage.guard is not None:
-            for box in boxes:
-                storage.guard.check(storage.host_window(box), caller_site())
+        self._host_sides.check(storage, tuple(boxes))
+        storage.host_version += 1
         for source, part in _holders(storage, device, boxes):
-            if asked is not None and asked.device == device:
-                queue = asked
-            else:  # the writer's queue has no unrelated work to wait behind
-                queue = source.history.last_writer(hull(part)) or self._default_queues[device]
+            queue = asked
+            if queue is None or queue.device != device:
+                # The writer's queue has no unrelated work to wait behind.
+                queue = source.history.last_writer(hull(part))
+            if queue is None or queue.device != device:
+                queue = self._stream.default_queues[device]
             self._transfer(storage, part, source, None, queue, why)
 
     def to_device(
@@ -154,16 +246,14 @@ class Coherence:
     def _fill(self, storage: Storage, part: Region, target: Replica, queue: CommandQueue) -> None:
         around = hull(part)
         after = target.history.conflicts(around, True, queue)
+        why = "first use of a buffer from zeros() or full() on this device"
         for box in part:
-            pattern = storage.pattern[slice(*box[-1])]
-            why = "first use of a buffer from zeros() or full() on this device"
-            event = self._commands.fill(
-                queue, after, target.window(box, storage.grid), pattern, why
-            )
-            after = [] if queue.in_order else [event]
-        target.history.record(around, True, event)
+            window, pattern = target.window(box, storage.grid), storage.pattern_in(box)
+            command = self._stream.fill(queue, after, window, pattern, why)
+            after = [] if queue.in_order else [command]
+            target.history.record(around, True, command)
         bit = device_bit(queue.device)
-        self.update(storage, part, lambda places: places | bit, (event,))
+        self.update(storage, part, lambda places: places | bit, (command,))
 
     def _transfer(
         self,
@@ -174,12 +264,17 @@ class Coherence:
         queue: CommandQueue,
         why: str,
     ) -> None:
-        """Copy between two memories of a storage; None is the host's."""
+        """Copy between two memories of a storage, where None is the host's."""
 
         def side(replica: Replica | None) -> tuple[Place, History]:
             if replica is None:
-                return None, storage.host_side()[1]
-            return replica.block.device, replica.history
+                return None, self._host_sides.history(storage)
+            return replica.device, replica.history
+
+        def window(replica: Replica | None, box: Box) -> Window:
+            if replica is None:
+                return self._host_sides.window(storage, box)
+            return replica.window(box, storage.grid)
 
         (origin, reads), (goal, writes) = side(source), side(target)
         around = hull(part)
@@ -187,17 +282,14 @@ class Coherence:
         read = whole(storage.grid) if source and target else around
         after = reads.conflicts(read, False, queue) + writes.conflicts(around, True, queue)
         for box in part:
-            dst, src = (
-                storage.host_window(box) if end is None else end.window(box, storage.grid)
-                for end in (target, source)
-            )
-            event = self._commands.copy(queue, after, dst, src, (origin, goal), why)
-            # Chained, so that the last event stands for all the boxes.
-            after = [] if queue.in_order else [event]
-        reads.record(read, False, event)
-        writes.record(around, True, event)
+            ends = window(target, box), window(source, box)
+            command = self._stream.copy(queue, after, *ends, (origin, goal), why)
+            # The copies are chained, so that the last stands for all the boxes.
+            after = [] if queue.in_order else [command]
+            reads.record(read, False, command)
+            writes.record(around, True, command)
         bit = HOST if goal is None else device_bit(goal)
-        self.update(storage, part, lambda places: places | bit, (event,))
+        self.update(storage, part, lambda places: places | bit, (command,))
 
     def defragment(
         self, storage: Storage, target: Replica | None = None, queue: CommandQueue | None = None
@@ -211,15 +303,15 @@ class Coherence:
         pieces = storage.validity.within(storage.everything)
         if any(places & LOST for _, places in pieces):
             return
-        if queue is None or target is None or target.block.nbytes < storage.nbytes:
+        if queue is None or target is None or target.allocation.nbytes < storage.nbytes:
             target = None
-        bit = HOST if target is None else device_bit(target.block.device)
+        bit = HOST if target is None else device_bit(target.device)
         own = [box for box, places in pieces if places & bit] or storage.everything
         why = f"the buffer was in more than {MAX_FRAGMENTS} fragments"
         for box in (hull(own), *storage.everything):
             if target is None or queue is None:
                 self.to_host(storage, (box,), why)
-                history = storage.host_side()[1]
+                history = self._host_sides.history(storage)
             else:
                 self.to_device(storage, (box,), target, queue, why)
                 history = target.history
@@ -230,20 +322,20 @@ class Coherence:
 
 
 def _holders(storage: Storage, device: int, boxes: list[Box]) -> Iterable[tuple[Replica, Region]]:
-    """Split `boxes` among the storage's allocations on one device."""
-    for replica in storage.replicas:
-        if replica.block.device == device:
-            part = tuple(boxes)
-            if replica.block.nbytes < storage.nbytes:
+    """Split `boxes` among the storage's replicas on one device."""
+    parts: dict[Replica, Region] = {}
+    for box in boxes:
+        for replica in storage.replicas_within(device, *region_span((box,), storage.grid)):
+            part: Region = (box,)
+            if replica.allocation.nbytes < storage.nbytes:
                 part = intersection(part, replica.region(storage.grid))
             if part:
-                yield replica, part
+                parts[replica] = parts.get(replica, ()) + part
+    return parts.items()
 
 
-def _fill_host(storage: Storage, box: Box) -> None:
-    window = storage.host_window(box)
+def _repeat(window: Window, pattern: bytes) -> None:
     view = window.view(window.memory)
-    pattern = storage.pattern[slice(*box[-1])]
     if len(set(pattern)) == 1:
         view.fill(pattern[0])
     else:  # whole elements are many times faster to repeat than their bytes

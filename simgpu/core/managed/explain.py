@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
-import numpy as np
-
-from simgpu.core.layout import Layout, region_of
-from simgpu.core.managed.storage import HOST, LOST, PATTERN, Storage, device_bit
+from simgpu.core.layout import region_of
+from simgpu.core.managed.storage import HOST, LOST, PATTERN, device_bit
+from simgpu.core.managed.view import View
 from simgpu.report import records
-from simgpu.report.residency import Residency, as_html, as_text
+from simgpu.report.residency import Residency
 
 
 @functools.cache
@@ -21,10 +19,10 @@ def place_names(places: int) -> records.Places:
     return tuple(name for bit, name in names.items() if places & bit)
 
 
-def _residency(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> Residency:
-    runtime = storage.runtime
+def describe(view: View) -> Residency:
+    storage, layout = view.storage, view.layout
     region, exact = region_of(layout, storage.grid)
-    title = f"Buffer {layout.shape} {dtype}"
+    title = f"Buffer {layout.shape} {view.dtype}"
     if (*layout.shape, layout.itemsize) != storage.grid or not layout.is_dense:
         title += f", a view of the {storage.grid[:-1]} buffer"
     return Residency(
@@ -32,14 +30,6 @@ def _residency(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> Reside
         storage.grid,
         [(box, place_names(places)) for box, places in storage.validity.within(region)],
         exact,
-        (records.HOST, *map(records.device_name, range(len(runtime.limits)))),
-        runtime.commands.closed,
+        (records.HOST, *map(records.device_name, range(len(view.manager.limits)))),
+        view.manager.stream.closed,
     )
-
-
-def explain_text(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> str:
-    return as_text(_residency(storage, layout, dtype))
-
-
-def explain_html(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> str:
-    return as_html(_residency(storage, layout, dtype))

@@ -1,4 +1,4 @@
-"""Reads and writes of managed storages by the host."""
+"""Reads and writes of views by the host."""
 
 from __future__ import annotations
 
@@ -9,126 +9,158 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.backend.memcpy import copy_array
-from simgpu.backend.operands import Mode
-from simgpu.core.explicit.memory import writes_leave_no_trace
-from simgpu.core.layout import Layout, region_of
-from simgpu.core.managed import hot
-from simgpu.core.managed.device_access import check_blocks
-from simgpu.core.managed.storage import HOST, OpenBlock, Replica, Storage
+from simgpu.backend.operands import Bytes, Mode
+from simgpu.core.layout import region_of
+from simgpu.core.managed.coherence import Checkpoint
+from simgpu.core.managed.storage import HOST, OpenBlock
+from simgpu.core.managed.view import View
 from simgpu.core.stream.commands import CommandQueue
-from simgpu.core.stream.scope import Leave
+from simgpu.core.validate import writes_leave_no_trace
 from simgpu.errors import caller_site
-from simgpu.region import Box, Region, hull
+from simgpu.interrupts import uninterrupted
+from simgpu.region import Region, hull
 
 T = TypeVar("T")
-_READ = "the host reads data that is current only on a device"
 
 
-def prefetch(storage: Storage, layout: Layout, why: str, queue: CommandQueue | None = None) -> None:
-    """Start to bring a view to the host. Needs the lock."""
-    region = region_of(layout, storage.grid)[0]
-    storage.cool()
-    check_blocks(storage, region, False, on_host=True)
-    storage.runtime.coherence.to_host(storage, region, why, queue)
-    storage.runtime.coherence.defragment(storage)
-
-
-def _acquire(storage: Storage, layout: Layout, mode: Mode) -> Region:
-    """Stall until the host may touch the view as `mode` says. Needs the lock."""
-    region, exact = region_of(layout, storage.grid)
-    if not region:
-        return region
-    storage.cool()
-    check_blocks(storage, region, mode != "r", on_host=True)
-    coherence = storage.runtime.coherence
+def prefetch(view: View, queue: CommandQueue | None) -> None:
+    """Start to bring a view to the host. This needs the lock."""
+    storage, coherence = view.storage, view.manager.coherence
+    region = region_of(view.layout, storage.grid)[0]
+    storage.check_blocks(region, False, on_host=True)
+    coherence.to_host(storage, region, "to() asked for it", queue)
     coherence.defragment(storage)
-    if mode != "w":
-        coherence.to_host(storage, region, _READ)
-    elif not exact:
-        why = "the host writes a view with gaps, which have to be current too"
-        coherence.to_host(storage, region, why)
-    pending = storage.host_side()[1].conflicts(hull(region), mode != "r", None)
-    why = "the host needs the result of a copy" if mode == "r" else "a copy still uses these bytes"
-    storage.runtime.commands.require(pending, why)
+
+
+def _fetch(view: View, mode: Mode) -> Region:
+    """Start the copies that the host needs before it touches a view as `mode` says."""
+    storage, manager = view.storage, view.manager
+    region, exact = region_of(view.layout, storage.grid)
+    if region:
+        storage.check_blocks(region, mode != "r", on_host=True)
+        manager.host_sides.check_kept(storage, region)
+        manager.coherence.defragment(storage)
+        if mode != "w":
+            why = "the host reads data that is current only on a device"
+            manager.coherence.to_host(storage, region, why)
+        elif not exact:
+            why = "the host writes a view with gaps, which have to be current too"
+            manager.coherence.to_host(storage, region, why)
     return region
 
 
-def _locked(storage: Storage, work: Callable[..., T], *args: Any) -> T:
-    commands = storage.runtime.commands
-    if storage.external:
-        commands.locked(storage.refresh)
-    return commands.locked(work, *args)
+def _await_copies(view: View, region: Region, mode: Mode) -> Bytes:
+    """Stall until no copy is in the way, and return the storage's host array."""
+    stream, sides = view.manager.stream, view.manager.host_sides
+    host = sides.array(view.storage)
+    if region:
+        pending = sides.history(view.storage).conflicts(hull(region), mode != "r", None)
+        why = "a copy still uses these bytes"
+        stream.require(pending, "the host needs the result of a copy" if mode == "r" else why)
+        if mode != "w" and stream.backend.integrity is not None:
+            stream.backend.integrity.check_host(view.layout.window(host))
+    return host
 
 
-def _tell_backend(storage: Storage, layout: Layout, *, all_written: bool) -> None:
-    audit = storage.runtime.backend.audit
-    if audit is not None and layout.nbytes:
-        window = layout.window(storage.host)
+def _locked(view: View, work: Callable[[], T]) -> T:
+    stream = view.manager.stream
+    if view.storage.external is not None:
+        stream.locked(view.storage.refresh)
+    return stream.locked(work)
+
+
+def _tell_backend(view: View, *, all_written: bool) -> None:
+    audit = view.manager.stream.backend.audit
+    if audit is not None and view.layout.nbytes:
+        window = view.layout.window(view.storage.host)
         if all_written:
             audit.written(window)
-        if storage.guard is not None:
-            storage.guard.accept(window)
+        view.manager.host_sides.accept(view.storage, window)
 
 
-def read(storage: Storage, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return a current copy of a view."""
-    runtime = storage.runtime
-    everything = storage.exclusive and layout.nbytes == storage.nbytes
-    event = runtime.commands.locked(hot.download, storage, _READ) if everything else None
-    if event is None:
-        _locked(storage, _acquire, storage, layout, "r")
-    else:
-        runtime.commands.wait([event])
-    view = storage.host_view(layout, dtype)
-    pooled = runtime.pageable.take(view.nbytes) if runtime.pageable is not None else None
-    result = (
-        np.empty(view.shape, dtype) if pooled is None else np.ndarray(view.shape, dtype, pooled)
-    )
-    copy_array(result, view)
-    return result
+def read(view: View) -> NDArray[Any]:
+    """Return a copy of a view as it was at one moment of the call."""
+    storage = view.storage
+    region: Region = ()
+    version = None
+
+    def work() -> NDArray[Any]:
+        nonlocal region, version
+        # What was fetched before the wait will do, even if a kernel has written the view since.
+        # Else a thread that launches without pause could keep this one from ever finishing.
+        if version != storage.host_version:
+            region, version = _fetch(view, "r"), storage.host_version
+        source = view.on(_await_copies(view, region, "r"))
+        result = view.manager.host_memory.for_result(source.shape, view.dtype)
+        copy_array(result, source)
+        return result
+
+    return _locked(view, work)
 
 
-def write(storage: Storage, layout: Layout, values: NDArray[Any]) -> None:
-    """Overwrite a view with `values` of its own shape and dtype."""
+def write(view: View, values: NDArray[Any], then: Callable[[], None] | None = None) -> None:
+    """Overwrite a view with `values` of its own shape and dtype. `then` is part of that step."""
+    storage = view.storage
+
+    def store(region: Region, host: Bytes) -> None:
+        storage.host_version += 1
+        copy_array(view.on(host), values)
+        view.manager.coherence.written(storage, region, HOST)
+        _tell_backend(view, all_written=True)
+        if then is not None:
+            then()
 
     def work() -> None:
-        region = _acquire(storage, layout, "w")
-        copy_array(storage.host_view(layout, values.dtype), values)
-        storage.runtime.coherence.written(storage, region, HOST)
-        _tell_backend(storage, layout, all_written=True)
+        nonlocal values
+        region = _fetch(view, "w")
+        host = _await_copies(view, region, "w")
+        if np.may_share_memory(values, host):  # the step has to be safe to repeat
+            values = values.copy()
+        uninterrupted(store, region, host)
         storage.publish()
 
-    _locked(storage, work)
+    _locked(view, work)
 
 
-def open_block(
-    storage: Storage, layout: Layout, dtype: np.dtype[Any], mode: Mode
-) -> tuple[NDArray[Any], Leave]:
-    """Lend the host's memory of a view."""
-    commands, coherence = storage.runtime.commands, storage.runtime.coherence
+class HostLoan:
+    """The host's own memory of a view, lent for a `with` block."""
 
-    def enter() -> tuple[OpenBlock, list[tuple[Box, int]], tuple[Replica, ...]]:
-        region = _acquire(storage, layout, mode)
-        block = OpenBlock(region, mode != "r", caller_site(), on_host=True)
-        before = storage.validity.within(region)
+    def __init__(self, view: View, mode: Mode) -> None:
+        self._view = view
+        self._mode = mode
+        self._held: tuple[OpenBlock, Checkpoint, Bytes] | None = None
+
+    def begin(self) -> NDArray[Any]:
+        array = self._view.on(_locked(self._view, self._hold))
+        array.flags.writeable = self._mode != "r"
+        return array
+
+    def _hold(self) -> Bytes:
+        view, storage, manager = self._view, self._view.storage, self._view.manager
+        region = _fetch(view, self._mode)
+        host = _await_copies(view, region, self._mode)
+        block = OpenBlock(region, self._mode != "r", caller_site(), on_host=True)
         if block.writes:
-            coherence.written(storage, region, HOST)
+            host = manager.host_sides.lend(storage)
+        self._held = block, manager.coherence.checkpoint(storage, region), host
         storage.blocks += (block,)
-        return block, before, storage.replicas
+        if block.writes:
+            storage.host_version += 1
+            manager.coherence.written(storage, region, HOST)
+        return host
 
-    def leave(error: BaseException | None) -> None:
-        with commands.lock:
-            storage.close_block(block)
-            if commands.closed:
-                return
-            if mode == "w" and error is not None and storage.replicas == replicas:
-                coherence.unwrite(storage, before, HOST)
-            if block.writes:
-                sure = mode == "w" or writes_leave_no_trace(dtype)
-                _tell_backend(storage, layout, all_written=sure and error is None)
+    def end(self, failed: bool) -> None:
+        if self._held is None:
+            return
+        view, storage, manager = self._view, self._view.storage, self._view.manager
+        block, before, lent = self._held
+        storage.close_block(block)
+        if not manager.stream.closed:
+            if self._mode == "w" and failed:
+                manager.coherence.unwrite(storage, before, HOST)
+            if block.writes and block.region:
+                sure = self._mode == "w" or writes_leave_no_trace(view.dtype)
+                _tell_backend(view, all_written=sure and not failed)
+                manager.host_sides.watch_kept(storage, lent, block.region, block.site)
             storage.publish()
-
-    block, before, replicas = _locked(storage, enter)
-    array = storage.host_view(layout, dtype)
-    array.flags.writeable = block.writes
-    return array, leave
+        self._held = None

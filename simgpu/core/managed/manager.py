@@ -1,116 +1,134 @@
-"""Everything that one context owns, wired together."""
+"""The parts of the managed level in one context, and what takes all of them together."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from simgpu.backend.contract import Backend
-from simgpu.backend.operands import Bytes
-from simgpu.core.alloc.device import Allocator
-from simgpu.core.alloc.host import HostPool
+from simgpu.core.alloc.device import Allocation, Allocator
+from simgpu.core.alloc.host import HostMemory
+from simgpu.core.layout import Layout
 from simgpu.core.managed.coherence import Coherence
+from simgpu.core.managed.device_access import DeviceAccess
+from simgpu.core.managed.fast_path import FastPath
+from simgpu.core.managed.host_side import HostSides
 from simgpu.core.managed.residency import Residency
 from simgpu.core.managed.storage import Storage
 from simgpu.core.managed.undo import UndoLog
-from simgpu.core.stream.commands import CommandQueue, Stream
-from simgpu.core.stream.findings import Findings
-from simgpu.core.tracing.recorder import Recorder
-from simgpu.errors import ArgumentError, OutOfMemoryError, UnsupportedError
+from simgpu.core.managed.wrapped import WrappedArrays
+from simgpu.core.stream.loans import Loans
+from simgpu.core.stream.stream import Stream
+from simgpu.core.validate import check_shape, plain_dtype
+from simgpu.errors import UnsupportedError
+from simgpu.region import RegionMap, Shape, uniform
+
+T = TypeVar("T")
+
+
+class Blueprint(NamedTuple):
+    """All that new storages of one shape and dtype have in common."""
+
+    layout: Layout
+    dtype: np.dtype[Any]
+    key: object
+    nbytes: int
+    validity: RegionMap
 
 
 class MemoryManager:
-    """The private side of a `Context`, which its buffers, queues and kernels share."""
+    """Every view of a context holds its manager, and reaches the rest through it."""
 
-    def __init__(
-        self, backend: Backend, findings: Findings, memory_limit: int | None, trace: bool
-    ) -> None:
-        self.backend = backend
-        self.commands = commands = Stream(backend, findings)
-        if trace:
-            commands.recorder = Recorder(commands)
-        self.limits = [device.limits for device in backend.devices]
-        self.queues = [
-            commands.new_queue(index, False, "main") for index in range(len(self.limits))
-        ]
-        """The default queue of each device."""
-        self.allocator = Allocator(commands, memory_limit)
-        self.coherence = Coherence(commands, self.queues)
-        self.residency = Residency(commands, self.allocator, self.coherence)
-        self.discard = self.residency.discard
-        self.shortcuts = not trace
-        """Whether launches may skip the bookkeeping that changes nothing; see `Storage.hot`."""
-        self.extensions: dict[object, Any] = {}
-        """What the layers above keep for each context, such as FFT plans."""
-        self.pinned = HostPool(backend.pin, 16 << 10) if backend.pin is not None else None
-        self.pageable = HostPool(_pageable, 1 << 20) if backend.pin is not None else None
+    def __init__(self, stream: Stream, allocator: Allocator) -> None:
+        self.stream = stream
+        self.allocator = allocator
+        self.limits = [device.limits for device in stream.backend.devices]
+        self.loans = Loans(stream)
+        self.host_memory = HostMemory(stream.backend)
+        self.host_sides = sides = HostSides(stream, self.host_memory)
+        self.coherence = coherence = Coherence(stream, sides)
+        self.residency = residency = Residency(stream, allocator, coherence)
+        self.access = DeviceAccess(stream, allocator, sides, coherence, residency)
+        self.fast_path = FastPath(sides, coherence, residency, self.access)
+        self.wrapped = WrappedArrays(stream, sides, coherence, residency)
+        self._extensions: dict[object, object] = {}
+        self.view_key = functools.lru_cache(maxsize=4096)(_new_key)
+        """Returns a token for a layout and a dtype, which no other context has."""
+        self.blueprint = functools.lru_cache(maxsize=1024, typed=True)(self._blueprint)
 
-    def host_memory(self, nbytes: int) -> tuple[Bytes, bool]:
-        """Return the host side for a storage, and whether it counts as pinned."""
-        if self.pinned is None:
-            return _pageable(nbytes), True
-        array = self.pinned.take(nbytes)
-        return (_pageable(nbytes), False) if array is None else (array, True)
+    def _blueprint(self, shape: Shape, dtype: DTypeLike | None, places: int) -> Blueprint:
+        """Check the user's shape and dtype. All of the storage starts as current in `places`."""
+        given = plain_dtype(np.float32 if dtype is None else dtype)
+        element, extents = given.base, shape + given.shape
+        check_shape(extents, element.itemsize)
+        layout = Layout.dense(extents, element.itemsize)
+        validity = uniform((*extents, element.itemsize), places)
+        return Blueprint(layout, element, self.view_key(layout, element), layout.nbytes, validity)
 
-    def queue_from(self, queue: object) -> CommandQueue:
-        """Check the user's `queue=`."""
-        if queue is None:
-            return self.queues[0]
-        inner = getattr(queue, "_queue", None)
-        if not isinstance(inner, CommandQueue) or not hasattr(queue, "finish"):
-            raise ArgumentError(
-                f"queue= takes a queue such as device.queue, not {type(queue).__name__}"
-            )
-        if getattr(queue, "_runtime", None) is not self:
-            raise ArgumentError("queue= belongs to another context")
-        return inner
+    def extension(self, make: Callable[[MemoryManager], T]) -> T:
+        """Return what a layer above keeps for this context, such as its FFT plans."""
+        if make not in self._extensions:
+            self.stream.locked_at_once(self._extend, make)
+        return typing.cast(T, self._extensions[make])
+
+    def _extend(self, make: Callable[[MemoryManager], object]) -> None:
+        if make not in self._extensions:
+            self._extensions[make] = make(self)
 
     def inject(self, what: str, nth: int, times: int) -> None:
-        faults = self.backend.faults
-        if faults is None:
+        """Have the backend fail a command or an allocation. This needs the lock."""
+        backend = self.stream.backend
+        if backend.faults is None:
             raise UnsupportedError(
-                f"the {self.backend.name} backend cannot inject faults; use Context('sim')"
+                f"the {backend.name} backend cannot inject faults; use Context('sim')"
             )
         if self.coherence.undo_log is None and what != "alloc":
-            self.shortcuts = False
-            for storage in self.residency.storages():
-                storage.cool()
-            self.coherence.undo_log = UndoLog(self.commands, faults)
-            self.commands.on_failure = self._repair
-        faults.inject(what, nth, times)
+            self.coherence.undo_log = UndoLog(self.stream, backend.faults)
+        backend.faults.inject(what, nth, times)
 
-    def _repair(self) -> None:
-        assert self.coherence.undo_log is not None
-        storages = self.residency.storages()
-        self.residency.lost = self.coherence.undo_log.repair(storages)
-        if self.commands.recorder is not None:
-            for storage in storages:
-                self.commands.recorder.changed(storage, cause="revert")
+    def repair(self) -> None:
+        """Take back what failed commands did. This needs the lock."""
+        if self.coherence.undo_log is not None:
+            self.coherence.repair(self.residency.storages())
+
+    def recover(self, held_by_users: Iterable[Allocation]) -> None:
+        """Put things in order after an interruption. This needs the lock."""
+        self.repair()
+        if self.allocator.allocations or self.access.in_flight is not None:
+            self.access.recover(self.stream.fence())
+        self.allocator.sweep({*self.residency.sweep(), *held_by_users})
 
     def release_all(self) -> None:
         why = "release_all() writes device-only data back"
         storages: dict[Storage, None] = {}
 
         def evict_all() -> None:
-            storages.update(dict.fromkeys(self.residency.storages()))
-            for replica in list(self.residency.replicas):
-                if not replica.pins:
-                    self.residency.evict(replica, why)
             self.residency.empty_caches()
-            self.commands.require([e for storage in storages for e in storage.events()], why)
+            for device in range(len(self.limits)):
+                while (replica := self.residency.least_recently_used(device)) is not None:
+                    if (storage := replica()) is not None:
+                        storages[storage] = None
+                    self.residency.evict(replica, why)
+            self.allocator.trim()
+            self.stream.require([each for one in storages for each in one.host_commands()], why)
 
-        self.commands.locked(evict_all)
-        self.trim_host()
+        self.stream.locked(evict_all)
+        self.host_memory.trim()
 
-    def trim_host(self) -> None:
-        for pool in (self.pinned, self.pageable):
-            if pool is not None:
-                pool.trim()
+    def close(self) -> None:
+        """Free all memory, whatever it holds. This needs the lock."""
+        for storage in self.residency.storages():
+            storage.replicas = []
+        for replica in self.residency.replicas():
+            self.residency.discard(replica)
+        self.wrapped.clear()
+        self.residency.empty_caches()
+        self.host_memory.trim()
 
 
-def _pageable(nbytes: int) -> Bytes:
-    try:
-        return np.empty(nbytes, np.uint8)
-    except (MemoryError, ValueError):
-        raise OutOfMemoryError(f"the host has no room for {nbytes} bytes") from None
+def _new_key(layout: Layout, dtype: np.dtype[Any]) -> object:
+    return object()

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import weakref
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple, Protocol
 
 from simgpu.backend.contract import Guard
-from simgpu.backend.operands import Bytes, Mode, Range, Window
+from simgpu.backend.operands import Bytes, Window
 from simgpu.core.alloc.device import Allocation
 from simgpu.core.layout import Layout, box_window, region_of
-from simgpu.core.managed.dependencies import History, latest
-from simgpu.core.stream.commands import CommandQueue, Event
-from simgpu.errors import Site
-from simgpu.region import Box, Region, RegionMap, Shape, flat_range, whole
-
-if TYPE_CHECKING:
-    from simgpu.core.managed.manager import MemoryManager
+from simgpu.core.managed.dependencies import History
+from simgpu.core.stream.commands import Command
+from simgpu.errors import ArgumentError, Site
+from simgpu.region import Box, Region, RegionMap, Shape, flat_range, intersection, whole
 
 # The places that can hold current data, as bits. With no bit, the data was never written.
 HOST = 1
 PATTERN = 2
-"""Still the value that `zeros` or `full` promised, which any place can produce by itself."""
+"""The data is still the value of `zeros` or `full`, which any place can produce by itself."""
 LOST = 4
-"""Was current only on a device that is gone."""
+"""The data is gone, with its device or by a write that was cut short."""
 ANY_DEVICE = ~7
 
 
@@ -47,107 +42,85 @@ class OpenBlock(NamedTuple):
     on_host: bool
 
 
-class KnownView(NamedTuple):
-    """A dense, aligned view that a command has used, and left in the state that it needs."""
+class External(Protocol):
+    """Code outside the library that uses a storage's device memory too."""
 
-    range: Range
-    box: Box
-    validity: RegionMap
-    """It holds for as long as the storage's validity is this very object."""
+    def refresh(self, storage: Storage) -> None:
+        """Take note of what that code may have done. This runs as an operation starts."""
+
+    def publish(self, storage: Storage) -> None:
+        """Let that code see what was done. This runs as an operation ends."""
 
 
-class Replica:
-    """A device allocation that covers the bytes of a storage from `start` up to `stop`."""
+class KeptArray(NamedTuple):
+    """The array of a writable `host()` block that has ended, which the user may still hold."""
 
-    __slots__ = (
-        "block",
-        "history",
-        "owner",
-        "pins",
-        "read",
-        "start",
-        "stop",
-        "used",
-        "views",
-        "written",
-    )
+    array: weakref.ref[Bytes]
+    region: Region
+    site: Site
 
-    def __init__(self, storage: Storage, block: Allocation, start: int) -> None:
-        self.owner = weakref.ref(storage)
-        self.block = block
+
+class Replica(weakref.ref["Storage"]):
+    """A device allocation that holds the bytes of a storage from `start` up to `stop`.
+
+    It is also the weak reference to that storage. So when the storage dies, its replicas can go
+    to the deferred frees with no Python code running, which Ctrl-C could interrupt.
+    """
+
+    __slots__ = ("allocation", "device", "history", "pins", "start", "stop")
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+    def place(self, allocation: Allocation, start: int, history: History) -> Replica:
+        self.allocation = allocation
+        self.device = allocation.device
         self.start = start
-        self.stop = start + block.nbytes
-        self.history = History()
-        self.views: dict[tuple[Layout, Mode], KnownView] = {}
-        self.pins = 0
-        self.used = 0
-        # The latest accesses to all of it that `history` has yet to hear of; see `Storage.hot`.
-        self.read: Event | None = None
-        self.written: Event | None = None
-
-    def pass_to(self, storage: Storage, last: Event) -> None:
-        """Become the hot memory of an empty storage, after the `last` command of the old one."""
-        self.owner = weakref.ref(storage)
-        self.block.site = storage.site
-        self.read = None
-        self.written = last
-        if self.history or self.views:
-            self.history.clear()
-            self.views.clear()
-        storage.replicas = (self,)
-        storage.hot = last._queue
-
-    def last_used(self) -> int:
-        """Return the serial number of the last command on it."""
-        last = self.read or self.written
-        return self.used if last is None else last._serial
+        self.stop = start + allocation.nbytes
+        self.history = history
+        self.pins: tuple[OpenBlock, ...] = ()
+        """The blocks that hold its memory, and so keep it from being evicted."""
+        return self
 
     def region(self, grid: Shape) -> Region:
         return flat_range(grid, self.start, self.stop)
 
     def window(self, box: Box, grid: Shape) -> Window:
-        return box_window(box, grid, self.block.handle, self.start)
+        return box_window(box, grid, self.allocation.handle, self.start)
 
-    def events(self) -> Sequence[Event]:
-        """Return events that cover every command on the allocation."""
-        last = self.read or self.written
-        if last is not None:
-            return (last,)
-        return latest(access.event for access in self.history)
+
+def start_of(replica: Replica) -> tuple[int, int]:
+    """Return what a storage's replicas are sorted by."""
+    return replica.device, replica.start
+
+
+def _stop_of(replica: Replica) -> tuple[int, int]:
+    return replica.device, replica.stop
 
 
 class Storage:
-    """One array: where it is current, the memory it has, and who last touched that."""
+    """One array: where it is current, the memory that it has, and who holds parts of it."""
 
     host: Bytes | None = None
     pinned = False
     host_history: History | None = None
-    guard: Guard | None = None
-    external = False
-    """Whether code outside the library uses the device memory too."""
+    host_version = 0
+    """It changes whenever the host array is written, or a copy into it is enqueued."""
     pattern = b""
-    blocks: tuple[OpenBlock, ...] = ()
+    """The bytes of the element that `full` promised. It is empty for zeros."""
+    wrapped = False
+    """The host array is the user's own."""
+    guard: Guard | None = None
+    """Watches the host array for stray writes, if the user can reach it and the backend audits."""
+    kept: tuple[KeptArray, ...] = ()
 
-    def __init__(
-        self, runtime: MemoryManager, nbytes: int, validity: RegionMap, site: Site
-    ) -> None:
-        self.runtime = runtime
+    def __init__(self, nbytes: int, validity: RegionMap, site: Site) -> None:
         self.nbytes = nbytes
         self.validity = validity
         self.site = site
-        self.replicas: tuple[Replica, ...] = ()
-        self.hot: CommandQueue | None = None
-        """A queue whose kernels can use all of the storage with no copy and no wait.
-
-        It has one replica, with nothing stale, and only this in-order queue has commands on
-        it. Such a launch only notes its event on the replica; all else calls `cool` first.
-        """
-        self.exclusive = False
-        """Hot, and last written there, so that another write changes nothing either."""
-
-    def __del__(self) -> None:
-        if self.replicas:
-            self.runtime.commands.deferred.append((self.runtime.discard, self.replicas))
+        self.replicas: list[Replica] = []
+        """They are sorted by `start_of`, and those of one device share no byte."""
+        self.blocks: tuple[OpenBlock, ...] = ()
+        self.external: External | None = None
 
     @property
     def grid(self) -> Shape:
@@ -156,49 +129,49 @@ class Storage:
 
     @property
     def everything(self) -> Region:
-        return (whole(self.grid),) if self.nbytes else ()
+        return (whole(self.validity.shape),) if self.nbytes else ()
 
     def states(self, layout: Layout) -> set[int]:
         """Return each set of places in which some part of a view is current."""
         return {places for _, places in self.validity.within(region_of(layout, self.grid)[0])}
 
-    def refresh(self) -> None:
-        """If `shared`, take note of what others may have done. Runs as an operation starts."""
+    def replicas_within(self, device: int, start: int, stop: int) -> Sequence[Replica]:
+        """Return the replicas on a device that hold a byte from `start` up to `stop`."""
+        replicas = self.replicas
+        first = bisect_right(replicas, (device, start), key=_stop_of)
+        return replicas[first : bisect_left(replicas, (device, stop), key=start_of)]
 
-    def publish(self) -> None:
-        """If `shared`, let the others see what was done. Runs as an operation ends."""
+    def replica_at(self, device: int, byte: int) -> Replica | None:
+        found = self.replicas_within(device, byte, byte + 1)
+        return found[0] if found else None
+
+    def pattern_in(self, box: Box) -> bytes:
+        """Return what a fill of the box repeats."""
+        first, stop = box[-1]
+        return self.pattern[first:stop] or bytes(stop - first)
+
+    def host_commands(self) -> Sequence[Command]:
+        """Return commands that cover every access to the host array."""
+        return () if self.host_history is None else self.host_history.commands()
+
+    def check_blocks(self, region: Region, writes: bool, *, on_host: bool) -> None:
+        """Refuse an access that conflicts with a block open on the other side of the bus."""
+        for block in self.blocks:
+            conflict = (writes or block.writes) and not (on_host and block.on_host)
+            if conflict and intersection(region, block.region):
+                raise ArgumentError(
+                    f"this part of the buffer is held by the block opened at {block.site}:\n"
+                    f"  {block.site.text}\n"
+                    "fix: leave that `with` block first; a view with steps holds its gaps too"
+                )
 
     def close_block(self, block: OpenBlock) -> None:
         self.blocks = tuple(other for other in self.blocks if other is not block)
 
-    def cool(self) -> None:
-        if self.hot is None:
-            return
-        replica = self.replicas[0]
-        for event, writes in ((replica.written, True), (replica.read, False)):
-            if event is not None:
-                replica.history.record(whole(self.grid), writes, event)
-        replica.used = replica.last_used()
-        self.hot = replica.written = replica.read = None
-        self.exclusive = False
+    def refresh(self) -> None:
+        if self.external is not None:
+            self.external.refresh(self)
 
-    def host_side(self) -> tuple[Bytes, History]:
-        """Return the host's memory and its history, which are made at first use."""
-        if self.host is None:
-            self.host, self.pinned = self.runtime.host_memory(self.nbytes)
-        if self.host_history is None:
-            self.host_history = History()
-        return self.host, self.host_history
-
-    def host_window(self, box: Box) -> Window:
-        return box_window(box, self.grid, self.host_side()[0], 0, self.pinned)
-
-    def host_view(self, layout: Layout, dtype: np.dtype[Any]) -> NDArray[Any]:
-        if not layout.nbytes:
-            return np.empty(layout.shape, dtype)
-        return np.ndarray(layout.shape, dtype, self.host_side()[0], layout.offset, layout.strides)
-
-    def events(self) -> list[Event]:
-        """Return events that cover every command on the storage."""
-        on_host = [access.event for access in self.host_history or ()]
-        return on_host + [event for replica in self.replicas for event in replica.events()]
+    def publish(self) -> None:
+        if self.external is not None:
+            self.external.publish(self)

@@ -17,7 +17,15 @@ from simgpu.errors import (
     Finding,
     HazardError,
     HazardWarning,
+    repeat_key,
+    shown,
 )
+
+
+def check_kind(kind: object) -> None:
+    if not isinstance(kind, str) or kind not in FIXES:
+        hint = suggestion(kind if isinstance(kind, str) else "", FIXES)
+        raise ArgumentError(f"there is no finding {shown(kind)}; {hint}")
 
 
 class Findings:
@@ -35,8 +43,7 @@ class Findings:
         self._undelivered: dict[object, None] = {}
 
     def allow(self, kind: str, kernel: str | None, line: int | None) -> None:
-        if not isinstance(kind, str) or kind not in FIXES:
-            raise ArgumentError(f"there is no finding {kind!r}; {suggestion(str(kind), FIXES)}")
+        check_kind(kind)
         if not isinstance(kernel, str | None) or not isinstance(line, int | None):
             raise ArgumentError("allow() takes a kernel's name as kernel= and a number as line=")
         self._allowed.append((kind, kernel, line))
@@ -54,13 +61,13 @@ class Findings:
             return False
         if self.reword is not None:
             finding = self.reword(finding)
-        key = finding._key
+        key = repeat_key(finding)
         with self._lock:
             earlier = self._merged.get(key)
             count = finding.count + (earlier.count if earlier else 0)
             # What is raised anew describes the new occurrence, not one that was already handled.
-            shown = earlier if earlier and (self.collect or key in self._undelivered) else finding
-            self._merged[key] = dataclasses.replace(shown, count=count, replay=self._replay)
+            told = earlier if earlier and (self.collect or key in self._undelivered) else finding
+            self._merged[key] = dataclasses.replace(told, count=count, replay=self._replay)
             if not self.collect:
                 self._undelivered[key] = None
         return True
@@ -71,8 +78,8 @@ class Findings:
         if error is None:
             yield
             return
-        self._thread.muted = True
         try:
+            self._thread.muted = True
             with contextlib.suppress(Error):
                 yield
         finally:

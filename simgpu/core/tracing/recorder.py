@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import weakref
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from simgpu.backend.operands import Handle
 from simgpu.core.managed.explain import place_names
 from simgpu.core.managed.storage import HOST, PATTERN, Storage
-from simgpu.core.stream.commands import CommandQueue, Event, Stream
-from simgpu.errors import ArgumentError, BackendError, Site, caller_site
+from simgpu.core.stream.commands import Command, CommandQueue
+from simgpu.core.stream.stream import Stream
+from simgpu.errors import BackendError, Site, caller_site
 from simgpu.region import Region, RegionMap
 from simgpu.report.names import assigned_names
-from simgpu.report.page import to_html, to_notebook
-from simgpu.report.perfetto import to_json
 from simgpu.report.records import BufferRecord, Change, QueueRecord, Recording, Step
 
-FORMATS = {".json": to_json, ".html": to_html}
 _HOST_STEPS = {
     "host write": "",
     "host fill": "first use of a buffer from zeros() or full() on the host",
@@ -50,8 +46,8 @@ class _Queue:
 class Recorder:
     """Hears of every command, wait and change of validity, under the context's lock."""
 
-    def __init__(self, commands: Stream) -> None:
-        self._commands = commands
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
         self._steps: list[Step] = []
         self._changes: dict[int, list[Change]] = {}
         self._step_of: dict[int, int] = {}
@@ -61,13 +57,19 @@ class Recorder:
         self._dropped: dict[int, int] = {}
         self._made_at: Counter[Site] = Counter()
 
-    def command(
-        self, event: Event, after: Sequence[Event], kind: str, label: str, nbytes: int, why: str
+    def enqueued(
+        self,
+        command: Command,
+        after: Sequence[Command],
+        kind: str,
+        label: str,
+        nbytes: int,
+        why: str,
     ) -> None:
-        queue, index = event._queue, len(self._steps)
+        queue, index = command.queue, len(self._steps)
         known = self._queues.get(queue) or self._queues.setdefault(queue, _Queue(len(self._queues)))
         earlier = self._indices(after)
-        site, serial = caller_site(), event._serial
+        site, serial = caller_site(), command.serial
         self._steps.append(
             Step(kind, label, site, known.index, serial, nbytes, earlier, why, "pending")
         )
@@ -76,10 +78,10 @@ class Recorder:
             known.loose_ends.pop(implied, None)
         known.loose_ends[index] = None
         self._take_times(known)
-        known.untimed.append((index, event._handle))
+        known.untimed.append((index, command.handle))
 
-    def waited(self, events: Sequence[Event], why: str) -> None:
-        self._host_waited("wait", "wait", self._indices(events), why)
+    def waited(self, commands: Sequence[Command], why: str) -> None:
+        self._host_waited("wait", "wait", self._indices(commands), why)
 
     def finished(self, queue: CommandQueue) -> None:
         if known := self._queues.get(queue):
@@ -117,8 +119,8 @@ class Recorder:
         self._made_at[site] += 1
         name = names[earlier % len(names)] if names else f"buffer {index + 1}"
         self._buffers.append(BufferRecord(name, storage.grid, site, step))
-        self._watched[storage] = _Watched(index, storage.validity)
         self._steps.append(Step("create", f"create {name}", site, nbytes=storage.nbytes))
+        self._watched[storage] = _Watched(index, storage.validity)
         self._changes[step] = [
             Change(index, box, place_names(places))
             for box, places in storage.validity.within(storage.everything)
@@ -126,9 +128,9 @@ class Recorder:
         steps, dropped = self._steps, self._dropped
         weakref.finalize(storage, lambda: dropped.setdefault(index, len(steps)))
 
-    def _indices(self, events: Sequence[Event]) -> tuple[int, ...]:
+    def _indices(self, commands: Sequence[Command]) -> tuple[int, ...]:
         """An event of other OpenCL code was no command of ours, and so has no step."""
-        serials = {event._serial for event in events}
+        serials = {command.serial for command in commands}
         return tuple(sorted(self._step_of[n] for n in serials if n in self._step_of))
 
     def _host_waited(self, kind: str, label: str, after: tuple[int, ...], why: str) -> None:
@@ -144,7 +146,7 @@ class Recorder:
 
     def _timed(self, index: int, handle: Handle) -> bool:
         """Note the times of a command if it is over. Asking must not wait: that would order it."""
-        backend = self._commands.backend
+        backend = self._stream.backend
         if not backend.finished(handle):
             return False
         times = None
@@ -156,25 +158,25 @@ class Recorder:
         return True
 
     def recording(self) -> Recording:
-        commands = self._commands
-        with commands.lock:
-            commands.drain()
-            for known in self._queues.values():
-                known.untimed = deque(item for item in known.untimed if not self._timed(*item))
-            return Recording(
-                commands.backend.name,
-                tuple(device.name for device in commands.backend.devices),
-                tuple(QueueRecord(q.name, q.device, q.in_order) for q in self._queues),
-                tuple(
-                    replace(buffer, dropped=self._dropped.get(index))
-                    for index, buffer in enumerate(self._buffers)
-                ),
-                tuple(
-                    replace(step, changes=tuple(self._changes.get(index, ())))
-                    for index, step in enumerate(self._steps)
-                ),
-                tuple(commands.findings.all()),
-            )
+        return self._stream.locked_at_once(self._recording)
+
+    def _recording(self) -> Recording:
+        for known in self._queues.values():
+            known.untimed = deque(item for item in known.untimed if not self._timed(*item))
+        return Recording(
+            self._stream.backend.name,
+            tuple(device.name for device in self._stream.backend.devices),
+            tuple(QueueRecord(q.name, q.device, q.in_order) for q in self._queues),
+            tuple(
+                replace(buffer, dropped=self._dropped.get(index))
+                for index, buffer in enumerate(self._buffers)
+            ),
+            tuple(
+                replace(step, changes=tuple(self._changes.get(index, ())))
+                for index, step in enumerate(self._steps)
+            ),
+            tuple(self._stream.findings.all()),
+        )
 
 
 def _host_step(old: int, new: int) -> str | None:
@@ -182,38 +184,3 @@ def _host_step(old: int, new: int) -> str | None:
     if new == HOST:
         return "host write"
     return "host fill" if new & ~old == HOST and old & PATTERN else None
-
-
-class Trace:
-    """What a context has done so far. Looking at it waits for nothing and moves no data."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.json` file for Perfetto, or one self-contained `.html` page."""
-        if not isinstance(path, str | os.PathLike):
-            raise ArgumentError(f'save() takes a path such as "trace.html", not {path!r}')
-        file = Path(path)
-        render = FORMATS.get(file.suffix.lower())
-        if render is None:
-            raise ArgumentError(
-                f"cannot tell a format from the name {file.name!r};"
-                " end it in .html for a page, or in .json for Perfetto"
-            )
-        try:
-            file.write_text(render(self._recorder.recording()), encoding="utf-8")
-        except (OSError, ValueError) as error:
-            raise ArgumentError(f"cannot write the trace to {file}: {error}") from None
-
-    def digest(self) -> str:
-        """Return a string that is equal for equal runs, in any process and at any speed."""
-        return self._recorder.recording().digest()
-
-    def _repr_html_(self) -> str:
-        return to_notebook(self._recorder.recording())
-
-    def __repr__(self) -> str:
-        recording = self._recorder.recording()
-        commands = sum(step.queue is not None for step in recording.steps)
-        return f"<simgpu.Trace of {commands} commands, with {len(recording.findings)} findings>"

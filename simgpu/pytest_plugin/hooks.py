@@ -1,11 +1,10 @@
-"""The pytest plugin: the `gpu` fixture, its options and its marker.
+"""The plugin's fixtures and hooks, which need pytest 8.
 
 pytest loads this module in every run, so NumPy and the core are imported only when used.
 """
 
 from __future__ import annotations
 
-import argparse
 import ast
 import contextlib
 import gc
@@ -22,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 import simgpu
+from simgpu import config as environment
 from simgpu.errors import WARNING_KINDS, Error, HazardError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Settings = dict[str, Any]
 """Arguments of `Context`."""
 
-_DEFAULTS = {"backend": "sim", "profile": "discrete", "seed": "0"}
+_DEFAULTS = {axis: environment.DEFAULTS[axis] for axis in ("backend", "profile", "seed")}
 """What an option can sweep. Each has an environment variable too."""
 _PINNABLE = (*_DEFAULTS, "memory_limit")
 _OUR_FRAMES = (os.path.dirname(simgpu.__file__) + os.sep, contextlib.__file__)
@@ -54,31 +54,15 @@ _RUN = pytest.StashKey[_Run]()
 # Options
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"takes a number from 1 up, not {text!r}")
-    return int(text)
-
-
-def pytest_addoption(parser: pytest.Parser) -> None:
-    add = parser.getgroup("simgpu", "simgpu (give an option several times to test each)").addoption
-    repeatable: Settings = {"action": "append", "default": []}
-    add("--simgpu-backend", **repeatable, metavar="NAME", help="sim, opencl, opencl:gpu, check ...")
-    add("--simgpu-profile", **repeatable, metavar="NAME", help="a shipped profile or a TOML file")
-    add("--simgpu-seed", **repeatable, type=int, metavar="N", help="orders unordered work")
-    add("--simgpu-seeds", type=_count, default=0, metavar="N", help="test seeds 0 to N-1")
-    add("--simgpu-pyopencl", action="store_true", help="run PyOpenCL code on the simulator")
-
-
 def _values(config: pytest.Config, axis: str) -> list[Any]:
     swept = range(config.getoption("simgpu_seeds")) if axis == "seed" else ()
     return list(dict.fromkeys([*swept, *config.getoption(f"simgpu_{axis}")]))
 
 
-def _export(environment: pytest.MonkeyPatch, settings: Settings) -> None:
+def _export(patch: pytest.MonkeyPatch, settings: Settings) -> None:
     """Let contexts that the code under test makes by itself follow the options too."""
     for axis in _DEFAULTS.keys() & settings.keys():
-        environment.setenv(f"SIMGPU_{axis.upper()}", str(settings[axis]))
+        patch.setenv(environment.variable(axis), str(settings[axis]))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -98,9 +82,6 @@ def _install_stand_in() -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "simgpu(backend, profile, seed, memory_limit): pin these for a test"
-    )
     given = {axis: values for axis in _DEFAULTS if (values := _values(config, axis))}
     if config.getoption("simgpu_pyopencl") and given.get("backend", ["sim"]) != ["sim"]:
         raise pytest.UsageError(
@@ -110,9 +91,9 @@ def pytest_configure(config: pytest.Config) -> None:
     # The devices may be on other machines that pytest-xdist sends the tests to.
     if all("popen" in worker for worker in config.getoption("tx", None) or ()):
         _check_options(given)
-    environment = pytest.MonkeyPatch()
-    config.add_cleanup(environment.undo)
-    _export(environment, {axis: values[0] for axis, values in given.items()})
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    _export(patch, {axis: values[0] for axis, values in given.items()})
     if config.getoption("simgpu_pyopencl"):
         _install_stand_in()
         config.pluginmanager.register(_SweepEveryTest())
@@ -182,12 +163,15 @@ class _SweepEveryTest:
 def _replay(item: pytest.Item) -> str:
     """Return a command that runs this one test again. Its id exists only under the same sweep."""
     config, swept, pins = item.config, _swept(item), _pins(item)
-    file = os.path.relpath(item.path, config.invocation_params.dir)
+    try:
+        file = os.path.relpath(item.path, config.invocation_params.dir)
+    except ValueError:  # on Windows, it may be on another drive
+        file = str(item.path)
     words = ["pytest", "::".join([file, *item.nodeid.split("::")[1:]])]
     for axis, default in _DEFAULTS.items():
         if axis in pins:
             continue
-        values = swept.get(axis) or [os.environ.get(f"SIMGPU_{axis.upper()}") or default]
+        values = swept.get(axis) or [environment.text(axis)]
         if axis in swept and values == list(range(len(values))):
             words.append(f"--simgpu-seeds={len(values)}")
         elif axis == "seed" or values != [default]:
