@@ -24,7 +24,8 @@ from simgpu.backend.operands import (
 from simgpu.errors import ArgumentError, Error, OutOfMemoryError, Site
 from simgpu_opencl.devices import describe
 from simgpu_opencl.driver import Process, translated
-from simgpu_opencl.handles import CLMemory, CLQueue, is_over
+from simgpu_opencl.fft import VkFFT
+from simgpu_opencl.handles import CLMemory, CLQueue, is_over, wait_list
 from simgpu_opencl.launches import Launcher
 from simgpu_opencl.program import CLKernel, CLProgram
 from simgpu_opencl.staging import CHUNK, Pinner
@@ -39,17 +40,6 @@ _QUEUE = cl.command_queue_properties
 _PADDING = 4
 """Keeps sub-buffers off the end of their parent; see `CLMemory`."""
 _ALLOCATED_AT_ONCE = 1 << 20
-
-
-def wait_list(order: Order) -> After:
-    """Return the wait list. A queue may sit on a command for ever unless it is flushed."""
-    Process.check()
-    if not order.after:
-        return None
-    for queue in {event.command_queue for event in order.after}:
-        if queue is not None and queue != order.queue.queue:
-            queue.flush()
-    return list(order.after)
 
 
 class OpenCLBackend(Backend):
@@ -84,9 +74,7 @@ class OpenCLBackend(Backend):
         """Guards the queues' lists of host copies, which waits trim from any thread."""
 
     def fft(self) -> FFT:
-        from simgpu_opencl.fft import VkFFT
-
-        return VkFFT(self)
+        return VkFFT(self.context, self.cl_devices)
 
     def create_queue(self, device: int, out_of_order: bool, name: str) -> CLQueue:
         Process.check()

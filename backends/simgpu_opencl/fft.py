@@ -11,8 +11,8 @@ from simgpu.backend.fft import Form, Geometry, Norm
 from simgpu.backend.operands import Order, Range
 from simgpu.backend.signature import Sizes
 from simgpu.errors import BackendError, Error, OutOfMemoryError, UnsupportedError
-from simgpu_opencl.backend import OpenCLBackend, wait_list
 from simgpu_opencl.driver import Process, translated
+from simgpu_opencl.handles import wait_list
 from simgpu_opencl.private import compile_quietly
 from simgpu_opencl.strided import launch_flat
 
@@ -40,14 +40,14 @@ def _failure(error: RuntimeError, doing: str) -> Error:
 
 
 class VkFFT:
-    def __init__(self, backend: OpenCLBackend) -> None:
+    def __init__(self, context: cl.Context, devices: list[cl.Device]) -> None:
         try:
             from simgpu_opencl.vkapp import make_app
         except (ImportError, OSError) as error:
             raise BackendError(f"FFTs on OpenCL need pyvkfft ({error}); {_INSTALL}") from None
         self._make_app = make_app
-        self._context = backend.context
-        self._devices = backend.cl_devices
+        self._context = context
+        self._devices = devices
         self._scalers: dict[int, cl.Kernel] = {}
 
     def plan(self, device: int, geometry: Geometry) -> VkPlan:

@@ -6,7 +6,8 @@ from collections import deque
 
 import pyopencl as cl
 
-from simgpu.backend.operands import Bytes
+from simgpu.backend.operands import Bytes, Order
+from simgpu_opencl.driver import Process
 
 _MAX_SUB_BUFFERS = 256
 _COMPLETE = cl.command_execution_status.COMPLETE
@@ -15,6 +16,17 @@ _COMPLETE = cl.command_execution_status.COMPLETE
 def is_over(event: cl.Event) -> bool:
     """Say whether the command has completed or failed."""
     return bool(event.command_execution_status <= _COMPLETE)
+
+
+def wait_list(order: Order) -> list[cl.Event] | None:
+    """Return the wait list. A queue may sit on a command for ever unless it is flushed."""
+    Process.check()
+    if not order.after:
+        return None
+    for queue in {event.command_queue for event in order.after}:
+        if queue is not None and queue != order.queue.queue:
+            queue.flush()
+    return list(order.after)
 
 
 class CLQueue:
