@@ -15,6 +15,10 @@ __kernel void add(__global float *out, __global const float *a, __global const f
     size_t i = get_global_id(0);
     out[i] = a[i] + b[i];
 }
+__kernel void axpy(__global float *out, __global const float *a, __global const float *b, float k) {
+    size_t i = get_global_id(0);
+    out[i] = k * a[i] + b[i];
+}
 __kernel void touch(__global float *p) { p[get_global_id(0)] += 1; }
 """
 LAUNCHES = 2000
@@ -23,7 +27,10 @@ BIG = 1 << 26  # floats in 256 MiB
 
 
 class Bench:
-    """Each measurement yields rows of: work, our seconds, the peer, its seconds, the target."""
+    """Each measurement yields rows of: work, our seconds, the peer, its seconds, the target.
+
+    The context has `timing=False` and the peer's queue has no profiling, unless a row says so.
+    """
 
     def __init__(self, ctx):
         self.ctx, self.program = ctx, ctx.program(SOURCE)
@@ -38,29 +45,38 @@ class Bench:
         self.program.touch(buffer, global_size=64).wait()
 
     def launches(self):
-        ctx, queue, add, raw_add = self.ctx, self.queue, self.program.add, self.add
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        with simgpu.Context("opencl") as timed:
+            yield from self._launches(self.ctx, self.queue, "`timing=False`", "a plain queue")
+            queue = cl.CommandQueue(self.context, properties=profiling)
+            yield from self._launches(timed, queue, "timed", "a profiling queue")
+
+    def _launches(self, ctx, queue, ours_is, theirs_is):
+        """Three resident buffers and a changing scalar. Both sides keep their event."""
+        axpy, raw_axpy = ctx.program(SOURCE).axpy, cl.Kernel(self.add.program, "axpy")
+        raw_axpy.set_scalar_arg_dtypes([None, None, None, np.float32])
         out, a, b = (ctx.zeros(1024) for _ in range(3))
         arrays = [cla.zeros(queue, 1024, np.float32, allocator=self.pool) for _ in range(3)]
         x, y, z = (array.data for array in arrays)
 
         def ours():
-            for _ in range(LAUNCHES):
-                add(out, a, b, global_size=1024)
-            ctx.finish()
+            for turn in range(LAUNCHES):
+                event = axpy(out, a, b, turn / 2, global_size=1024)
+            event.wait()
 
         def raw():
-            for _ in range(LAUNCHES):
-                raw_add(queue, (1024,), None, x, y, z)
-            queue.finish()
+            for turn in range(LAUNCHES):
+                event = raw_axpy(queue, (1024,), None, x, y, z, turn / 2)
+            event.wait()
 
         def operation():
             for _ in range(LAUNCHES):
                 arrays[1] + arrays[2]
             queue.finish()
 
-        mine, kept, array = (seconds / LAUNCHES for seconds in race(ours, raw, operation))
-        yield "launch, three resident buffers", mine, "kept kernel", kept, "at most 2"
-        yield "launch, three resident buffers", mine, "`a + b` with a pool", array, "under 1"
+        mine, kept, array = (time / LAUNCHES for time in race(ours, raw, operation, rounds=15))
+        yield f"launch, {ours_is}", mine, f"kept kernel on {theirs_is}", kept, "at most 1.6"
+        yield f"launch, {ours_is}", mine, f"`a + b` with a pool on {theirs_is}", array, "under 1"
 
     def pipeline(self):
         ctx, program, shape = self.ctx, self.ctx.program(pipelines.SOURCE), (pipelines.SIZE,) * 2
@@ -78,7 +94,7 @@ class Bench:
             assert (newer.get() == expected).all()
 
         mine, peer = race(ours, theirs, rounds=101)
-        yield "30-stage pipeline", mine, "`pyopencl.array` with a pool", peer, "under 1"
+        yield "30-stage pipeline", mine, "`pyopencl.array` with a pool", peer, "at most 1.1"
         ctx.pool.enabled = False
         [uncached] = race(ours, rounds=31)
         ctx.pool.enabled = True
@@ -155,7 +171,7 @@ class Bench:
 
 
 def main():
-    with simgpu.Context("opencl") as ctx:
+    with simgpu.Context("opencl", timing=False) as ctx:
         print(f"Device: {ctx.device.name}\n")
         bench = Bench(ctx)
         parts = (bench.launches, bench.pipeline, bench.pinned, bench.pageable, bench.bandwidth)

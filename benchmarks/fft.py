@@ -53,7 +53,7 @@ def main():
     device = select("")[0]
     queue = cl.CommandQueue(cl.Context([device]))
     cases = ON_A_GPU if device.type & cl.device_type.GPU else ON_A_CPU
-    with simgpu.Context("opencl") as ctx:
+    with simgpu.Context("opencl", timing=False) as ctx:
         rows = [row for case in cases for row in measure(ctx, queue, *case)]
     print(f"A warm complex64 FFT on {device.name.strip()}\n")
     table(["array", "call", "simgpu", "pyvkfft", "ratio", f"at most {TARGET}"], rows)

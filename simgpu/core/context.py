@@ -340,5 +340,5 @@ class Context(PublicHandle[Runtime]):
 def context_on(backend: Backend) -> Context:
     """Return a context on a backend that is already open."""
     context = Context.__new__(Context)
-    context._start(Runtime(backend, Findings(collect=False, replay="")))
+    context._start(Runtime(backend, Findings(collect=False, replay="")))  # noqa: SLF001
     return context

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from simgpu.core.kernels.arguments import out
 from simgpu.core.kernels.elementwise import Elementwise
 from simgpu.core.layout import same_elements, share_bytes
 from simgpu.core.managed import assign
-from simgpu.core.managed.device_access import Placed, Request
-from simgpu.core.managed.fast_path import Step, keep_plan, plan_steps
+from simgpu.core.managed.device_access import Request
 from simgpu.core.managed.manager import MemoryManager
+from simgpu.core.managed.plans import ReplayPlans
 from simgpu.core.managed.storage import PATTERN
 from simgpu.core.managed.view import View, new_view
 from simgpu.core.stream.commands import Command, CommandQueue
@@ -35,7 +35,7 @@ class _Kept:
     """What the FFTs of one context keep between calls, besides the backend's plans."""
 
     def __init__(self, manager: MemoryManager) -> None:
-        self.steps: dict[Hashable, list[Step]] = {}
+        self.plans = ReplayPlans(manager)
         self.converters: dict[np.dtype[Any], Elementwise] = {}
 
 
@@ -124,37 +124,25 @@ class Run:
 
     def _transform(self, geometry: Geometry, target: View, source: View, plan: Plan) -> Command:
         """Enqueue one transform, by the fast path where it can. This needs the lock."""
-        manager, queue, known = self._manager, self._queue, self._kept().steps
+        stream, queue, plans = self._manager.stream, self._queue, self._kept().plans
         spoils = geometry.in_place or (geometry.real and self._inverse)
-        modes: dict[int, Mode] = {0: "rw" if geometry.in_place else "w", 1: "rw" if spoils else "r"}
-        storages = (target.storage, source.storage)
-
-        def current_key() -> Hashable:
-            states = (target.storage.validity, source.storage.validity, storages[0] is storages[1])
-            return queue.device, target.key, source.key, modes[0], modes[1], states
-
-        key = current_key()
+        modes: tuple[Mode, Mode] = ("rw" if geometry.in_place else "w", "rw" if spoils else "r")
+        views = (target, source)
 
         def enqueue(queue: CommandQueue, after: Sequence[Command], ends: list[Range]) -> Command:
-            nonlocal key
-            key, stream = current_key(), manager.stream  # the copies are enqueued by now
             handle = plan.run(
                 stream.order(queue, after), ends[0], ends[1], self._inverse, self._norm
             )
             stream.counters.launches += 1
             return stream.issued(handle, queue, after, "kernel", "FFT")
 
-        def keep(placed: list[Placed]) -> None:
-            if steps := plan_steps(placed, modes):
-                keep_plan(known, key, steps)
-
-        if steps := known.get(key):
-            command = manager.fast_path.replay(steps, storages, queue, (), [None, None], enqueue)
-            if command is not None:
-                return command
+        if command := plans.replay(modes, views, queue, (), [None, None], enqueue):
+            return command
         origin = source.use(modes[1])
         uses = (origin if geometry.in_place else target.use(modes[0]), origin)
-        return manager.access.prepare(Request(uses, queue, enqueue, "an FFT", on_placed=keep))()
+        request = Request(uses, queue, enqueue, "an FFT")
+        request = plans.learning(request, modes, views, dict(enumerate(modes)))
+        return self._manager.access.prepare(request)()
 
 
 def _converter(level: ExplicitLevel, dtype: np.dtype[Any]) -> Elementwise:

@@ -101,11 +101,11 @@ def enqueue_nd_range_kernel(
         )
         raise Refusal("OUT_OF_RESOURCES", why)
     args = [_argument(param, values[n], limits) for n, param in enumerate(signature.params)]
-    launch = queue._commands.launch
+    launch = queue._commands.launcher(kernel._handle, signature.name, sizes)
     return submit(
         queue,
         wait_for,
         "NDRANGE_KERNEL",
         [value for value in values.values() if isinstance(value, Storage)],
-        lambda on, after: launch(kernel._handle, signature.name, sizes, on, after, args),
+        lambda on, after: launch(on, after, args),
     )

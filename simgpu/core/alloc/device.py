@@ -54,6 +54,10 @@ Those that nothing uses are under None.
 """
 
 
+def _occupied(lists: _FreeLists) -> _FreeLists:
+    return {key: free_list for key, free_list in lists.items() if free_list}
+
+
 @dataclass(slots=True)
 class Account:
     """One device's memory."""
@@ -66,9 +70,10 @@ class Account:
     cached: int = 0
     charges: dict[Hashable, int] = field(default_factory=dict)
     """Memory that others hold on the device, such as FFT plans."""
-    idle: OrderedDict[Allocation, Hashable] = field(default_factory=OrderedDict)
+    idle: OrderedDict[Allocation, list[Allocation]] = field(default_factory=OrderedDict)
     """The free list of each idle allocation, oldest first."""
     free: dict[int, _FreeLists] = field(default_factory=dict)
+    lists_made: int = 0
     freeing: int = 0
     """The bytes that were freed, but stay taken until `freeing_after` is over."""
     freeing_after: Sequence[Command] = ()
@@ -105,26 +110,31 @@ class Allocator:
     ) -> Allocation | None:
         """Return an idle allocation. For a queue it may be `pending`; for None it is unused."""
         account = self.accounts[device]
-        lists = account.free.get(nbytes) or account.free.get(size_class(nbytes))
-        if not lists:
+        capacity = size_class(nbytes)
+        if capacity != nbytes and any(account.free.get(nbytes, {}).values()):
+            capacity = nbytes  # one was made to measure
+        lists = account.free.get(capacity)
+        if lists is None:
             return None
         if own := lists.get(queue):
-            allocation = own[-1]
+            allocation = own.pop()
         elif found := self._of_another_queue(lists, may_wait=queue is not None):
             allocation = found
+            account.idle[found].remove(found)
         else:
             return None
-        self._leave_cache(account, allocation)
+        del account.idle[allocation]
+        account.cached -= allocation.capacity
         self._counters.pool_hits += 1
         return self._lend(allocation, nbytes, site)
 
     def _of_another_queue(self, lists: _FreeLists, *, may_wait: bool) -> Allocation | None:
-        oldest = [each[0] for each in itertools.islice(lists.values(), _MAX_POLLED)]
+        oldest = [each[0] for each in itertools.islice(filter(None, lists.values()), _MAX_POLLED)]
         for allocation in (*oldest, *lists.get(_UNORDERED, ())[1:_MAX_POLLED]):
             if not self._stream.unfinished(allocation.pending):
                 allocation.pending = ()
                 return allocation
-        return oldest[0] if may_wait else None
+        return oldest[0] if may_wait and oldest else None
 
     def create(
         self, device: int, nbytes: int, kind: MemoryKind, site: Site, *, exact: bool
@@ -168,22 +178,24 @@ class Allocator:
         key: Hashable = None
         if pending:
             queue = pending[0].queue
-            key = queue if len(pending) == 1 and queue.in_order else _UNORDERED
-        account.idle[allocation] = key
-        account.free.setdefault(capacity, {}).setdefault(key, []).append(allocation)
+            key = queue if queue.in_order and len(pending) == 1 else _UNORDERED
+        try:
+            free_list = account.free[capacity][key]
+        except KeyError:
+            free_list = self._new_free_list(account, capacity, key)
+        account.idle[allocation] = free_list
+        free_list.append(allocation)
         account.cached += capacity
         while account.cached > account.max_idle or len(account.idle) > _MAX_IDLE:
             self.drop_oldest(allocation.device)
 
-    def _leave_cache(self, account: Account, allocation: Allocation) -> None:
-        key, lists = account.idle.pop(allocation), account.free[allocation.capacity]
-        account.cached -= allocation.capacity
-        if len(lists[key]) > 1:
-            lists[key].remove(allocation)
-        elif len(lists) > 1:
-            del lists[key]
-        else:
-            del account.free[allocation.capacity]
+    def _new_free_list(self, account: Account, capacity: int, key: Hashable) -> list[Allocation]:
+        """A list stays when it runs empty, since a loop is about to fill it again."""
+        account.lists_made += 1
+        if account.lists_made % _MAX_IDLE == 0:
+            tidied = ((size, _occupied(lists)) for size, lists in account.free.items())
+            account.free = {size: lists for size, lists in tidied if lists}
+        return account.free.setdefault(capacity, {}).setdefault(key, [])
 
     def _free(self, allocation: Allocation) -> None:
         stream, account = self._stream, self.accounts[allocation.device]
@@ -202,7 +214,8 @@ class Allocator:
         account = self.accounts[device]
         allocation = next(iter(account.idle), None)
         if allocation is not None:
-            self._leave_cache(account, allocation)
+            account.idle.pop(allocation).remove(allocation)
+            account.cached -= allocation.capacity
             self._free(allocation)
         return allocation is not None
 

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from simgpu.backend.operands import Mode
 from simgpu.backend.signature import Local
 from simgpu.core.buffer import Buffer
-from simgpu.core.explicit.memory import Memory
+from simgpu.core.explicit.memory import ByteRange, Memory
+from simgpu.core.handle import PublicHandle, record_of
+from simgpu.core.managed.view import View
 from simgpu.core.validate import integer
 from simgpu.errors import ArgumentError
 
 
-class Promise(NamedTuple):
+class Promise(PublicHandle[View | ByteRange]):
     """A pointer argument, and what the caller says about it."""
 
-    target: Buffer | Memory
-    mode: Mode | None = None
-    strided: bool = False
+    __slots__ = ("mode", "strided", "target")
+
+    def __init__(self, target: Buffer | Memory, mode: Mode | None, strided: bool = False) -> None:
+        self.target = target
+        self.mode = mode
+        self.strided = strided
+        if isinstance(target, Memory):
+            self._record = record_of(target)
+        else:  # launch plans go by the key, so it has to tell one promise from another
+            view = record_of(target)
+            key = (view.key, mode, strided)
+            self._record = View(view.manager, view.storage, view.layout, view.dtype, key)
 
 
 def _promise(argument: Buffer | Memory | Promise, name: str, mode: Mode | None) -> Promise:
@@ -29,7 +38,7 @@ def _promise(argument: Buffer | Memory | Promise, name: str, mode: Mode | None) 
         )
     if mode is not None and argument.mode not in (None, mode):
         raise ArgumentError("an argument cannot be both simgpu.read and simgpu.out")
-    return argument._replace(mode=mode or argument.mode)
+    return Promise(argument.target, mode or argument.mode, argument.strided)
 
 
 def read(buffer: Buffer | Memory | Promise) -> Promise:
@@ -53,7 +62,7 @@ def strided(buffer: Buffer | Promise) -> Promise:
             "simgpu.strided() needs positive strides, since the pointer is the view's lowest"
             " address; pass a reversed view as it is"
         )
-    return promise._replace(strided=True)
+    return Promise(target, promise.mode, strided=True)
 
 
 def local(nbytes: int) -> Local:

@@ -104,7 +104,9 @@ class Binder:
             return arg
         if arg is None and param.kind != "image":
             return None
-        target, promised, strided = arg if isinstance(arg, Promise) else (arg, None, False)
+        target, promised, strided = arg, None, False
+        if isinstance(arg, Promise):
+            target, promised, strided = arg.target, arg.mode, arg.strided
         if not isinstance(target, Buffer | Memory):
             hint = "; make one with ctx.array(...) or ctx.wrap(...)" * isinstance(arg, np.ndarray)
             raise Mismatch(f"takes a Buffer or a Memory, not {type(target).__name__}{hint}")

@@ -5,6 +5,6 @@ each device that uses it. Coherence follows MSI: a map from boxes to the places 
 where a read adds its place and a write removes all others.
 
 `coherence` is the only writer of that map, and `residency` of the replicas. `device_access` and
-`host_access` take a command or the host through both, and `fast_path` lets a repeated command skip
+`host_access` take a command or the host through both, and `plans` lets a repeated command skip
 the deciding. All of it runs under the stream's lock.
 """

@@ -94,29 +94,20 @@ class Coherence:
         """Change validity on the strength of commands that are only enqueued so far."""
         validity = storage.validity.updated(region, change)
         if validity is not storage.validity:
-            self._apply(storage, validity, region, change, commands, cause)
+            if self.undo_log is not None:
+                self.undo_log.note(storage, region, change, commands)
+            storage.validity = validity
+            if self.observer is not None:
+                self.observer.changed(storage, region, cause)
 
     def rewritten(
         self, storage: Storage, region: Region, validity: RegionMap, command: Command
     ) -> None:
         """Do as `written` for a command on a device, given the validity that this leads to."""
-        bit = device_bit(command.queue.device)
-        self._apply(storage, validity, region, lambda _: bit, (command,), "")
-
-    def _apply(
-        self,
-        storage: Storage,
-        validity: RegionMap,
-        region: Region,
-        change: Callable[[int], int],
-        commands: Sequence[Command],
-        cause: str,
-    ) -> None:
-        if self.undo_log is not None:
-            self.undo_log.note(storage, region, change, commands)
-        storage.validity = validity
-        if self.observer is not None:
-            self.observer.changed(storage, region, cause)
+        if self.undo_log is None and self.observer is None:
+            storage.validity = validity
+        else:
+            self.written(storage, region, device_bit(command.queue.device), (command,))
 
     def written(
         self, storage: Storage, region: Region, place: int, commands: Sequence[Command] = ()

@@ -15,7 +15,6 @@ from simgpu.core.alloc.host import HostMemory
 from simgpu.core.layout import Layout
 from simgpu.core.managed.coherence import Coherence
 from simgpu.core.managed.device_access import DeviceAccess
-from simgpu.core.managed.fast_path import FastPath
 from simgpu.core.managed.host_side import HostSides
 from simgpu.core.managed.residency import Residency
 from simgpu.core.managed.storage import Storage
@@ -53,7 +52,8 @@ class MemoryManager:
         self.coherence = coherence = Coherence(stream, sides)
         self.residency = residency = Residency(stream, allocator, coherence)
         self.access = DeviceAccess(stream, allocator, sides, coherence, residency)
-        self.fast_path = FastPath(sides, coherence, residency, self.access)
+        self.fast = True
+        """Whether commands leave plans behind. The tests compare both ways."""
         self.wrapped = WrappedArrays(stream, sides, coherence, residency)
         self._extensions: dict[object, object] = {}
         self.view_key = functools.lru_cache(maxsize=4096)(_new_key)
@@ -122,7 +122,7 @@ class MemoryManager:
     def close(self) -> None:
         """Free all memory, whatever it holds. This needs the lock."""
         for storage in self.residency.storages():
-            storage.replicas = []
+            storage.whole_replicas, storage.replicas = {}, []
         for replica in self.residency.replicas():
             self.residency.discard(replica)
         self.wrapped.clear()

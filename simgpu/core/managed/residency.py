@@ -65,11 +65,13 @@ class Residency:
             bisect.insort(storage.replicas, replica, key=start_of)
         else:
             storage.replicas.append(replica)
+        if allocation.nbytes == storage.nbytes:
+            storage.whole_replicas[replica.device] = replica
         return replica
 
     def from_cache(self, storage: Storage, queue: CommandQueue) -> Replica | None:
-        """Give all of a storage memory, as `provide` would, if there is some lying idle."""
-        if storage.nbytes > self._whole_limits[queue.device]:
+        """Give a storage its first replica, as `provide` would, if there is some lying idle."""
+        if storage.replicas or storage.nbytes > self._whole_limits[queue.device]:
             return None
         allocation = self._allocator.reuse(queue.device, storage.nbytes, storage.site, queue)
         return None if allocation is None else self._attach(storage, allocation, 0)
@@ -199,6 +201,7 @@ class Residency:
                 self._stream.require(commands, why)
             self._coherence.update(storage, region, lambda places: places & ~bit, cause="evict")
             position = bisect.bisect_left(storage.replicas, start_of(replica), key=start_of)
+            storage.whole_replicas.pop(replica.device, None)
             del storage.replicas[position]
         self.discard(replica)
 

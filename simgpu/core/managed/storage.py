@@ -109,8 +109,7 @@ class Storage:
     """The bytes of the element that `full` promised. It is empty for zeros."""
     wrapped = False
     """The host array is the user's own."""
-    guard: Guard | None = None
-    """Watches the host array for stray writes, if the user can reach it and the backend audits."""
+    external: External | None = None
     kept: tuple[KeptArray, ...] = ()
 
     def __init__(self, nbytes: int, validity: RegionMap, site: Site) -> None:
@@ -119,8 +118,11 @@ class Storage:
         self.site = site
         self.replicas: list[Replica] = []
         """They are sorted by `start_of`, and those of one device share no byte."""
+        self.whole_replicas: dict[int, Replica] = {}
+        """By device, those of them that hold all of it in memory of the context's own."""
         self.blocks: tuple[OpenBlock, ...] = ()
-        self.external: External | None = None
+        self.guard: Guard | None = None
+        """It watches the host array for stray writes, if the user can reach that."""
 
     @property
     def grid(self) -> Shape:

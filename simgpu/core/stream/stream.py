@@ -221,18 +221,19 @@ class Stream:
         handle = self.backend.fill(self.order(queue, after, why), dst, pattern)
         return self.issued(handle, queue, after, "fill", "fill", dst.nbytes, why)
 
-    def launch(
-        self,
-        kernel: Handle,
-        name: str,
-        sizes: NDRange,
-        queue: CommandQueue,
-        after: Sequence[Command],
-        args: Sequence[Argument],
-    ) -> Command:
-        handle = self.backend.launch(self.order(queue, after), kernel, args, sizes)
-        self.counters.launches += 1
-        return self.issued(handle, queue, after, "kernel", name)
+    def launcher(
+        self, kernel: Handle, name: str, sizes: NDRange
+    ) -> Callable[[CommandQueue, Sequence[Command], Sequence[Argument]], Command]:
+        """Return what enqueues a kernel, given the queue, what to wait for, and the arguments."""
+
+        def launch(
+            queue: CommandQueue, after: Sequence[Command], args: Sequence[Argument]
+        ) -> Command:
+            handle = self.backend.launch(self.order(queue, after), kernel, args, sizes)
+            self.counters.launches += 1
+            return self.issued(handle, queue, after, "kernel", name)
+
+        return launch
 
     def map(
         self,
