@@ -18,6 +18,7 @@ from simgpu.region import Shape
 MAX_AXES = 64
 """This is NumPy's own limit."""
 _MAX_BITS = 1024
+_SMALL = 1 << 29
 
 
 def integer(value: Any, what: str) -> int:
@@ -49,9 +50,11 @@ def entries(values: Any, what: str) -> Sequence[Any]:
 
 def integers(values: Any, what: str) -> Shape:
     """Accept one integer, or one for each axis. The result has only plain ints."""
+    if type(values) is int and 0 <= values < _SMALL:
+        return (values,)
     if type(values) is tuple and len(values) <= MAX_AXES:
         for value in values:
-            if type(value) is not int or value > sys.maxsize or value < -1:
+            if type(value) is not int or not -_SMALL < value < _SMALL:
                 break
         else:
             return values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from simgpu.backend.operands import Mode, Range, Window
 from simgpu.core.alloc.device import Allocation, Allocator
@@ -73,6 +73,16 @@ def _packed_layout(use: Use) -> Layout:
     return layout._replace(offset=0)
 
 
+class Learner(Protocol):
+    """Follows a request through the general path."""
+
+    def placed(self) -> None:
+        """The command has all its memory, and nothing is fetched yet."""
+
+    def served(self, uses: list[Placed]) -> None:
+        """The command is enqueued and noted."""
+
+
 class Request(NamedTuple):
     """A command on views. Written uses share no byte with other uses, unless they are equal."""
 
@@ -84,8 +94,7 @@ class Request(NamedTuple):
     after: Sequence[Command] = ()
     repeatable: bool = False
     """Running the command twice gives what running it once does."""
-    on_placed: Callable[[list[Placed]], None] | None = None
-    """Hears how each use was served, once the command is enqueued and noted."""
+    learner: Learner | None = None
 
 
 @dataclass(slots=True)
@@ -182,8 +191,10 @@ class DeviceAccess:
         scratch: list[Allocation] = []
         try:
             placed = self._place(list(dict.fromkeys(request.uses)), request.queue, scratch, exact)
+            if request.learner is not None:
+                request.learner.placed()
             for item in placed.values():
-                self._fetch(item, request)
+                self.fetch(item, request.queue, request.purpose)
             after = [*request.after]
             for item in placed.values():
                 after += self._pack(item, request)
@@ -198,8 +209,8 @@ class DeviceAccess:
             if self.in_flight is None:  # else its recovery still needs them
                 for allocation in scratch:
                     self._allocator.release(allocation, allocation.pending)
-        if request.on_placed is not None:
-            request.on_placed([placed[use] for use in request.uses])
+        if request.learner is not None:
+            request.learner.served([placed[use] for use in request.uses])
         for item in placed.values():
             item.use.storage.publish()
             self._coherence.defragment(item.use.storage, item.replica, request.queue)
@@ -240,16 +251,17 @@ class DeviceAccess:
             placed[use] = Placed(use, region, hull(region), replica, packed)
         return placed
 
-    def _fetch(self, item: Placed, request: Request) -> None:
+    def fetch(self, item: Placed, queue: CommandQueue, purpose: str) -> None:
+        """Start to make current what a use needs."""
         storage, layout, mode, _ = item.use
         if mode != "w":
             self._host_sides.check(storage, item.region, layout)
-            why = f"{request.purpose} needs data that is stale on this device"
+            why = f"{purpose} needs data that is stale on this device"
         elif not region_of(layout, storage.grid)[1]:
-            why = f"{request.purpose} writes a view with gaps, which have to be current too"
+            why = f"{purpose} writes a view with gaps, which have to be current too"
         else:
             return
-        self._coherence.to_device(storage, item.region, item.replica, request.queue, why)
+        self._coherence.to_device(storage, item.region, item.replica, queue, why)
 
     def _pack(self, item: Placed, request: Request) -> Sequence[Command]:
         """Return what the command must wait for on account of one use."""

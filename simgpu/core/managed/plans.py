@@ -1,14 +1,14 @@
 """The fast path, which replays what the general path decided for a command.
 
 Given the views, their modes, the device and each storage's validity, `device_access` always decides
-alike. So what it decides is kept as a plan, under a key that holds all of those. The key is taken
-once any copies are enqueued, which is why no plan has one. A replay refuses nothing: if a guard
-fails, the general path runs.
+alike. So what it decides is kept as a plan, under a key that holds all of those. A replay refuses
+nothing: if a guard fails, the general path runs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from simgpu.backend.operands import Mode, Range
 from simgpu.core.managed.coherence import MAX_FRAGMENTS
 from simgpu.core.managed.device_access import Enqueue, InFlight, Placed, Request
 from simgpu.core.managed.manager import MemoryManager
-from simgpu.core.managed.storage import Replica, Storage
+from simgpu.core.managed.storage import Replica, Storage, device_bit
 from simgpu.core.managed.view import View
 from simgpu.core.stream.commands import Command, CommandQueue
 from simgpu.errors import Error
@@ -38,7 +38,11 @@ class _Step:
     span: _Span
     """The offset, size and mode of its `Range`."""
     box: Box
+    mode: Mode
+    """How the view is used, which is "rw" if another argument is the same view and writes it."""
     writes: bool
+    fetches: bool
+    """Some of the view is stale on the device."""
     region: Region
     validity: RegionMap
     """What the command leaves."""
@@ -49,6 +53,8 @@ class _Plan:
     steps: Sequence[_Step]
     sharing: list[int] | None
     """What `_sharing` has to give, unless the plan holds whichever views share a storage."""
+    fetches: bool
+    purpose: str
 
 
 def _sharing(views: Sequence[View]) -> list[int]:
@@ -57,27 +63,58 @@ def _sharing(views: Sequence[View]) -> list[int]:
     return list(map(storages.index, storages))
 
 
-def _plan_of(
-    views: Sequence[View], served: list[Placed], modes: Mapping[int, Mode]
-) -> _Plan | None:
-    """Return the plan of a command that was just enqueued, unless it cannot be replayed."""
-    steps: list[_Step] = []
-    written: dict[Storage, Region] = {}
-    for placed, (position, mode) in zip(served, modes.items(), strict=True):
-        (storage, layout, used_as, _), region, box, replica, packed = placed
-        whole = storage.whole_replicas.get(replica.device) is replica
-        if packed or not whole or not layout.is_dense or storage.validity.fragments > MAX_FRAGMENTS:
-            return None
-        if used_as != "r" and written.setdefault(storage, region) != region:
-            return None  # the validity that it leaves would be the work of two steps
-        span = (layout.offset, layout.nbytes, mode)
-        writes, validity = used_as != "r", storage.validity
-        steps.append(_Step(len(steps), position, span, box, writes, region, validity))
-    # Whole buffers that are read before they are written may be the same one, to no other effect.
-    sharing = _sharing(views)
-    plain = sharing == [*range(len(views))] and "w" not in modes.values()
-    whole = all(view.layout.nbytes == view.storage.nbytes for view in views)
-    return _Plan(steps, None if plain and whole else sharing)
+class _Learner:
+    """Makes the plan of one request, and hands it to `keep` with its key."""
+
+    def __init__(
+        self,
+        request: Request,
+        views: Sequence[View],
+        modes: Mapping[int, Mode],
+        keep: Callable[[list[Hashable], _Plan], None],
+    ) -> None:
+        self._request = request
+        self._views = views
+        self._modes = modes
+        self._keep = keep
+        self._before: list[RegionMap] = []
+
+    def placed(self) -> None:
+        self._before = [view.storage.validity for view in self._views]
+
+    def served(self, uses: list[Placed]) -> None:
+        views, steps = self._views, []
+        written: dict[Storage, Region] = {}
+        for index, (position, mode) in enumerate(self._modes.items()):
+            (storage, layout, used_as, _), region, box, replica, packed = uses[index]
+            whole = storage.whole_replicas.get(replica.device) is replica
+            if packed or not (whole and layout.is_dense):
+                return
+            if storage.validity.fragments > MAX_FRAGMENTS:
+                return
+            writes, bit = used_as != "r", device_bit(replica.device)
+            if writes and written.setdefault(storage, region) != region:
+                return  # the validity that it leaves would be the work of two steps
+            states = (places for _, places in self._before[index].within(region))
+            fetches = used_as != "w" and any(places and not places & bit for places in states)
+            span = (layout.offset, layout.nbytes, mode)
+            step = _Step(
+                index, position, span, box, used_as, writes, fetches, region, storage.validity
+            )
+            steps.append(step)
+        # Whole buffers that are read before they are written may be the same, to no other effect.
+        sharing = _sharing(views)
+        indifferent = sharing == [*range(len(views))] and all(
+            step.mode != "w" and step.span[1] == view.storage.nbytes
+            for step, view in zip(steps, views, strict=True)
+        )
+        fetching = any(step.fetches for step in steps)
+        key: list[Hashable] = [self._request.queue.device]
+        for view, validity in zip(views, self._before, strict=True):
+            key += view.key, validity
+        self._keep(
+            key, _Plan(steps, None if indifferent else sharing, fetching, self._request.purpose)
+        )
 
 
 class ReplayPlans:
@@ -100,25 +137,19 @@ class ReplayPlans:
 
         `modes` has, for each of its uses in turn, the argument's position and its range's mode.
         """
-        key: list[Hashable] = []
+        if not self._manager.fast:
+            return request
+        keep = functools.partial(self._keep, variant)
+        return request._replace(learner=_Learner(request, views, modes, keep))
 
-        def enqueue(queue: CommandQueue, after: Sequence[Command], ranges: list[Any]) -> Command:
-            key[:] = variant, queue.device
-            for view in views:
-                key.extend((view.key, view.storage.validity))
-            return request.enqueue(queue, after, ranges)
-
-        def keep(served: list[Placed]) -> None:
-            if (plan := _plan_of(views, served, modes)) is not None:
-                self._count += 1
-                if self._count > _MAX_PLANS:
-                    self._tree, self._count = {}, 1
-                node = self._tree
-                for part in key[:-1]:
-                    node = node.setdefault(part, {})
-                node[key[-1]] = plan
-
-        return request._replace(enqueue=enqueue, on_placed=keep) if self._manager.fast else request
+    def _keep(self, variant: Hashable, key: list[Hashable], plan: _Plan) -> None:
+        self._count += 1
+        if self._count > _MAX_PLANS:
+            self._tree, self._count = {}, 1
+        node = self._tree
+        for part in (variant, *key[:-1]):
+            node = node.setdefault(part, {})
+        node[key[-1]] = plan
 
     def replay(
         self,
@@ -149,7 +180,7 @@ class ReplayPlans:
                 replica = storage.whole_replicas[device]
             elif (replica := manager.residency.from_cache(storage, queue)) is None:
                 return None
-            if storage.guard is not None and step.span[2] != "w":
+            if storage.guard is not None and step.mode != "w":
                 manager.host_sides.check(storage, step.region, views[step.view].layout)
             if replica.history.sole_queue is not queue:
                 after = [*after, *replica.history.conflicts(step.box, step.writes, queue)]
@@ -157,6 +188,8 @@ class ReplayPlans:
                 args[step.position] = replica.allocation.ranges[step.span]
             except KeyError:
                 args[step.position] = _new_range(replica, step.span)
+        if plan.fetches:
+            after = [*after, *self._fetch(plan, views, queue)]
         command, by_age = None, manager.residency.by_age[device]
         try:
             command = enqueue(queue, after, args)
@@ -170,9 +203,31 @@ class ReplayPlans:
         except Error:
             raise
         except BaseException:
-            manager.access.in_flight = _in_flight(views, plan, queue, after, enqueue, command)
+            placed = {item.use: item for item in _placed(plan, views, device)}
+            request = Request(list(placed), queue, enqueue, plan.purpose)
+            manager.access.in_flight = InFlight(request, placed, after, command)
             raise
         return command
+
+    def _fetch(self, plan: _Plan, views: Sequence[View], queue: CommandQueue) -> list[Command]:
+        """Have the general path enqueue the copies, and return what to wait for now."""
+        served = _placed(plan, views, queue.device)
+        for step, item in zip(plan.steps, served, strict=True):
+            if step.fetches:
+                self._manager.access.fetch(item, queue, plan.purpose)
+        return [
+            command
+            for step, item in zip(plan.steps, served, strict=True)
+            for command in item.replica.history.conflicts(step.box, step.writes, queue)
+        ]
+
+
+def _placed(plan: _Plan, views: Sequence[View], device: int) -> list[Placed]:
+    """Describe the steps of a replay as the general path would."""
+    return [
+        Placed(view.use(step.mode), step.region, step.box, view.storage.whole_replicas[device])
+        for step, view in zip(plan.steps, views, strict=True)
+    ]
 
 
 def _new_range(replica: Replica, span: _Span) -> Range:
@@ -181,19 +236,3 @@ def _new_range(replica: Replica, span: _Span) -> Range:
         ranges.clear()
     made = ranges[span] = Range(replica.allocation.handle, *span)
     return made
-
-
-def _in_flight(
-    views: Sequence[View],
-    plan: _Plan,
-    queue: CommandQueue,
-    after: Sequence[Command],
-    enqueue: Enqueue,
-    command: Command | None,
-) -> InFlight:
-    """Describe an interrupted replay as the general path would, for that path's recovery."""
-    placed = {}
-    for view, step in zip(views, plan.steps, strict=True):
-        use = view.use("rw" if step.writes else "r")
-        placed[use] = Placed(use, step.region, step.box, view.storage.whole_replicas[queue.device])
-    return InFlight(Request(list(placed), queue, enqueue, "a launch"), placed, after, command)
