@@ -62,3 +62,43 @@ def test_a_bad_option_is_named(options):
 def test_a_later_standard_is_refused_by_name():
     with pytest.raises(UnsupportedError, match=r"-cl-std=CL2\.0"):
         compile_source("", options=["-cl-std=CL2.0"])
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("barrier()", "takes 1 argument, not 0, as in barrier(CLK_LOCAL_MEM_FENCE)"),
+        ("mem_fence()", "as in mem_fence(CLK_LOCAL_MEM_FENCE)"),
+        ("get_global_id()", "as in get_global_id(0)"),
+        ("clamp(1, 2)", "takes 3 arguments, not 2"),
+        ("read_imagef(0)", "takes 2 or 3 arguments, not 1"),
+    ],
+)
+def test_a_call_with_too_few_arguments_says_what_is_missing(call, advice):
+    assert advice in str(error_of(f"kernel void k() {{ {call}; }}"))
+
+
+@pytest.mark.parametrize(
+    ("source", "ours"),
+    [
+        ("__global__ void k() {}", "`__kernel`"),
+        ('extern "C" kernel void k() {}', "`__kernel`"),
+        ("kernel void k() { __shared__ float tile[8]; }", "`__local`"),
+        ("kernel void k() { int i = threadIdx.x; }", "`get_local_id(0)`"),
+        ("kernel void k() { __syncthreads(); }", "`barrier(CLK_LOCAL_MEM_FENCE"),
+        ("kernel void k(global int *p) { atomicAdd(p, 1); }", "`atomic_add`"),
+        ("kernel void k(global int *p) { atomicCAS(p, 0, 1); }", "`atomic_cmpxchg`"),
+        ("kernel void k(float x) { sqrtf(x); }", "`sqrt`"),
+        ("kernel void k(float x) { __expf(x); }", "`native_exp`"),
+        ("kernel void k(float x) { make_float2(x, x); }", "`(float2)(...)`"),
+        ("kernel void k(int x) { __shfl_down_sync(-1, x, 1); }", "no warps"),
+    ],
+)
+def test_a_spelling_of_cuda_gets_that_of_opencl(source, ours):
+    assert ours in str(error_of(source))
+
+
+def test_a_program_may_use_a_name_of_cuda_for_its_own():
+    program = compile_source("float sqrtf(float x) { return x; } kernel void k(int warpSize) {}")
+    assert list(program.kernels) == ["k"]
+    assert "CUDA" not in str(error_of("kernel void k() { shelf(1); }"))

@@ -12,6 +12,7 @@ from simgpu.clc.semantics import assign, calls, convert, operators, places
 from simgpu.clc.semantics.builder import Rvalue, Text, nothing, rvalue, use
 from simgpu.clc.semantics.operators import Branch
 from simgpu.clc.semantics.places import load
+from simgpu.clc.semantics.unknown import unknown_name
 from simgpu.clc.source import Position
 from simgpu.clc.tokens import CHARACTER, NUMBER, STRING, Token
 from simgpu.clc.types import BOOL, CHAR, INT, ULONG, VOID, Array, Scalar, Type, Vector
@@ -250,7 +251,7 @@ def _named(p: Parser, token: Token) -> ir.Expr:
         if symbol is not None:
             raise pos.error(f"'{name}' is not a function")
         if not calls.is_builtin(name):
-            raise calls.unknown_name(name, "function", pos)
+            raise unknown_name(name, "function", pos)
         return calls.call(p.build, name, None, _arguments(p), pos)
     if isinstance(symbol, ir.Variable):
         return use(symbol, pos)
@@ -265,4 +266,4 @@ def _named(p: Parser, token: Token) -> ir.Expr:
     if name == "__func__" and p.function:
         data = p.function.name.encode() + b"\0"
         return Text(Array(CHAR, len(data)), pos, data)
-    raise calls.unknown_name(name, "name", pos)
+    raise unknown_name(name, "name", pos)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from simgpu.clc.parse import attributes, records, symbols
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import BUILTIN_TYPES, Attributes, Declared
-from simgpu.clc.semantics.calls import no_double, unknown_name
+from simgpu.clc.semantics.calls import no_double
+from simgpu.clc.semantics.unknown import unknown_name
 from simgpu.clc.tokens import Token
 from simgpu.clc.types import DOUBLE, Array, Image, Pointer, Scalar, Vector, element_of
 
@@ -94,6 +95,8 @@ def _named_type(p: Parser) -> Declared:
     if not isinstance(symbol, Declared):
         if p.at_name():
             raise unknown_name(token.text, "type", token.pos)
+        if token.text == '"C"':
+            raise token.pos.error('`extern "C"` is C++; OpenCL C needs only `__kernel`')
         raise p.unexpected("a type")
     type = symbol.type
     if not p.options.fp64 and isinstance(type, Scalar | Vector) and element_of(type) is DOUBLE:

@@ -9,9 +9,9 @@ from simgpu.clc.parse import attributes, declarations, expressions
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Attributes
 from simgpu.clc.semantics import convert, fold, jumps
-from simgpu.clc.semantics.calls import unknown_name
 from simgpu.clc.semantics.jumps import Goto, Label
 from simgpu.clc.semantics.operators import negate
+from simgpu.clc.semantics.unknown import unknown_name
 from simgpu.clc.source import Position
 from simgpu.clc.tokens import END, NAME, Token
 from simgpu.clc.types import VOID, Scalar, element_of

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 from simgpu.clc import ir
@@ -18,6 +17,7 @@ from simgpu.clc.types import (
     DOUBLE,
     INT,
     LONG,
+    UINT,
     ULONG,
     VOID,
     Pointer,
@@ -26,30 +26,6 @@ from simgpu.clc.types import (
     Vector,
     element_of,
 )
-
-# Names that this front end knows of but lacks, by what provides them.
-_LACKING = {
-    "OpenCL 2.0": r"""work_group_\w+|get_(global|local)_linear_id|get_enqueued_local_size|ctz
-        |to_(global|local|private)|get_fence|enqueue_(kernel|marker)|get_default_queue|ndrange_\w+
-        |atomic_(u?int|u?long|float|double|flag\w*|init|load\w*|store\w*|exchange\w*|fetch_\w+
-            |compare_exchange_\w+|work_item_fence|size_t|u?intptr_t|ptrdiff_t)
-        |memory_(order|scope)\w*|\w*(read|write)_pipe|pipe|queue_t|clk_event_t|reserve_id_t
-        |(__)?generic|ATOMIC_VAR_INIT|CLK_IMAGE_MEM_FENCE""",
-    "the extension cl_khr_subgroups": r"sub_group_\w+|get_\w*sub_group\w*",
-    "the extension cl_khr_fp16": r"(read|write)_imageh|convert_half\w*",
-    "an image extension": r"image2d_\w*(depth|msaa)\w*_t",
-    "a vendor's extension": r"(amd|intel|arm|qcom)_\w+",
-    "a compiler's extension": r"""__builtin_\w+|(__)?(asm|typeof)(__)?|__u?int128(_t)?|_Generic
-        |_Complex|_Atomic|_Alignas|__auto_type|__has_\w+
-        |__COUNTER__|__(PRETTY_)?FUNCTION__|__extension__|__signed(__)?|_Noreturn""",
-}
-
-
-def unknown_name(name: str, what: str, pos: Position) -> Exception:
-    for provider, pattern in _LACKING.items():
-        if re.fullmatch(pattern, name, re.VERBOSE):
-            return pos.unsupported(f"'{name}' is from {provider}; the simulator runs OpenCL C 1.2")
-    return pos.error(f"unknown {what} '{name}'")
 
 
 def is_builtin(name: str) -> bool:
@@ -99,6 +75,7 @@ def _call_builtin(build: Builder, name: str, args: list[ir.Expr], pos: Position)
     types = tuple(arg.type for arg in args)
     winners = best_builtins(name, types, build.options.fp64)
     if len(winners) != 1:
+        _check_count(name, len(args), pos)
         raise _no_single_overload(name, types, winners, pos)
     returns, params, passed_types = winners[0]
     passed = tuple(
@@ -109,6 +86,21 @@ def _call_builtin(build: Builder, name: str, args: list[ir.Expr], pos: Position)
     if name in library.EFFECTS:
         return _emit(build, returns, pos, lambda to: ir.Effect(pos, name, passed, returns, to))
     return ir.Builtin(returns, pos, name, passed)
+
+
+def _check_count(name: str, given: int, pos: Position) -> None:
+    """Say what is missing, if no overload of a built-in takes this many arguments."""
+    overloads = library.overloads(name, False) or library.overloads(name, True)
+    counts = sorted({len(overload.params) for overload in overloads})
+    if given in counts:
+        return
+    takes = f"{' or '.join(map(str, counts))} argument{'s' * (counts != [1])}"
+    example = f"{name}({', '.join(map(str, overloads[0].params))})"
+    if name == "barrier" or name.endswith("mem_fence"):
+        example = f"{name}(CLK_LOCAL_MEM_FENCE), with CLK_GLOBAL_MEM_FENCE for global memory"
+    elif counts == [1] and name.startswith("get_") and overloads[0].params == (UINT,):
+        example = f"{name}(0) for the first axis"
+    raise pos.error(f"'{name}' takes {takes}, not {given}, as in {example}")
 
 
 def _no_single_overload(
