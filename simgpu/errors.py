@@ -103,6 +103,7 @@ FIXES = {
     "const-write": "remove the write, or pass the argument as writable",
     "division-by-zero": "test the divisor before dividing",
     "undefined-result": "stay within what the specification defines; devices differ outside it",
+    "assertion": "mend what broke it, or the assertion itself",
     "incomplete-output": "write every element, or pass the buffer without simgpu.out",
     "no-progress": "make the loop end, or raise Context(step_limit=...)",
     "divergence": "remove what the specification leaves open, or widen ctx.tolerance(...)",

@@ -33,6 +33,8 @@ LOCAL_FENCE, GLOBAL_FENCE = 1, 2
 SAMPLER_NORMALIZED = 0x01
 SAMPLER_ADDRESSING = {"NONE": 0, "CLAMP_TO_EDGE": 2, "CLAMP": 4, "REPEAT": 6, "MIRRORED_REPEAT": 8}
 SAMPLER_FILTER = {"NEAREST": 0x10, "LINEAR": 0x20}
+ASSERT = "__simgpu_assert"
+"""The macro `SIMGPU_ASSERT` calls this built-in."""
 
 
 class Relocation(NamedTuple):
@@ -286,6 +288,14 @@ class Printf(Stmt):
     format: str
     args: tuple[Expr | str, ...]
     result: Variable | None
+
+
+@dataclass(slots=True, eq=False)
+class Assert(Stmt):
+    """`SIMGPU_ASSERT(condition)`. `text` is the condition as the source spells it."""
+
+    condition: Expr
+    text: str
 
 
 @dataclass(slots=True, eq=False)

@@ -37,6 +37,7 @@ RESULTS = {
     "const-write": ("[-1  2 -3  4]", "[0 2 0 4]"),
     "division-by-zero": ("", "[3 0 5]"),
     "undefined-result": ("", "[150 255   0]"),
+    "assertion": ("[[0, 1, 1, 0], [1, 0, 0, 0]]", "[[1, 1, 1, 0], [0, 0, 0, 0]]"),
     "incomplete-output": ("", "[1 0 0 4]"),
     "no-progress": ("", "[42 42]"),
     "divergence": ("", "[0 1]"),

@@ -57,6 +57,7 @@ _ALWAYS: dict[str, object] = {
     "__IMAGE_SUPPORT__": 1,
     "__kernel_exec(X, typen)": _KERNEL_EXEC,
     "kernel_exec(X, typen)": _KERNEL_EXEC,
+    "SIMGPU_ASSERT(...)": f"{ir.ASSERT}(#__VA_ARGS__, (__VA_ARGS__))",
     "NULL": "((void *)0)",
     "CHAR_BIT": 8,
     "CHAR_MAX": 127,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from simgpu.clc import ir
 from simgpu.clc.semantics import library
 from simgpu.clc.semantics.builder import Builder, Rvalue, Text, nothing, rvalue
-from simgpu.clc.semantics.convert import change, implicit, promote
+from simgpu.clc.semantics.convert import change, implicit, promote, truth
 from simgpu.clc.semantics.library import Overload
 from simgpu.clc.semantics.overloads import best, best_builtins
 from simgpu.clc.semantics.places import load, refuse_half
@@ -29,7 +29,11 @@ from simgpu.clc.types import (
 
 
 def is_builtin(name: str) -> bool:
-    return name == "printf" or _reinterpreted(name) is not None or library.is_builtin(name)
+    return (
+        name in ("printf", ir.ASSERT)
+        or _reinterpreted(name) is not None
+        or library.is_builtin(name)
+    )
 
 
 def call(
@@ -38,6 +42,8 @@ def call(
     """Call `function`, the program's own of this name, or else the built-in one."""
     if function is None and name == "printf":
         return _printf(build, args, pos)
+    if function is None and name == ir.ASSERT:
+        return _assert(build, args, pos)
     args = [load(build, arg) for arg in args]
     if function is not None and not _builtin_fits_better(build, function, args):
         return _call_function(build, function, args, pos)
@@ -152,6 +158,13 @@ def _reinterpret(build: Builder, type: Type, args: list[ir.Expr], pos: Position)
 
 def no_double(pos: Position) -> Exception:
     return pos.error("this device has no double precision (cl_khr_fp64); use float")
+
+
+def _assert(build: Builder, args: list[ir.Expr], pos: Position) -> ir.Expr:
+    if len(args) != 2 or not isinstance(args[0], Text):
+        raise pos.error("write an assertion as SIMGPU_ASSERT(condition)")
+    build.emit(ir.Assert(pos, truth(args[1]), _decoded(args[0].data)))
+    return nothing(pos)
 
 
 def _printf(build: Builder, args: list[ir.Expr], pos: Position) -> ir.Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from simgpu.errors import FIXES
 from simgpu.lanes.findings import Findings
 from simgpu.lanes.flow.order import SeededOrder
 from simgpu.lanes.flow.uses import Uses
@@ -41,7 +42,7 @@ class Output:
     def fail(self, lanes: Lanes, site: CheckSite) -> None:
         """Report that an assertion, whose text is the site's name, is false in these lanes."""
         what = f"fails the assertion `{site.name}`"
-        self._report("assertion", lanes, site, what, "mend what broke it, or the assertion itself")
+        self._report("assertion", lanes, site, what, FIXES["assertion"])
 
     def _report(self, kind: str, lanes: Lanes, site: CheckSite, what: str, fix: str) -> None:
         if culprit := self._findings.first(kind, site, lanes, None):

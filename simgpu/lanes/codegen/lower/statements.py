@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simgpu.clc import ir, types
+from simgpu.clc.source import printable
 from simgpu.errors import UnsupportedError
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lower import library
@@ -210,6 +211,10 @@ class _Statements(Expressions):
                     self.write(self.variable(statement.result), values)
             case ir.Printf():
                 self._printf(statement)
+            case ir.Assert():
+                with self.into(self.branch(self.scalar(statement.condition), sense=False).first):
+                    site = self.site("asserts", printable(statement.text))
+                    self.call(Opcode.FAIL, method("output", Output.fail, site), ())
             case ir.If():
                 self._if(statement)
             case ir.Loop():
