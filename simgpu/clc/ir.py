@@ -77,6 +77,8 @@ class Const(Expr):
     """
 
     value: Any
+    unfolded: Expr | None = None
+    """If folding hid a signed overflow, this is the expression, so that a run can report it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -111,8 +113,8 @@ class Index(Expr):
 class Swizzle(Expr):
     """Components of a vector: one gives a scalar. `base` is any vector but another `Swizzle`.
 
-    As a target the components are distinct. `.hi` and `.odd` of a 3-vector name component 3,
-    which has no defined value and takes no write.
+    As a target the components are distinct. `.hi` and `.odd` of a 3-vector name a component past
+    the base's last, which has no defined value and takes no write.
     """
 
     base: Expr

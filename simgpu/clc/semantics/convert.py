@@ -58,15 +58,15 @@ def change(value: ir.Expr, type: Type) -> ir.Expr:
         if isinstance(value.type, Vector):
             return ir.Builtin(type, value.pos, f"convert_{type}", (value,))
         value = change(value, type.element)
-        if isinstance(value, ir.Const):
-            return ir.Const(type, value.pos, (value.value,) * type.width)
-        return ir.Splat(type, value.pos, value)
+        splat = ir.Splat(type, value.pos, value)
+        constant = isinstance(value, ir.Const) and (value.value,) * type.width
+        return fold.constant(constant, splat) if constant else splat
     if isinstance(value.type, Pointer) or isinstance(type, Pointer):
         return _change_pointer(value, type)
     if isinstance(value, ir.Const):
         folded = fold.convert(value.value, element_of(type))
         if folded is not None:
-            return ir.Const(type, value.pos, folded)
+            return fold.constant(folded, ir.Convert(type, value.pos, value))
     if isinstance(value, ir.Convert) and value.operand.type is BOOL:
         return change(value.operand, type)
     return ir.Convert(type, value.pos, value)

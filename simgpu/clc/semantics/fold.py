@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from simgpu.clc import ir
 from simgpu.clc.types import BOOL, FLOAT, Scalar, Type, Vector, element_of
 
 Number = int | float
@@ -84,6 +85,21 @@ def binary(op: str, left: Any, right: Any, type: Type) -> Any:
         right %= 8 * scalar.size
     value = _OPERATORS[op](left, right)
     return convert(math.nan if value != value else value, scalar)
+
+
+def overflows(op: str, operands: list[Any], type: Type) -> bool:
+    """Say whether `+`, `-` or `*` of constants leaves a signed type, in any component."""
+    if op not in ("+", "-", "*") or (scalar := element_of(type)).kind != "i":
+        return False
+    rows = zip(*operands, strict=True) if isinstance(type, Vector) else [tuple(operands)]
+    exact = (_OPERATORS[op](*row) if row[1:] else -row[0] for row in rows)
+    return any(value not in integer_range(scalar) for value in exact)
+
+
+def constant(value: Any, expr: ir.Expr, overflowed: bool = False) -> ir.Const:
+    """Return the constant that `expr` folds to, which remembers it if an overflow is in it."""
+    overflowed |= any(isinstance(x, ir.Const) and x.unfolded for x in ir.children(expr))
+    return ir.Const(expr.type, expr.pos, value, expr if overflowed else None)
 
 
 def compare(op: str, left: Any, right: Any) -> Any:

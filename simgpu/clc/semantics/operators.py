@@ -47,9 +47,12 @@ def unary(op: str, operand: ir.Expr, pos: Position) -> ir.Expr:
     operand = promote(operand)
     if op == "+":
         return rvalue(operand)
+    type = operand.type
+    result = ir.Unary(type, pos, "-" if op == "-" else "~", operand)
     if isinstance(operand, ir.Const):
-        return ir.Const(operand.type, pos, fold.unary(op, operand.value, operand.type))
-    return ir.Unary(operand.type, pos, "-" if op == "-" else "~", operand)
+        overflowed = fold.overflows(op, [operand.value], type)
+        return fold.constant(fold.unary(op, operand.value, type), result, overflowed)
+    return result
 
 
 def negate(condition: ir.Expr) -> ir.Expr:
@@ -74,11 +77,12 @@ def binary(op: str, left: ir.Expr, right: ir.Expr, pos: Position) -> ir.Expr:
     left, right = change(left, type), change(right, type)
     if op in _COMPARISONS:
         return _compare(op, left, right, pos)
+    result = ir.Binary(type, pos, cast(ir.BinaryOp, op), left, right)
     if isinstance(left, ir.Const) and isinstance(right, ir.Const):
         value = fold.binary(op, left.value, right.value, type)
         if value is not None:
-            return ir.Const(type, pos, value)
-    return ir.Binary(type, pos, cast(ir.BinaryOp, op), left, right)
+            return fold.constant(value, result, fold.overflows(op, [left.value, right.value], type))
+    return result
 
 
 def _takes(op: str, type: Type) -> bool:
@@ -114,10 +118,9 @@ def _compare(op: str, left: ir.Expr, right: ir.Expr, pos: Position) -> ir.Expr:
     type: Type = BOOL
     if isinstance(left.type, Vector):
         type = Vector(SIGNED[left.type.element.size], left.type.width)
+    result: ir.Expr = ir.Compare(type, pos, cast(ir.CompareOp, op), left, right)
     if isinstance(left, ir.Const) and isinstance(right, ir.Const):
-        result: ir.Expr = ir.Const(type, pos, fold.compare(op, left.value, right.value))
-    else:
-        result = ir.Compare(type, pos, cast(ir.CompareOp, op), left, right)
+        result = fold.constant(fold.compare(op, left.value, right.value), result)
     return change(result, INT) if type is BOOL else result
 
 

@@ -22,6 +22,7 @@ from simgpu.clc.types import (
     Type,
     Vector,
     shaped,
+    width_of,
 )
 
 _HALVES = {
@@ -42,7 +43,7 @@ def load(build: Builder, expr: ir.Expr) -> ir.Expr:
         return _address(_stored(build, expr), type.element, expr.pos)
     if isinstance(expr, ir.Var):
         known = build.known.get(expr.variable)
-        return expr if known is None else ir.Const(type, expr.pos, known.value)
+        return expr if known is None else ir.Const(type, expr.pos, known.value, known.unfolded)
     refuse_half(build.options, type, expr.pos)
     if isinstance(type, Struct) and not type.complete:
         raise expr.pos.error(f"'{type}' is used before it is defined")
@@ -205,11 +206,11 @@ def _components(vector: Vector, name: str, pos: Position) -> tuple[int, ...]:
 def _select(base: ir.Expr, components: tuple[int, ...], pos: Position) -> ir.Expr:
     assert isinstance(base.type, Vector)
     type = shaped(base.type.element, len(components))
-    last = base.type.width - 1
-    if isinstance(base, ir.Const):
-        values = tuple(base.value[min(component, last)] for component in components)
+    if isinstance(base, ir.Const) and max(components) < base.type.width and not base.unfolded:
+        values = tuple(base.value[component] for component in components)
         return ir.Const(type, pos, values if len(values) > 1 else values[0])
     if isinstance(base, ir.Swizzle):
-        components = tuple(base.components[min(component, last)] for component in components)
+        named = (*base.components, width_of(base.base.type))
+        components = tuple(named[component] for component in components)
         base = base.base
     return ir.Swizzle(type, pos, base, components)

@@ -204,6 +204,8 @@ class Expressions(Builder):
     def _operand(self, expr: ir.Expr) -> Exprs:
         dtype, width = dtype_of(expr.type), types.width_of(expr.type)
         match expr:
+            case ir.Const(unfolded=ir.Expr() as unfolded):
+                return self.value(unfolded)
             case ir.Const():
                 constants = expr.value if width > 1 else (expr.value,)
                 return tuple(number(dtype, constant) for constant in constants)
