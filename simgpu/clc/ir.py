@@ -57,6 +57,7 @@ class Variable:
     address_taken: bool = False
     """An `AddressOf` names it or a part of it. `array[i]` alone is an `Index`, and does not."""
     const: bool = False
+    restrict: bool = False
     data: bytes | None = None
     """All the bytes of a "constant" variable; None in other spaces."""
     relocations: tuple[Relocation, ...] = ()
@@ -243,6 +244,17 @@ class Declare(Stmt):
 
     Emitted for a declaration with no initialiser, and for nothing else. A jump may pass over it,
     so it allocates nothing: every variable starts undefined when its function is entered.
+    """
+
+    variable: Variable
+
+
+@dataclass(slots=True, eq=False)
+class Expire(Stmt):
+    """The block of this private variable has been left.
+
+    Emitted only if its address is taken or it is `restrict`: at the block's end, and again where a
+    jump out of the block may land. The end of a function has none.
     """
 
     variable: Variable

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from simgpu.clc import ir
+from simgpu.lanes import reruns
 from simgpu.lanes.codegen.pipeline import Probe, generate
 from simgpu.lanes.exec.code import Code
 from simgpu.lanes.exec.run import Run
-from simgpu.lanes.launch import Launch, Outcome
+from simgpu.lanes.launch import Launch, Outcome, overlapping, pointer_in
 from simgpu.lanes.probes.arithmetic import FiniteMath, NanCheck, OverflowCheck
 from simgpu.lanes.probes.perturbation import Perturbation
 from simgpu.lanes.probes.portability import Portability
+from simgpu.lanes.probes.restrict import RestrictCheck
 
 _CHECKS: dict[str, Probe] = {"nan": NanCheck(), "overflow": OverflowCheck()}
 
@@ -21,7 +23,7 @@ class CompiledKernel:
         self._function, self._optimize = program.kernels[name], optimize
         self._always: tuple[Probe, ...] = (FiniteMath(),) if program.finite_math else ()
         self._variants: dict[tuple[Probe, ...], Code] = {}
-        self._plain = self._variant(self._always)
+        self._plain = self._variant((RestrictCheck(), *self._always))
 
     @property
     def source(self) -> str:
@@ -30,10 +32,21 @@ class CompiledKernel:
 
     def run(self, launch: Launch) -> Outcome:
         """Run every work-item. A bug in the kernel is a finding, never an exception."""
-        return Run(self._code_for(launch), launch).execute()
+        code = self._code_for(launch)
+        other_sizes = reruns.other_local_sizes(launch, code)
+        before = reruns.detached(launch, code) if other_sizes else None
+        run = Run(code, launch)
+        outcome = run.execute()
+        if run.overruns:
+            reruns.explain_overruns(self._code_for, launch, outcome, run.overruns)
+        if before is not None and not outcome.stopped:
+            reruns.check_group_sizes(self._code_for, launch, outcome, before, other_sizes)
+        return outcome
 
     def _code_for(self, launch: Launch) -> Code:
-        probes = [*self._always, *(x for name, x in _CHECKS.items() if name in launch.checks)]
+        overlaps = _overlaps(launch) if self._plain.has_restrict else frozenset()
+        probes = [RestrictCheck(overlaps), *self._always]
+        probes += [probe for name, probe in _CHECKS.items() if name in launch.checks]
         if launch.nudge:
             probes.append(Perturbation())
         elif launch.track_unspecified:
@@ -46,6 +59,13 @@ class CompiledKernel:
         if code is None:
             code = self._variants[probes] = generate(self._function, probes, self._optimize)
         return code
+
+
+def _overlaps(launch: Launch) -> frozenset[frozenset[int]]:
+    """Return the numbers of the arguments that overlap each other."""
+    pointers = [(n, x) for n, arg in enumerate(launch.args, 1) if (x := pointer_in(arg))]
+    clusters = (frozenset(number for number, _ in each) for each in overlapping(pointers))
+    return frozenset(cluster for cluster in clusters if len(cluster) > 1)
 
 
 def compile_kernel(program: ir.Program, name: str, *, optimize: bool = True) -> CompiledKernel:

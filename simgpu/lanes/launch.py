@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from simgpu.backend.signature import ImageFormat, Local, Sampler, Sizes
 from simgpu.errors import Finding
 from simgpu.lanes.allocation import Allocation
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,19 @@ def pointer_in(argument: Argument) -> Pointer | None:
     if isinstance(argument, Image):
         return argument.pixels
     return argument if isinstance(argument, Pointer) else None
+
+
+def overlapping(pointers: list[tuple[_T, Pointer]]) -> list[list[tuple[_T, Pointer]]]:
+    """Put the pointers that overlap each other, each with its label, in one list."""
+    clusters: list[list[tuple[_T, Pointer]]] = []
+    serial = end = -1
+    for label, pointer in sorted(pointers, key=lambda x: (x[1].allocation.serial, x[1].offset)):
+        if pointer.allocation.serial != serial or pointer.offset >= end:
+            clusters.append([])
+            serial, end = pointer.allocation.serial, 0
+        clusters[-1].append((label, pointer))
+        end = max(end, pointer.offset + pointer.nbytes)
+    return clusters
 
 
 class GroupLimits(NamedTuple):

@@ -33,7 +33,9 @@ class Cause(NamedTuple):
 
     kind: str
     what: str
-    """This follows "work-item 3". It may show the operand at fault as `{value}`."""
+    """This follows "work-item 3". It may hold `{value}`, which is the operand at fault, and the
+    site's `{name}`. Unless it places `{use}` itself, "and the result ..." is added.
+    """
     fix: str
     at_use: bool = False
     """The finding belongs on the line that uses the value, not on the line that makes it."""

@@ -90,7 +90,7 @@ def _variable(p: Parser, declarator: Declarator, storage: str) -> None:
     if space == "constant":
         _constant(p, declarator, storage, initialised)
         return
-    variable = ir.Variable(name, type, space, pos, const=declared.const)
+    variable = ir.Variable(name, type, space, pos, const=declared.const, restrict=declared.restrict)
     p.declare(name, variable, pos)
     p.build.variables.append(variable)
     if space == "local" and initialised:

@@ -12,6 +12,7 @@ from simgpu.clc.parse.symbols import (
     ATTRIBUTE,
     KEYWORDS,
     QUALIFIERS,
+    RESTRICT,
     Attributes,
     Declarator,
     Declared,
@@ -30,6 +31,7 @@ class _Star(NamedTuple):
 class _Brackets(NamedTuple):
     pos: Position
     length: int
+    restrict: bool
 
 
 class _Parameters(NamedTuple):
@@ -102,15 +104,16 @@ def _starts_parameters(p: Parser) -> bool:
 
 def _brackets(p: Parser) -> _Brackets:
     pos = p.advance().pos
+    restrict = False
     while p.token.text in QUALIFIERS or p.token.text == "static":
-        p.advance()
+        restrict |= p.advance().text in RESTRICT
     length = 0
     if p.token.text != "]":
         length = expressions.integer_constant(p, "the length of an array")
         if length < 1:
             raise pos.error(f"the length of an array must be at least 1, not {length}")
     p.expect("]")
-    return _Brackets(pos, length)
+    return _Brackets(pos, length, restrict)
 
 
 def _parameters(p: Parser) -> _Parameters:
@@ -139,7 +142,8 @@ def _parameters(p: Parser) -> _Parameters:
 def _as_parameter(p: Parser, declared: Declared, pos: Position) -> Declared:
     type = declared.type
     if isinstance(type, Array):
-        return _pointer_to(p, declared._replace(type=type.element), pos)
+        pointer = _pointer_to(p, declared._replace(type=type.element), pos)
+        return pointer._replace(restrict=declared.restrict)
     if type is VOID:
         raise pos.error("a parameter cannot have the type 'void'")
     if declared.space not in (None, "private"):
@@ -157,14 +161,14 @@ def _pointer_to(p: Parser, target: Declared, pos: Position) -> Declared:
 
 
 def _array_of(p: Parser, element: Declared, brackets: _Brackets) -> Declared:
-    pos, length = brackets
+    pos, length, restrict = brackets
     if not is_complete(element.type) or isinstance(element.type, Image) or element.type is SAMPLER:
         raise pos.error(f"an array cannot hold '{element.type}'")
     type = Array(element.type, length)
     if max(length, type.size) > limits.TYPE_BYTES:
         raise too_large(pos)
     note_parts(p, type, [element.type], pos)
-    return element._replace(type=type)
+    return element._replace(type=type, restrict=restrict)
 
 
 def innermost(type: Type) -> Type:

@@ -68,7 +68,9 @@ def define(p: Parser, routine: Routine, declarator: Declarator) -> None:
 
 def _variables(params: list[Declarator]) -> tuple[ir.Variable, ...]:
     return tuple(
-        ir.Variable(name, declared.type, "private", pos, const=declared.const)
+        ir.Variable(
+            name, declared.type, "private", pos, const=declared.const, restrict=declared.restrict
+        )
         for name, pos, declared, _, _ in params
     )
 

@@ -131,6 +131,7 @@ def qualify(declared: Declared, qualifiers: list[Token]) -> Declared:
         elif text in symbols.RESTRICT:
             if not isinstance(type, Pointer | Array):
                 raise token.pos.error(f"{token} needs a pointer; put it after the '*'")
+            declared = declared._replace(restrict=True)
         elif not isinstance(type, Image):
             raise token.pos.error(f"{token} is for images only, not for '{type}'")
         elif text in symbols.ACCESSES:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from simgpu.clc import ir, limits
@@ -38,6 +40,8 @@ class _Body:
         self._switches: list[_Switch] = []
         self._loops = 0
         self._has_jumps = False
+        self._gone: list[ir.Variable] = []
+        """The blocks of these variables have ended, and pointers to them may be about."""
         self._keywords = {
             "if": self._if,
             "for": self._for,
@@ -60,6 +64,23 @@ class _Body:
         if self._has_jumps or self._defined:
             return jumps.structure(build, tuple(body), self._function.pos)
         return tuple(body)
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        """Open a block, and mark the end of the variables in it for which that matters."""
+        p = self._p
+        with p.scope():
+            yield
+            for symbol in p.scopes[-1].values():
+                if not isinstance(symbol, ir.Variable) or symbol.space != "private":
+                    continue
+                if symbol.address_taken or symbol.restrict:
+                    p.build.emit(ir.Expire(symbol.pos, symbol))
+                self._gone += [symbol] * symbol.address_taken
+
+    def _expired(self, since: int) -> ir.Block:
+        """Return the marks for a place that a jump may reach from the latest blocks."""
+        return tuple(ir.Expire(variable.pos, variable) for variable in self._gone[since:])
 
     def _block(self) -> None:
         p = self._p
@@ -95,7 +116,7 @@ class _Body:
             p.ascend()
         elif token.text == "{":
             p.descend()
-            with p.scope():
+            with self._scope():
                 self._block()
             p.ascend()
         elif p.starts_type(token):
@@ -107,7 +128,7 @@ class _Body:
     def _inner(self) -> ir.Block:
         """The statement that a keyword governs. Its braces are no further level of nesting."""
         p = self._p
-        with p.build.capture() as block, p.scope():
+        with p.build.capture() as block, self._scope():
             if p.token.text == "{":
                 self._block()
             else:
@@ -128,6 +149,8 @@ class _Body:
             return False
         p.expect(":")
         p.build.emit(label)
+        if token.text not in ("case", "default"):
+            p.build.statements += self._expired(0)
         return True
 
     def _named_label(self, name: Token) -> Label:
@@ -161,22 +184,23 @@ class _Body:
         otherwise = self._inner() if self._p.accept("else") else ()
         self._p.build.emit(ir.If(keyword.pos, condition, then, otherwise))
 
-    def _loop_body(self) -> ir.Block:
+    def _loop_body(self) -> tuple[ir.Block, ir.Block]:
+        """Return the body, and the marks for where its `continue` and its `break` land."""
         self._loops += 1
-        body = self._inner()
+        since, body = len(self._gone), self._inner()
         self._loops -= 1
-        return body
+        return body, self._expired(since) if jumps.breaks_or_continues(body) else ()
 
     def _emit_loop(
         self, pos: Position, effects: list[ir.Stmt], condition: ir.Expr | None, step: ir.Block
     ) -> None:
         """Read the body of a loop that tests first."""
-        body = self._loop_body()
+        body, expired = self._loop_body()
         if effects and condition is not None:
             body, condition = (*effects, _leave_unless(condition), *body), None
         elif isinstance(condition, ir.Const) and condition.value:
             condition = None
-        self._p.build.emit(ir.Loop(pos, condition, body, step))
+        self._p.build.statements += (ir.Loop(pos, condition, body, (*expired, *step)), *expired)
 
     def _while(self, keyword: Token) -> None:
         with self._p.build.capture() as effects:
@@ -186,7 +210,7 @@ class _Body:
     def _for(self, keyword: Token) -> None:
         p = self._p
         p.expect("(")
-        with p.scope():
+        with self._scope():
             if self._at_declaration():
                 declarations.declaration(p)
             else:
@@ -206,7 +230,7 @@ class _Body:
 
     def _do(self, keyword: Token) -> None:
         p = self._p
-        body = self._loop_body()
+        body, expired = self._loop_body()
         p.expect("while")
         with p.build.capture() as step:
             condition = self._test()
@@ -215,7 +239,8 @@ class _Body:
         if once and not jumps.breaks_or_continues(body):  # the usual wrapping of a macro
             p.build.statements += (*body, *step)
         else:
-            p.build.emit(ir.Loop(keyword.pos, None, body, (*step, _leave_unless(condition))))
+            loop = ir.Loop(keyword.pos, None, body, (*expired, *step, _leave_unless(condition)))
+            p.build.statements += (loop, *expired)
 
     def _switch(self, keyword: Token) -> None:
         p = self._p
@@ -225,10 +250,10 @@ class _Body:
         if not convert.is_integer(value.type):
             raise value.pos.error(f"a switch needs an integer, not '{value.type}'")
         self._switches.append(_Switch(element_of(value.type)))
-        body = self._inner()
+        since, body = len(self._gone), self._inner()
         statements = jumps.switch(value, self._switches.pop().cases, body, keyword.pos)
         self._has_jumps |= len(statements) > 1
-        p.build.statements += statements
+        p.build.statements += (*statements, *self._expired(since))
 
     def _break(self, keyword: Token) -> None:
         if not self._loops and not self._switches:

@@ -46,6 +46,7 @@ class Declared(NamedTuple):
     """As a driver reports it for a kernel's parameter."""
     const: bool = False
     volatile: bool = False
+    restrict: bool = False
     space: Space | None = None
     align: int = 0
     """From an `aligned` attribute on a typedef."""

@@ -21,7 +21,7 @@ from simgpu.lanes.codegen.steps import (
 from simgpu.lanes.intrinsics import operators
 from simgpu.lanes.memory import addresses
 from simgpu.lanes.memory.addresses import ADDRESS
-from simgpu.lanes.sites import DType, Location
+from simgpu.lanes.sites import DType, Location, MemoryObject
 from simgpu.lanes.values.taint import tainted
 
 INDEX = np.dtype(np.int64)
@@ -38,6 +38,13 @@ def binary(symbol: str, left: Expr, right: Expr | int, at: Location | None = Non
         right = number(left.dtype, right)
     opcode = _BY_SYMBOL[symbol]
     return Op(BOOL if opcode in COMPARISONS else left.dtype, opcode, (left, right), at=at)
+
+
+def address(object: MemoryObject) -> Lit:
+    """Return the address of a variable, or of an argument that is not in global memory."""
+    return Lit(
+        ADDRESS, np.uint64(addresses.address_of(addresses.object_tag(object.number))), object
+    )
 
 
 def offset(pointer: Expr, index: Expr | int, scale: int = 1) -> Expr:

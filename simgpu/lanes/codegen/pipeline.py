@@ -8,6 +8,7 @@ from simgpu.clc import ir, limits
 from simgpu.lanes.codegen import passes, steps
 from simgpu.lanes.codegen.analysis.definitions import Definitions
 from simgpu.lanes.codegen.analysis.groups import find_group_use
+from simgpu.lanes.codegen.analysis.lifetimes import expire_pointers
 from simgpu.lanes.codegen.analysis.liveness import Liveness
 from simgpu.lanes.codegen.analysis.loops import find_comparisons, find_polls
 from simgpu.lanes.codegen.analysis.points_to import PointsTo
@@ -56,6 +57,9 @@ def _generate(function: ir.Function, probes: Sequence[Probe], optimize: bool) ->
     written = _analyse(kernel)
     for probe in probes:
         probe.on_source(kernel)
+    markers = {step for step in steps.walk(kernel.body) if isinstance(step, steps.Marker)}
+    if markers:
+        steps.replace_steps(kernel.body, lambda step: [] if step in markers else None)
     if optimize:
         passes.optimize(kernel.body)
     else:
@@ -77,6 +81,7 @@ def _generate(function: ir.Function, probes: Sequence[Probe], optimize: bool) ->
         variables=_variables(kernel),
         written=written,
         group_use=group_use,
+        has_restrict=any(isinstance(step, steps.BeginRestrict) for step in markers),
         fast_paths=optimize,
     )
 
@@ -91,6 +96,7 @@ def _analyse(kernel: LoweredKernel) -> frozenset[int]:
     find_updates(kernel, points_to, definitions)
     find_polls(kernel.body, points_to)
     find_seeds(kernel, points_to, definitions)
+    expire_pointers(kernel, points_to, definitions)
     return frozenset(object.number for object in written)
 
 

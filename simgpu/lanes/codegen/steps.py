@@ -239,6 +239,34 @@ class Access(Step):
 
 
 @dataclass(eq=False, slots=True)
+class Marker(Step):
+    """Says something about the source. Markers are gone before the optimiser runs."""
+
+
+@dataclass(eq=False, slots=True)
+class Expire(Marker):
+    """The lifetime of a private variable in memory has ended."""
+
+    object: MemoryObject
+    live: list[Reg] = field(default_factory=list)
+    """Liveness fills in the registers that may hold a pointer to it, and are still needed."""
+
+
+@dataclass(eq=False, slots=True)
+class BeginRestrict(Marker):
+    """From here to its `EndRestrict`, or to the end of this body, a register is `restrict`."""
+
+    pointer: Reg
+    of_kernel: bool
+    """It is a parameter of the kernel, so the promise holds between work-items too."""
+
+
+@dataclass(eq=False, slots=True)
+class EndRestrict(Marker):
+    pointer: Reg
+
+
+@dataclass(eq=False, slots=True)
 class Join(Step):
     """A construct at whose end lanes reconverge. Liveness fills in what they must carry."""
 

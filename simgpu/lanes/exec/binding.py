@@ -9,10 +9,10 @@ import numpy as np
 from simgpu.backend.signature import ImageFormat, Local, Sampler
 from simgpu.lanes.allocation import new_serial
 from simgpu.lanes.exec.code import Code, ValueParam
-from simgpu.lanes.exec.windows import ArgumentWindow, Member, overlapping
+from simgpu.lanes.exec.windows import ArgumentWindow, Member
 from simgpu.lanes.intrinsics.images import texels
 from simgpu.lanes.intrinsics.images.unit import sampler_bits
-from simgpu.lanes.launch import Argument, Footprint, Image, Launch, pointer_in
+from simgpu.lanes.launch import Argument, Footprint, Image, Launch, overlapping, pointer_in
 from simgpu.lanes.memory.addresses import address_of, object_tag, serial_tag
 from simgpu.lanes.memory.footprints import TouchedBytes
 from simgpu.lanes.memory.regions import AddressSpace, MemoryRegion, Segment

@@ -58,5 +58,6 @@ class Code:
     written: frozenset[int]
     """A store may reach the objects with these numbers."""
     group_use: GroupUse | None
+    has_restrict: bool
     fast_paths: bool
     """The runtime may use its fast paths, none of which changes a result or a finding."""

@@ -118,17 +118,3 @@ def _report_incomplete(
     )
     fix = f"write every element of {object}, or pass the buffer without simgpu.out"
     findings.add("incomplete-output", object.site, None, summary, fix)
-
-
-def overlapping(members: list[Member]) -> list[list[Member]]:
-    """Put the arguments that overlap each other in one list."""
-    clusters: list[list[Member]] = []
-    serial = end = -1
-    for member in sorted(members, key=lambda x: (x[1].allocation.serial, x[1].offset)):
-        pointer = member[1]
-        if pointer.allocation.serial != serial or pointer.offset >= end:
-            clusters.append([])
-            serial, end = pointer.allocation.serial, 0
-        clusters[-1].append(member)
-        end = max(end, pointer.offset + pointer.nbytes)
-    return clusters

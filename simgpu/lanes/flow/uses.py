@@ -69,9 +69,10 @@ class Uses:
         if culprit := self._findings.first(cause.kind, blamed, lanes, among):
             value = f"{taints.evidence_of(first):.7g}"
             source = self._sources.get(origin.number) or f"`{origin.name}`"
-            what = cause.what.format(value=value, source=source, name=origin.name)
-            summary = f"{culprit.item} {what}, and the result {use}"
-            details = [*origin.quote(), *site.quote("used")]
+            what = cause.what if "{use}" in cause.what else cause.what + ", and the result {use}"
+            what = what.format(value=value, source=source, name=origin.name, use=use)
+            summary = f"{culprit.item} {what}"
+            details = _both(origin, site)
             self._findings.add(cause.kind, blamed, culprit.item, summary, cause.fix, details)
 
     def _unwritten(
@@ -93,4 +94,10 @@ class Uses:
             fix = f"write or fill {source} before this launch, or read only what was written"
         elif memory and memory.space == "local":
             fix = f"write {source} and pass a barrier first; local memory starts undefined"
-        return f"{value} {use}, in {item}", fix, [*site.quote("used"), *origin.quote()]
+        return f"{value} {use}, in {item}", fix, _both(origin, site)
+
+
+def _both(first: CheckSite, second: CheckSite) -> list[str]:
+    """Quote where a value comes from and where it is used, unless that is one line."""
+    here, there = ((x.at.pos.source, x.line, x.at.calls) for x in (first, second))
+    return first.quote() if here == there else [*first.quote(), *second.quote("used")]

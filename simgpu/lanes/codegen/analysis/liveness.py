@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from simgpu.lanes.codegen.steps import Body, Exit, If, Loop, Reg, Scope, Step, bodies, registers
+from simgpu.lanes.codegen.steps import (
+    Body,
+    Exit,
+    Expire,
+    If,
+    Loop,
+    Reg,
+    Scope,
+    Step,
+    bodies,
+    registers,
+)
 
 
 class Summary(NamedTuple):
@@ -82,6 +93,8 @@ class Liveness:
                 if final:
                     step.carried = self._sorted(live)
                     self._before(step.body, live | sampled, final)
+            elif isinstance(step, Expire):
+                step.live = self._sorted(live)
             elif isinstance(step, If | Scope):
                 live = self._before_join(step, live, final)
             live.difference_update(step.targets)

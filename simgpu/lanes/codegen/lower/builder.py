@@ -8,18 +8,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from simgpu.clc import types
 from simgpu.clc.source import Position
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lowered import LoweredKernel
-from simgpu.lanes.codegen.ops import INDEX, binary, bitcast, cast, offset, short_name
+from simgpu.lanes.codegen.ops import INDEX, address, binary, bitcast, cast, offset, short_name
 from simgpu.lanes.codegen.steps import BOOL, Body, Callee, Expr, Lit, Op, Opcode, Reg, Step, number
 from simgpu.lanes.intrinsics import operators
 from simgpu.lanes.intrinsics.math.conversions import truncation_domain
 from simgpu.lanes.intrinsics.math.entry import Domain
-from simgpu.lanes.memory.addresses import ADDRESS, MAX_OBJECTS, address_of, object_tag
+from simgpu.lanes.memory.addresses import ADDRESS, MAX_OBJECTS
 from simgpu.lanes.sites import (
     AccessKind,
     AccessSite,
@@ -61,10 +59,6 @@ def innermost(type: types.Type) -> types.Type:
 
 def lowest_bit(number: int, limit: int) -> int:
     return min(number & -number or limit, limit)
-
-
-def address(object: MemoryObject) -> Lit:
-    return Lit(ADDRESS, np.uint64(address_of(object_tag(object.number))), object)
 
 
 def _scalar_count(type: types.Type) -> int:

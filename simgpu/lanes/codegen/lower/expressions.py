@@ -100,8 +100,12 @@ class Expressions(Builder):
         suffixes = _COMPONENTS[:width] if width <= 4 else [f"s{each:x}" for each in range(width)]
         return tuple(Reg(dtype, f"{variable.name}_{suffix}", site) for suffix in suffixes)
 
+    def known_place(self, variable: ir.Variable) -> Place | None:
+        return self.frame.get(variable) or self._shared.get(variable)
+
     def variable(self, variable: ir.Variable) -> Place:
-        place = self.frame.get(variable) or self._shared.get(variable)
+        """Return where a variable is, which is settled when it is first named."""
+        place = self.known_place(variable)
         if place is not None:
             return place
         type, private = variable.type, variable.space == "private"

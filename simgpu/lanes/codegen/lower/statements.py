@@ -12,11 +12,11 @@ from simgpu.clc.source import printable
 from simgpu.errors import UnsupportedError
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lower import library
-from simgpu.lanes.codegen.lower.builder import InMemory, address, dtype_of, innermost
+from simgpu.lanes.codegen.lower.builder import InMemory, dtype_of, innermost
 from simgpu.lanes.codegen.lower.expressions import Expressions, Place, is_aggregate
 from simgpu.lanes.codegen.lowered import LoweredKernel
-from simgpu.lanes.codegen.ops import binary
-from simgpu.lanes.codegen.steps import Callee, Op, Opcode, Reg, Undef, method, number
+from simgpu.lanes.codegen.ops import address, binary
+from simgpu.lanes.codegen.steps import Callee, Lit, Op, Opcode, Reg, Undef, method, number
 from simgpu.lanes.exec.code import ValueParam
 from simgpu.lanes.intrinsics.calls import Grouping
 from simgpu.lanes.intrinsics.math import NumberType
@@ -163,9 +163,26 @@ class _Statements(Expressions):
             self.set(reg, Undef(reg.dtype, blamed or reg.declared))
 
     def _inline(self, function: ir.Function, result: Place | None) -> None:
+        for param in function.params:
+            self._begin_restrict(param, of_kernel=not self.calls)
         with self.scope() as end:
             self.function, self.targets = function, _Targets(end, result)
             self.statements(function.body)
+        for variable in (*function.params, *function.variables) if self.calls else ():
+            self._expire(variable)
+
+    def _begin_restrict(self, variable: ir.Variable, of_kernel: bool = False) -> None:
+        if variable.restrict and not isinstance(place := self.variable(variable), InMemory):
+            self.add(steps.BeginRestrict(self.at, (), (), place[0], of_kernel))
+
+    def _expire(self, variable: ir.Variable) -> None:
+        place = self.known_place(variable)
+        if isinstance(place, InMemory):
+            assert isinstance(place.pointer, Lit) and place.pointer.object is not None
+            if variable.address_taken and variable.space == "private":
+                self.add(steps.Expire(self.at, (), (), place.pointer.object))
+        elif place is not None and variable.restrict:
+            self.add(steps.EndRestrict(self.at, (), (), place[0]))
 
     def _call(self, call: ir.Call) -> None:
         caller = self.frame, self.function, self.targets, self.calls
@@ -193,6 +210,9 @@ class _Statements(Expressions):
         match statement:
             case ir.Declare():
                 self._undefine(self.variable(statement.variable))
+                self._begin_restrict(statement.variable)
+            case ir.Expire():
+                self._expire(statement.variable)
             case ir.Assign(target=ir.Var(variable=variable), value=ir.Const(value=bytes(data))) if (
                 self._settings(variable) == [statement] and variable not in self.function.params
             ):
@@ -200,6 +220,9 @@ class _Statements(Expressions):
                 site = self.declaration(variable.name, variable.pos)
                 table = self.new_object(site, "private", variable.type, data)
                 self.frame[variable] = InMemory(table, variable.type.align)
+            case ir.Assign(target=ir.Var(variable=variable)) if not self.known_place(variable):
+                self.assign(statement.target, statement.value)
+                self._begin_restrict(variable)
             case ir.Assign():
                 self.assign(statement.target, statement.value)
             case ir.Call():
