@@ -72,3 +72,38 @@ def test_a_quotient_that_is_masked_out_is_not_used(masked):
     assert not run(source, np.zeros(4, np.int32), size=4).findings
     unmasked = source.replace("x != 0", "x != 1").replace(", x)", ", 1)")
     assert run(unmasked, np.zeros(4, np.int32), size=4).findings[0].kind == "division-by-zero"
+
+
+@pytest.mark.parametrize(
+    ("lines", "advice"),
+    [
+        (["p[0] += x + 1;"], "use an atomic"),
+        (["local int s; s = 0; barrier(1);", "int seen = s;", "s = seen + x;"], "use an atomic"),
+        (["if (x > p[y]) p[y] = x;"], "use an atomic"),
+        (["p[0] = x;"], "an element of its own"),
+        (
+            ["local int t[4]; int l = x % 2 + 2 * y; t[l] = 1; barrier(1);", "t[l] += t[3 - l];"],
+            "pass barrier",
+        ),
+    ],
+)
+def test_the_advice_for_a_race_fits_its_cause(lines, advice):
+    head = "kernel void k(global int *p) { int x = get_global_id(0), y = get_global_id(1);"
+    outcome = run("\n".join([head, *lines, "}"]), np.zeros(8, np.int32), size=(4, 2), local=(2, 2))
+    assert outcome.findings and all(advice in finding.fix for finding in outcome.findings)
+
+
+def test_a_finding_in_a_helper_shows_the_calls_that_lead_to_it():
+    source = """int at(global int *a, int i) { return a[i]; }
+    int next(global int *a, int i) { return at(a, i + 1); }
+    kernel void k(global int *a) {
+        int i = get_global_id(0), s = at(a, i);
+        s += next(a, i - 1);
+        s += next(a, i);
+    }"""
+    (finding,) = run(source, np.zeros(4, np.int32), size=4).findings
+    assert [detail.split()[:2] for detail in finding.details] == [
+        ["read", "k.cl:1"],
+        ["from", "k.cl:2"],
+        ["from", "k.cl:6"],
+    ]

@@ -47,8 +47,8 @@ _compile = functools.lru_cache(maxsize=1)(clc.compile_source)
 
 
 class Simulated:
-    def __init__(self, source, optimize=True):
-        self.program = _compile(source)
+    def __init__(self, source, optimize=True, options=()):
+        self.program = _compile(source, options=tuple(options))
         self.kernel = functools.cache(
             lambda name: lanes.compile_kernel(self.program, name, optimize=optimize)
         )

@@ -82,3 +82,63 @@ def test_a_few_lanes_that_take_turns_through_an_atomic_stay_together():
     body = "for (int mine = 0; mine < 600;) if (atomic_or(p, 0) % 3 == i) mine++, atomic_inc(p);"
     outcome, data = outcome_of(body, size=3)
     assert not outcome.findings and data[0] == 1800
+
+
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(watchdog, "DEFAULT_BUDGET", 1 << 12)
+
+
+# Each of these takes several times the budget.
+@pytest.mark.usefixtures("small_budget")
+@pytest.mark.parametrize("size", [1, 8])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (int j = 0; j < 6000 + i; j++) s++;",
+        "for (uint j = 6000; j--;) s++;",
+        "for (ulong j = 12000; j != 0; j -= 2) s++;",
+        "int j = 0; do { s++; j++; } while (6000 > j);",
+        "for (float t = 0; t < 3000; t += 0.5f) s++;",
+        "for (global char *q = (global char *)p - 6000; q < (global char *)p; q++) s++;",
+        "p[i] = 6000; for (int j = 0; j < p[i]; j++) s++;",
+        "for (int done = 0; !done;) if (++s >= 6000) done = 1;",
+        "for (int j = 0; j < 600; j++) for (uint x = 1 << 9; x; x >>= 1) s++;",
+        "for (int x = 5; x > 1; x = x % 2 ? 3 * x + 1 : x / 2) for (int k = 1200; k; k--) s++;",
+    ],
+)
+def test_a_loop_that_ends_is_not_charged_to_the_default_budget(loop, size):
+    outcome, data = outcome_of(f"int s = 0; {loop} p[i] = s;", size=size)
+    assert not outcome.findings and outcome.stopped is None
+    assert data[0] == 6000
+
+
+@pytest.mark.usefixtures("small_budget")
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (uint j = 1 << 30; j >= 0; j--)",
+        "for (uint j = 1 << 30 | 1; j > 0; j -= 2)",
+        "for (int j = -(1 << 30) - 1; j != 0; j += 2)",
+        "for (uchar j = 0; j < 300; j++)",
+        "for (int j = 0; j < 9; j--)",
+        "for (int j = 0, n = 9; j < n; j++, n++)",
+        "for (size_t j = 0; j < get_global_size(0) - 2; j++)",
+        "for (int j = 0; j != 1; j += 2) for (int k = 0; k < 3; k++)",
+    ],
+)
+def test_a_counter_that_cannot_reach_its_bound_is_charged(loop):
+    outcome, _ = outcome_of(f"{loop} p[i]++;", size=1)
+    assert found(outcome) == [("no-progress", 2)]
+    assert outcome.stopped == "the loop on line 2 did not end"
+
+
+@pytest.mark.usefixtures("small_budget")
+def test_a_bound_that_was_never_written_is_no_fixed_bound():
+    outcome, _ = outcome_of("int n; for (int j = 0; j < n; j++) p[i]++;", size=1)
+    assert found(outcome) == [("uninitialized-read", 2), ("no-progress", 2)]
+
+
+def test_a_step_limit_holds_for_a_counted_loop_too():
+    outcome, _ = outcome_of("for (int j = 0; j < 500; j++) p[i]++;", step_limit=100)
+    assert found(outcome) == [("no-progress", 2)] and outcome.stopped

@@ -14,12 +14,14 @@ import numpy as np
 
 from simgpu.backend.signature import ImageFormat, Local
 from simgpu.lanes.allocation import Allocation
-from simgpu.lanes.launch import Pointer
+from simgpu.lanes.launch import GroupLimits, Pointer
 from tests.lanes.builtins.machines import Picture, Simulated
 
 FENCES = {"LOCAL": "CLK_LOCAL_MEM_FENCE", "GLOBAL": "CLK_GLOBAL_MEM_FENCE"}
 IMAGE = Picture(np.ones((8, 8), np.float32), ImageFormat((8, 8), "R", "FLOAT"))
 STEP_LIMIT = 5000
+GROUP_LIMITS = GroupLimits(1024, (1024, 1024, 64))
+VALUE_KINDS = ("undefined-result", "assertion", "nan", "overflow")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ class Case:
     """`read_only` or `write_only`, to add an 8 x 8 `image` as a last parameter."""
     also: list[str] = field(default_factory=list)
     """Other kinds of finding that the bug may bring with it."""
+    says: str = ""
+    """Words that the finding must have, which tell its cause from others of the same kind."""
+    options: list[str] = field(default_factory=list)
+    """The build options."""
+    left_to_driver: bool = False
+    """The launch names no local size, and `group` is what the driver happens to choose."""
 
     def __str__(self):
         return self.name
@@ -70,14 +78,27 @@ class Case:
         args = [out, numbers, fresh, Local(4 * self.group), np.int32(self.items - 4)]
         return [*args, IMAGE] if self.image else args
 
-    def findings(self, fixed, seed=0, optimize=True):
+    def run(self, fixed, seed=0, optimize=True):
+        """Return `out`, and the findings of the launch and of the host's read of `out`."""
         nbytes = 4 * self.items
         promises = {self.promise: True} if self.promise else {}
         out = Pointer(Allocation(np.zeros(nbytes, np.uint8)), 0, nbytes, **promises)
         args = self.arguments(out, Pointer(Allocation.fresh(nbytes), 0, nbytes))
-        machine = Simulated(self.source(fixed), optimize)
-        result = machine.run("k", args, self.items, self.group, seed=seed, step_limit=STEP_LIMIT)
-        return result.findings
+        result = Simulated(self.source(fixed), optimize, self.options).run(
+            "k",
+            args,
+            self.items,
+            self.group,
+            seed=seed,
+            step_limit=STEP_LIMIT,
+            checks=frozenset([self.kind]),
+            left_to_driver=GROUP_LIMITS if self.left_to_driver else None,
+        )
+        findings = [*result.findings, *(note.finding for note in out.allocation.notes())]
+        return out.allocation.data.view(np.int32), findings
+
+    def findings(self, fixed, seed=0, optimize=True):
+        return self.run(fixed, seed, optimize)[1]
 
 
 def _load():
@@ -87,5 +108,7 @@ def _load():
 
 
 _CASES = list(_load())
-BUGS = [case for case in _CASES if case.kind]
+BUGS = [case for case in _CASES if case.kind and case.kind not in VALUE_KINDS]
+VALUE_BUGS = [case for case in _CASES if case.kind in VALUE_KINDS]
+"""These only give a wrong value, so a real device can run them."""
 CORRECT = [case for case in _CASES if not case.kind]

@@ -11,7 +11,7 @@ import pytest
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.exec import run as run_module
 from simgpu.lanes.launch import Pointer
-from simgpu.lanes.races import history
+from simgpu.lanes.races import history, last_writes
 from tests.lanes.engine import found, run
 
 GROUPS, SIZE = 4, 4
@@ -140,3 +140,53 @@ def test_only_its_own_wait_ends_an_asynchronous_copy(between, rest, races):
     }}"""
     outcome = run(source, np.zeros(16, np.int32), np.arange(16, dtype=np.int32), size=16, local=8)
     assert found(outcome) == [("data-race", 6)] * races
+
+
+def random_stores(seed):
+    """Return stores of changing values, and whether some work-items leave different ones."""
+    choose = random.Random(seed).choice
+    lines = [
+        "kernel void k(global int *p) {",
+        "int i = get_global_id(0), l = get_local_id(0), g = get_group_id(0);",
+    ]
+    epochs, left = [0] * GROUPS, defaultdict(dict)
+    for _ in range(choose(range(2, 7))):
+        guard = choose(["1", "1", "1", *GUARDS])
+        if choose(range(4)) == 0:
+            guard = choose(["1", "g == 1"])
+            lines.append(f"if ({guard}) barrier(CLK_GLOBAL_MEM_FENCE);")
+            epochs = [epoch + eval(guard, {"g": g}) for g, epoch in enumerate(epochs)]
+            continue
+        index, value = choose(["0", "0", "g", "l & 1"]), choose(["7", "7", "7", "8", "g", "l"])
+        lines.append(f"if ({guard}) for (int k = 11; k >= 0; k--) p[{index}] = k + {value};")
+        for i in range(GROUPS * SIZE):
+            own = {"i": i, "l": i % SIZE, "g": i // SIZE}
+            if eval(guard, own):
+                by_epoch = left[eval(index, own)].setdefault(own["g"], {})
+                by_epoch.setdefault(epochs[own["g"]], {})[i] = eval(value, own)
+    racy = False
+    for by_group in left.values():
+        racy |= any(len({*x.values()}) > 1 for each in by_group.values() for x in each.values())
+        racy |= len({x for each in by_group.values() for x in each[max(each)].values()}) > 1
+    return "\n".join([*lines, "}"]), racy
+
+
+def test_the_verdict_on_equal_values_depends_on_no_size(monkeypatch):
+    verdicts = []
+    for seed in range(60):
+        source, racy = random_stores(seed)
+        for optimize, lanes, log in [(True, 16, 1 << 19), (False, 16, 4), (True, 4, 100)]:
+            monkeypatch.setattr(run_module, "CHUNK_LANES", lanes)
+            monkeypatch.setattr(history, "_LOG_LIMIT", log)
+            monkeypatch.setattr(last_writes, "_FEWEST_TO_COMPACT", log)
+            outcome = run(source, np.zeros(4, np.int32), size=16, local=SIZE, optimize=optimize)
+            assert bool(outcome.findings) == racy, (seed, lanes, log, source)
+        verdicts.append(racy)
+    assert 15 < sum(verdicts) < 45
+
+
+@pytest.mark.parametrize(("shifted", "advice"), [(True, "`in` and `out` overlap"), (False, None)])
+def test_a_race_between_two_arguments_says_that_they_overlap(shifted, advice):
+    block = Allocation(np.zeros(256, np.uint8))
+    outcome = run(SHIFT, Pointer(block, 4 * shifted, 64), Pointer(block, 0, 64), size=16)
+    assert [advice in finding.fix for finding in outcome.findings] == [True] * shifted
