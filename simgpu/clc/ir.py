@@ -313,6 +313,13 @@ class Assert(Stmt):
 
 
 @dataclass(slots=True, eq=False)
+class Unsequenced(Stmt):
+    """The expression that is being evaluated changes `variable` and uses it in no set order."""
+
+    variable: Variable
+
+
+@dataclass(slots=True, eq=False)
 class If(Stmt):
     condition: Expr
     then: Block

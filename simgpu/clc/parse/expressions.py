@@ -31,6 +31,7 @@ def expression(p: Parser) -> ir.Expr:
     result = assignment(p)
     while p.accept(","):
         p.build.discard(result)
+        p.build.sequencing.sequence_point()
         result = assignment(p)
         if not isinstance(result, Rvalue):
             result = rvalue(load(p.build, result))
@@ -54,14 +55,18 @@ def integer_constant(p: Parser, what: str) -> int:
 
 
 def assignment(p: Parser) -> ir.Expr:
-    target = _conditional(p)
+    build = p.build
+    start, target = build.sequencing.mark(), _conditional(p)
     if p.token.text not in _ASSIGNMENTS:
         return target
     op = p.advance()
     p.descend()
-    source = load(p.build, assignment(p))
+    middle, source = build.sequencing.mark(), load(build, assignment(p))
     p.ascend()
-    return assign.assign(p.build, op.text, target, source, op.pos)
+    build.in_any_order(start, middle, op.pos)
+    if isinstance(target, ir.Var) and build.sequencing.still_changes(target.variable, middle):
+        build.emit(ir.Unsequenced(op.pos, target.variable))
+    return assign.assign(build, op.text, target, source, op.pos)
 
 
 def _branch(p: Parser, parse: Callable[[Parser], ir.Expr]) -> Branch:
@@ -77,6 +82,7 @@ def _conditional(p: Parser) -> ir.Expr:
     if p.token.text == ":":
         raise pos.unsupported("'?:' with no middle operand is a compiler's extension")
     p.descend()
+    p.build.sequencing.sequence_point()
     then = _branch(p, expression)
     p.expect(":")
     otherwise = _branch(p, _conditional)
@@ -86,7 +92,7 @@ def _conditional(p: Parser) -> ir.Expr:
 
 def _binary(p: Parser, lowest: int) -> ir.Expr:
     build = p.build
-    left = _unary(p)
+    start, left = build.sequencing.mark(), _unary(p)
     length = 0
     while (level := _PRECEDENCE.get(p.token.text, 0)) >= lowest:
         op = p.advance()
@@ -95,12 +101,14 @@ def _binary(p: Parser, lowest: int) -> ir.Expr:
         if length % _LONGEST_CHAIN == 0 and not isinstance(left, ir.Const):
             left = build.hold(left)
         if op.text in ("&&", "||"):
+            build.sequencing.sequence_point()
             with build.capture() as effects:
                 right = load(build, _binary(p, level + 1))
             left = operators.logical(build, op.text, left, Branch(effects, right), op.pos)
         else:
-            mark = build.mark()
+            mark, middle = build.mark(), build.sequencing.mark()
             right = load(build, _binary(p, level + 1))
+            build.in_any_order(start, middle, op.pos)
             left = operators.binary(op.text, build.as_of(mark, left), right, op.pos)
     return left
 
@@ -168,7 +176,7 @@ def _after_type(p: Parser, declared: Declared, pos: Position) -> ir.Expr:
 def _measure(p: Parser, op: Token) -> ir.Expr:
     type: Type
     align = 0
-    with p.build.capture():  # the operand is not evaluated
+    with p.build.unevaluated():
         if p.token.text == "(" and p.starts_type(p.peek()):
             p.advance()
             declared = _closed_type(p)
@@ -188,15 +196,16 @@ def _measure(p: Parser, op: Token) -> ir.Expr:
 
 def _postfix(p: Parser, result: ir.Expr) -> ir.Expr:
     build = p.build
-    length = 0
+    start, length = build.sequencing.mark(), 0
     while p.token.text in _POSTFIXES:
         op = p.advance()
         p.descend()
         length += 1
         if op.text == "[":
-            index = expression(p)
+            middle, index = build.sequencing.mark(), expression(p)
             p.expect("]")
             result = places.subscript(build, result, index, op.pos)
+            build.in_any_order(start, middle, op.pos)
         elif op.text in ("++", "--"):
             result = assign.step(build, op.text, result, True, op.pos)
         else:
@@ -213,14 +222,17 @@ def _arguments(p: Parser) -> list[ir.Expr]:
     build = p.build
     p.expect("(")
     p.descend()
-    marked = []
+    start, marked = build.sequencing.mark(), []
     more = p.token.text != ")"
     while more:
-        arg = assignment(p)
-        marked.append((arg if isinstance(arg, Text) else load(build, arg), build.mark()))
+        middle, arg = build.sequencing.mark(), assignment(p)
+        arg = arg if isinstance(arg, Text) else load(build, arg)
+        build.in_any_order(start, middle, arg.pos)
+        marked.append((arg, build.mark()))
         more = p.accept(",")
     p.expect(")")
     p.ascend()
+    build.sequencing.sequence_point()
     return [build.as_of(mark, arg) for arg, mark in reversed(marked)][::-1]
 
 

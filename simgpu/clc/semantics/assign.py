@@ -13,7 +13,7 @@ from simgpu.clc.types import INT, SAMPLER, Array, Image, Struct, Vector
 
 def assign(build: Builder, op: str, target: ir.Expr, value: ir.Expr, pos: Position) -> ir.Expr:
     """`target op value`, for `=`, `+=` and their like."""
-    _check_writable(build, target, pos)
+    _will_write(build, target, pos)
     if op != "=":
         value = operators.binary(op[:-1], load(build, target), value, pos)
     value = implicit(build.options, value, target.type, pos)
@@ -30,7 +30,7 @@ def step(build: Builder, op: str, target: ir.Expr, postfix: bool, pos: Position)
     one = ir.Const(type.element if isinstance(type, Vector) else INT, pos, 1)
     if not postfix:
         return assign(build, op[0] + "=", target, one, pos)
-    _check_writable(build, target, pos)
+    _will_write(build, target, pos)
 
     def store_next(old: ir.Expr) -> ir.Stmt:
         value = operators.binary(op[0], old, one, pos)
@@ -41,7 +41,8 @@ def step(build: Builder, op: str, target: ir.Expr, postfix: bool, pos: Position)
     return Rvalue(type, pos, held, (2, store_next(target)))
 
 
-def _check_writable(build: Builder, target: ir.Expr, pos: Position) -> None:
+def _will_write(build: Builder, target: ir.Expr, pos: Position) -> None:
+    """Refuse a target that cannot be written, and note the change of a variable."""
     type = target.type
     place = pointer_to(target, type)
     if place is None:
@@ -55,3 +56,5 @@ def _check_writable(build: Builder, target: ir.Expr, pos: Position) -> None:
     if isinstance(target, ir.Swizzle) and len(set(target.components)) < len(target.components):
         raise pos.error("cannot assign to the same component twice")
     refuse_half(build.options, type, pos)
+    if isinstance(target, ir.Var):
+        build.sequencing.note(target.variable, changes=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from simgpu.clc import ir, limits
 from simgpu.clc.options import Options
+from simgpu.clc.semantics.sequencing import Sequencing
 from simgpu.clc.source import Position
 from simgpu.clc.types import VOID, Image, Type
 
@@ -55,6 +56,7 @@ class Builder:
         self.constants: list[ir.Variable] = []
         self.known: dict[ir.Variable, ir.Const] = {}
         """The values of `const` scalars and vectors whose initialisers are constant."""
+        self.sequencing = Sequencing()
         self._initialised_bytes = 0
 
     def emit(self, statement: ir.Stmt) -> None:
@@ -66,6 +68,19 @@ class Builder:
         outer, self.statements = self.statements, []
         yield self.statements
         self.statements = outer
+
+    @contextmanager
+    def unevaluated(self) -> Iterator[None]:
+        """Drop all that an operand does, as `sizeof` does."""
+        outer, self.sequencing = self.sequencing, Sequencing()
+        with self.capture():
+            yield
+        self.sequencing = outer
+
+    def in_any_order(self, start: int, middle: int, pos: Position) -> None:
+        """Check the two operands that begin at these marks of `sequencing` against each other."""
+        if variable := self.sequencing.clash(start, middle):
+            self.emit(ir.Unsequenced(pos, variable))
 
     def temporary(self, type: Type, pos: Position) -> ir.Var:
         self.variables.append(ir.Variable(_TEMPORARY, type, "private", pos))

@@ -42,6 +42,7 @@ def load(build: Builder, expr: ir.Expr) -> ir.Expr:
     if isinstance(type, Array):
         return _address(_stored(build, expr), type.element, expr.pos)
     if isinstance(expr, ir.Var):
+        build.sequencing.note(expr.variable, changes=False)
         known = build.known.get(expr.variable)
         return expr if known is None else ir.Const(type, expr.pos, known.value, known.unfolded)
     refuse_half(build.options, type, expr.pos)

@@ -1,4 +1,4 @@
-"""What a kernel says to its user: `printf` and `SIMGPU_ASSERT`."""
+"""What a kernel says to its user: `printf`, and the lines that it is a finding to reach."""
 
 from __future__ import annotations
 
@@ -10,10 +10,17 @@ from simgpu.lanes.flow.order import SeededOrder
 from simgpu.lanes.flow.uses import Uses
 from simgpu.lanes.intrinsics.calls import Grouping
 from simgpu.lanes.intrinsics.printf import Format
-from simgpu.lanes.sites import CheckSite
+from simgpu.lanes.sites import Cause, CheckSite
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes
 from simgpu.lanes.values.taint import plain, taint_of, worst
+
+FAILED_ASSERTION = Cause("assertion", "fails the assertion `{name}`", FIXES["assertion"])
+UNSEQUENCED = Cause(
+    "undefined-result",
+    "changes `{name}` and uses it again in one expression, which has no set order",
+    "make the change a statement of its own",
+)
 
 
 class PrintSite(NamedTuple):
@@ -25,7 +32,7 @@ class PrintSite(NamedTuple):
 
 
 class Output:
-    """The unit that collects what is printed, and reports failed assertions."""
+    """The unit that collects what is printed, and reports lines that must not be reached."""
 
     def __init__(self, findings: Findings, uses: Uses, order: SeededOrder) -> None:
         self._findings, self._uses, self._order = findings, uses, order
@@ -40,9 +47,10 @@ class Output:
         self.printed += [texts[position] for position in order.tolist()]
 
     def fail(self, lanes: Lanes, site: CheckSite) -> None:
-        """Report that an assertion, whose text is the site's name, is false in these lanes."""
-        what = f"fails the assertion `{site.name}`"
-        self._report("assertion", lanes, site, what, FIXES["assertion"])
+        """Report the cause of a site that these lanes have reached, such as a false assertion."""
+        assert site.cause is not None
+        what = site.cause.what.format(name=site.name)
+        self._report(site.cause.kind, lanes, site, what, site.cause.fix)
 
     def _report(self, kind: str, lanes: Lanes, site: CheckSite, what: str, fix: str) -> None:
         if culprit := self._findings.first(kind, site, lanes, None):

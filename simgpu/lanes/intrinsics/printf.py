@@ -18,7 +18,7 @@ _SPECIFIER = re.compile(
     r"(?:v(?P<vector>\d+))?(?P<length>hh|hl|h|ll|l|z|t|)(?P<letter>.?)",
     re.DOTALL,
 )
-_INTEGER_BITS = {"hh": 8, "h": 16, "hl": 32, "": 32, "l": 64, "ll": 64, "z": 64, "t": 64}
+_BITS = {"hh": 8, "h": 16, "hl": 32, "": 32, "l": 64, "ll": 64, "z": 64, "t": 64}
 _LENGTHS = {8: "hh", 16: "h", 32: "hl", 64: "l"}
 _DIGITS = {"d": "d", "i": "d", "u": "d", "o": "o", "x": "x", "X": "X", "p": "x"}
 _FLOATS = tuple("fFeEgGaA")
@@ -53,7 +53,7 @@ class _Conversion:
         return (prefix + digits).rjust(self.width)
 
     def _show_integer(self, value: int) -> str:
-        bits = 64 if self.letter == "p" else _INTEGER_BITS[self.length]
+        bits = 64 if self.letter == "p" else _BITS[self.length]
         value %= 1 << bits
         prefix = ""
         if self.letter in "di":
@@ -121,15 +121,37 @@ def _parse(match: re.Match[str], operand: NumberType | str) -> _Conversion:
 
 
 def _length_mismatch(match: re.Match[str], operand: NumberType | str) -> tuple[str, str] | None:
-    """Return the words of a finding if a conversion's length is not that of its integer."""
-    if isinstance(operand, str) or operand.dtype.kind == "f" or match["letter"] in "cp":
+    """Return the words of a finding if a conversion's length is not that of its argument."""
+    if isinstance(operand, str) or match["letter"] in "cp":
         return None
-    given, wanted = operand.dtype.itemsize * 8, _INTEGER_BITS[match["length"]]
-    if given == wanted or (operand.width == 1 and wanted < given == 32):  # scalars are promoted
+    given, length = operand.dtype.itemsize * 8, match["length"]
+    if operand.width > 1:
+        right = _LENGTHS[given]
+        fits = length == right
+    elif operand.dtype.kind == "f":
+        right, fits = "", length in ("", "l")
+    else:  # a narrow scalar is promoted
+        right, fits = "l" * (given == 64), length != "hl" and max(_BITS[length], 32) == given
+    if fits:
         return None
-    length = _LENGTHS[given] if operand.width > 1 else "l" * (given == 64)
-    right = f"{match[0][: match.start('length') - match.start()]}{length}{match['letter']}"
-    return f"prints a {given}-bit integer with `{match[0]}`", f"use `{right}`, or cast the argument"
+    fixed = f"{match[0][: match.start('length') - match.start()]}{right}{match['letter']}"
+    what = f"a vector of {given}-bit numbers" if operand.width > 1 else f"a {given}-bit number"
+    return f"prints {what} with `{match[0]}`", f"use `{fixed}`, or cast the argument"
+
+
+def _stray_part(match: re.Match[str]) -> tuple[str, str] | None:
+    """Return the words of a finding if a conversion has a part that its letter does not take."""
+    letter = match["letter"]
+    strays = {
+        "flag `#`": "#" in match["flags"] and letter in "diucsp",
+        "flag `0`": "0" in match["flags"] and letter in "csp",
+        "precision": match["precision"] is not None and letter in "cp",
+        "length": match["length"] and letter in "csp",
+    }
+    for part, is_stray in strays.items():
+        if is_stray:
+            return f"prints with `{match[0]}`, but `%{letter}` takes no {part}", f"drop the {part}"
+    return None
 
 
 class Format:
@@ -155,7 +177,7 @@ class Format:
                 raise UnsupportedError(f"printf has no argument for `{match[0]}`")
             operand = operands[used]
             conversion = _parse(match, operand)
-            self.mismatch = self.mismatch or _length_mismatch(match, operand)
+            self.mismatch = self.mismatch or _length_mismatch(match, operand) or _stray_part(match)
             literal = isinstance(operand, str)
             self._pieces.append(conversion.show(operand) if literal else (conversion, used))
             used += 1

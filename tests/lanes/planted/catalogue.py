@@ -18,7 +18,11 @@ from simgpu.lanes.launch import GroupLimits, Pointer
 from tests.lanes.builtins.machines import Picture, Simulated
 
 FENCES = {"LOCAL": "CLK_LOCAL_MEM_FENCE", "GLOBAL": "CLK_GLOBAL_MEM_FENCE"}
-IMAGE = Picture(np.ones((8, 8), np.float32), ImageFormat((8, 8), "R", "FLOAT"))
+TEXELS = {
+    "ones": (np.ones((8, 8), np.float32), "FLOAT"),
+    "one NaN": (np.where(np.arange(64).reshape(8, 8) == 9, np.nan, 1).astype(np.float32), "FLOAT"),
+    "integers": (100 * np.arange(64, dtype=np.int32).reshape(8, 8), "SIGNED_INT32"),
+}
 STEP_LIMIT = 5000
 GROUP_LIMITS = GroupLimits(1024, (1024, 1024, 64))
 VALUE_KINDS = ("undefined-result", "assertion", "nan", "overflow")
@@ -43,6 +47,8 @@ class Case:
     """`read_only` or `write_only`: what the host says about `out`."""
     image: str = ""
     """`read_only` or `write_only`, to add an 8 x 8 `image` as a last parameter."""
+    texels: str = "ones"
+    """What the image holds, as a key of `TEXELS`."""
     also: list[str] = field(default_factory=list)
     """Other kinds of finding that the bug may bring with it."""
     says: str = ""
@@ -76,7 +82,9 @@ class Case:
     def arguments(self, out, fresh):
         numbers = np.arange(self.items, dtype=np.int32)
         args = [out, numbers, fresh, Local(4 * self.group), np.int32(self.items - 4)]
-        return [*args, IMAGE] if self.image else args
+        pixels, channel_type = TEXELS[self.texels]
+        image = Picture(pixels, ImageFormat((8, 8), "R", channel_type))
+        return [*args, image] if self.image else args
 
     def run(self, fixed, seed=0, optimize=True):
         """Return `out`, and the findings of the launch and of the host's read of `out`."""

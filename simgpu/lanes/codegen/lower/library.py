@@ -159,7 +159,13 @@ def _vstore(out: Builder, use: _Use, aligned: str, half: str | None, rounding: s
     if half:
         to_half = Builtin(functools.partial(conversions.float_to_half, rounding=rounding or "rte"))
         values = tuple(_converted("to_half", to_half, x, _HALF_BITS) for x in values)
-    out.store(_row(use, aligned, len(values)), values)
+    place = _row(use, aligned, len(values))
+    if aligned and len(values) == 3:
+        place = place._replace(pointer=out.once(place.pointer))
+        out.store(place, values)
+        out.clobber_padding(place, values[0].dtype)
+    else:
+        out.store(place, values)
     return ()
 
 

@@ -21,7 +21,7 @@ from simgpu.lanes.exec.code import ValueParam
 from simgpu.lanes.intrinsics.calls import Grouping
 from simgpu.lanes.intrinsics.math import NumberType
 from simgpu.lanes.intrinsics.operators import CaseTable
-from simgpu.lanes.intrinsics.output import Output, PrintSite
+from simgpu.lanes.intrinsics.output import FAILED_ASSERTION, UNSEQUENCED, Output, PrintSite
 from simgpu.lanes.intrinsics.printf import Format
 from simgpu.lanes.memory.addresses import ADDRESS
 from simgpu.lanes.sites import CheckSite, Location, MemoryObject
@@ -236,8 +236,9 @@ class _Statements(Expressions):
                 self._printf(statement)
             case ir.Assert():
                 with self.into(self.branch(self.scalar(statement.condition), sense=False).first):
-                    site = self.site("asserts", printable(statement.text))
-                    self.call(Opcode.FAIL, method("output", Output.fail, site), ())
+                    self._fail(self.site("asserts", printable(statement.text), FAILED_ASSERTION))
+            case ir.Unsequenced():
+                self._fail(self.site("made", statement.variable.name, UNSEQUENCED))
             case ir.If():
                 self._if(statement)
             case ir.Loop():
@@ -257,6 +258,9 @@ class _Statements(Expressions):
                 self.exit(self.targets.end)
             case _:
                 raise AssertionError(statement)
+
+    def _fail(self, site: CheckSite) -> None:
+        self.call(Opcode.FAIL, method("output", Output.fail, site), ())
 
     def _test(self, condition: ir.Expr, sense: bool = True) -> steps.If:
         while isinstance(condition, ir.Unary):

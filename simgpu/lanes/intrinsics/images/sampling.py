@@ -73,6 +73,14 @@ class Misuse(enum.Enum):
         "with a coordinate that is infinite or NaN",
         "keep the coordinates finite",
     )
+    FILTERS_NOT_FINITE = (
+        "with a linear filter beside a texel that is infinite or NaN",
+        "use CLK_FILTER_NEAREST and blend in the kernel, or keep the texels finite",
+    )
+    SAMPLERS_DISAGREE = (
+        "on an image that the kernel reads with both normalized and unnormalized coordinates",
+        "give all the samplers of one image the same CLK_NORMALIZED_COORDS_* flag",
+    )
 
 
 def misuse(

@@ -42,6 +42,9 @@ class ImageSite(NamedTuple):
     def check(self) -> CheckSite:
         return self.access.check
 
+    def taint_of(self, misuse: sampling.Misuse) -> Value:
+        return taints.made_at(taints.UNDEFINED, self.misuses[misuse].number)
+
 
 def sampler_bits(sampler: Sampler) -> int:
     bits = ir.SAMPLER_ADDRESSING[sampler.addressing] | ir.SAMPLER_FILTER[sampler.filter]
@@ -79,6 +82,8 @@ class Images:
         """`formats` has the format of each image by the number of its parameter."""
         self._findings, self._memory = findings, memory
         self._space, self._formats = space, formats
+        self._normalized: dict[int, bool] = {}
+        """Each image that has been sampled has the first sampler's flag here."""
 
     def format_of(self, image: Value) -> ImageFormat:
         return self._formats[self._space.regions[int(image) >> TAG_SHIFT].object.number]
@@ -108,16 +113,18 @@ class Images:
         form, sampler = self.format_of(image), _sampler(int(bits))
         layout, coords = texels.layout(form), coords[: len(form.size)]
         misuse = sampling.misuse(layout, sampler, plain(coords[0]).dtype.kind != "f", site.suffix)
+        if sampler is not None and misuse is None:
+            first = self._normalized.setdefault(int(image), sampler.normalized)
+            misuse = None if first == sampler.normalized else sampling.Misuse.SAMPLERS_DISAGREE
         if misuse is sampling.Misuse.CHANNEL_TYPE:
             colour = [texels.COLOUR_TYPES[site.suffix](0)] * 4
         else:
             colour = self._sample(lanes, site, image, sampler, coords)
         if misuse is not None:
-            taint = taints.made_at(taints.UNDEFINED, site.misuses[misuse].number)
+            taint = site.taint_of(misuse)
         elif plain(coords[0]).dtype.kind == "f":
             finite = functools.reduce(np.logical_and, (np.isfinite(plain(x)) for x in coords))
-            origin = site.misuses[sampling.Misuse.NOT_FINITE].number
-            taint = where(~finite, taints.made_at(taints.UNDEFINED, origin))
+            taint = where(~finite, site.taint_of(sampling.Misuse.NOT_FINITE))
         else:
             return colour
         return [tainted(component, taint) for component in colour]
@@ -154,6 +161,10 @@ class Images:
         filtered = taps[0].weight is not None
         for channel, components in enumerate(layout.channels):
             taint = worst(each[channel] for each in found)
+            if filtered:
+                finite = np.isfinite(colour[layout.sources[channel]])
+                misuse = site.taint_of(sampling.Misuse.FILTERS_NOT_FINITE)
+                taint = worst((taint, where(~finite, misuse)))
             for component in map("rgba".index, components):
                 copied = not filtered and layout.dtype == colour[component].dtype
                 colour[component] = (tainted if copied else derived)(colour[component], taint)
