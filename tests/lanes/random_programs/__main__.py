@@ -13,12 +13,13 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
     parser.add_argument("--show", action="store_true", help="print the first program and stop")
+    parser.add_argument("--risky", action="store_true", help="allow undefined operations")
     options = parser.parse_args()
     if options.show:
-        print(PRELUDE + generate(options.first).source)
+        print(PRELUDE + generate(options.first, options.risky).source)
         return 0
     failures = 0
-    with contextlib.closing(Comparison()) as comparison:
+    with contextlib.closing(Comparison(options.risky)) as comparison:
         for seed in range(options.first, options.first + options.count):
             if problem := comparison.problem(seed):
                 print(f"program {seed}: {problem}", flush=True)
@@ -26,6 +27,8 @@ def main():
             if seed % 250 == 249:
                 print(f"up to program {seed}: {failures} disagreements", flush=True)
     print(f"{options.count} programs, {failures} disagreements")
+    if reported := comparison.reported:
+        print(f"{reported.total()} have a finding, and {reported[True]} of them give other bits")
     print(f"The driver needed a second try on {comparison.second_tries}")
     return int(failures > 0)
 

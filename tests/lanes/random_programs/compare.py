@@ -8,6 +8,7 @@ are hashes of all that a program computes, so two wrong answers do not agree by 
 import functools
 import multiprocessing
 import signal
+from collections import Counter
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 import numpy as np
@@ -30,15 +31,15 @@ def run(machine, program, **options):
 
 
 @functools.lru_cache(maxsize=2)
-def _build(seeds, options):
-    return Driven(PRELUDE + "".join(generate(seed).source for seed in seeds), options)
+def _build(seeds, options, risky):
+    return Driven(PRELUDE + "".join(generate(seed, risky).source for seed in seeds), options)
 
 
-def _run_on_driver(seed, seeds, options):
-    driver = _build(seeds, options)
+def _run_on_driver(seed, seeds, options, risky):
+    driver = _build(seeds, options, risky)
     # The timer's signal ends the process.
     signal.setitimer(signal.ITIMER_PROF, POCL_SECONDS if driver_is_pocl() else GPU_SECONDS)
-    arrays = run(driver, generate(seed)).arrays
+    arrays = run(driver, generate(seed, risky)).arrays
     signal.setitimer(signal.ITIMER_PROF, 0)
     return arrays
 
@@ -54,10 +55,16 @@ def _difference(ours, theirs):
 
 
 class Comparison:
-    """Compares programs, and remembers those on which the driver needed its second try."""
+    """Compares programs, and remembers those on which the driver needed its second try.
 
-    def __init__(self):
+    A `risky` program may have a finding. If it has none, it must give the driver's bits too.
+    """
+
+    def __init__(self, risky=False):
+        self._risky = risky
         self.second_tries = []
+        self.reported = Counter()
+        """Counts the risky programs that have a finding, by whether the driver's bits differ."""
         self._start_driver()
 
     def _start_driver(self):
@@ -68,7 +75,7 @@ class Comparison:
 
     def _driven(self, seed, seeds, options):
         try:
-            return self._pool.submit(_run_on_driver, seed, seeds, options).result()
+            return self._pool.submit(_run_on_driver, seed, seeds, options, self._risky).result()
         except BrokenExecutor:
             self.close()
             self._start_driver()
@@ -76,21 +83,29 @@ class Comparison:
 
     def problem(self, seed):
         """Say how program `seed` fails, with the optimiser or without; None if it does not."""
-        program, results = generate(seed), []
+        program, results = generate(seed, self._risky), []
+        options = {"seed": seed, "checks": frozenset(["overflow"] * self._risky)}
         for optimize in (True, False):
+            machine = Simulated(PRELUDE + program.source, optimize)
             try:
-                result = run(Simulated(PRELUDE + program.source, optimize), program, seed=seed)
+                results.append(run(machine, program, **options))
             except simgpu.Error as error:
                 return f"{optimize=}: {error}"
-            if result.findings:
-                return f"{optimize=}: {result.findings[0]}"
-            results.append(result.arrays)
-        if difference := _difference(*results):
+        findings = [finding for result in results for finding in result.findings]
+        if findings and not (self._risky and all(result.findings for result in results)):
+            return str(findings[0])
+        ours = results[0].arrays
+        if not findings and (difference := _difference(ours, results[1].arrays)):
             return f"with the optimiser, {difference}"
 
         first = seed - seed % PROGRAMS_PER_BUILD
         batch = range(first, first + PROGRAMS_PER_BUILD)
-        if not _difference(results[0], self._driven(seed, batch, FIRST_TRY)):
+        if findings:
+            # A faulty kernel may hang, and a GPU would go on with it after its process has ended.
+            theirs = self._driven(seed, batch, FIRST_TRY) if driver_is_pocl() else ours
+            self.reported[bool(_difference(ours, theirs))] += 1
+            return None
+        if not _difference(ours, self._driven(seed, batch, FIRST_TRY)):
             return None
         self.second_tries.append(seed)
-        return _difference(results[0], self._driven(seed, (seed,), SECOND_TRY))
+        return _difference(ours, self._driven(seed, (seed,), SECOND_TRY))

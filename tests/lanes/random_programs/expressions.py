@@ -1,4 +1,4 @@
-"""Random expressions that have no side effects and exactly one meaning on every device."""
+"""Random expressions that have no side effects and, unless they take a risk, one meaning."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -17,6 +17,7 @@ from simgpu.clc.types import (
     shaped,
     width_of,
 )
+from tests.lanes.random_programs.risks import risky_scalar
 
 COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
 BUILT_INS = {
@@ -59,6 +60,11 @@ class Scope:
     functions: list[tuple] = field(default_factory=list)
     """The name, result type and parameter types of each helper with no side effects."""
     depth: int = 3
+    risk: float = 0
+    """The share of operations that may be undefined."""
+
+    def takes_a_risk(self):
+        return self.risk and self.rng.random() < self.risk
 
     def nested(self, **changes):
         return replace(self, **{"names": list(self.names), **changes})
@@ -136,6 +142,8 @@ class Scope:
         """Return an expression and the type that C gives it."""
         if self.depth <= 0 or self.rng.random() < 0.2:
             return self.leaf()
+        if self.takes_a_risk():
+            return risky_scalar(replace(self, depth=0))
         inner, rng = self.shallower, self.rng
         (a, a_type), (b, b_type) = inner.scalar(), inner.scalar()
         common, type = promoted(a_type, b_type), rng.choice(INTEGERS)

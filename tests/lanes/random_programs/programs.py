@@ -1,4 +1,4 @@
-"""A random, well-defined kernel with its helpers, its launch and its arguments, from a seed."""
+"""A random kernel with its helpers, its launch and its arguments, from a seed."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from tests.lanes.random_programs.statements import MAX_NESTING, Body, Record, fo
 PRELUDE = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#pragma OPENCL FP_CONTRACT OFF\n"
 SLOTS = 3
 BINS = 8
+RISK = 0.1
 BOTH_FENCES = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 
 # The local size, and the number of groups.
@@ -233,13 +234,14 @@ def _random_array(rng, type, count):
     )
 
 
-def generate(seed):
+def generate(seed, risky=False):
+    """Return a program, which is well-defined unless it is `risky`."""
     rng, name = Random(seed), f"k{seed}"
     local_size, groups = rng.choice(LARGE_LAUNCHES if seed % 20 == 19 else SMALL_LAUNCHES)
     global_size = tuple(map(math.prod, zip(local_size, groups, strict=True)))
     items, group = math.prod(global_size), math.prod(local_size)
 
-    outer = Body(rng)
+    outer = Body(rng, risk=RISK * risky)
     outer.record, lines = _record(outer, f"S{seed}")
     entry = rng.choice(INTEGERS)
     table = ", ".join(outer.literal(entry) for _ in range(5))

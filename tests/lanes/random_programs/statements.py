@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from simgpu.clc.types import INT, INTEGERS, UINT, ULONG, UNSIGNED, VECTOR_WIDTHS, Vector, shaped
 from tests.lanes.random_programs.expressions import Name, Scope
+from tests.lanes.random_programs.risks import risky_statements
 
 MAX_NESTING = 3
 MAX_TURNS = 4
@@ -49,6 +50,8 @@ class Body(Scope):
         return self.nested(nesting=self.nesting + 1, declared=[], **changes)
 
     def choices(self):
+        if self.takes_a_risk():
+            return [lambda: risky_statements(self)]
         simple = [self.declare, self.assign, self.assign, self.update, self.update, self.observe]
         simple += [self.rng.choice([self.array, self.struct, self.union, self.pointer])]
         simple += [self.rng.choice([self.call, self.side_effect, self.late_value]), self.jump]

@@ -20,3 +20,10 @@ def test_random_programs_agree_with_the_driver_with_and_without_the_optimiser(co
     if list(problems.values()) == [NO_ANSWER] and not is_the_judge(driver_queue().device.platform):
         pytest.xfail(f"{NO_ANSWER} on program {min(problems)}; the others agree")
     assert not problems
+
+
+def test_a_program_that_may_be_undefined_has_a_finding_or_gives_the_drivers_bits():
+    with contextlib.closing(Comparison(risky=True)) as comparison:
+        problems = [comparison.problem(seed) for seed in range(PROGRAMS_PER_BUILD)]
+    assert not any(problems)
+    assert 0 < comparison.reported.total() < PROGRAMS_PER_BUILD
