@@ -6,8 +6,10 @@ no code of ours stands on both sides of a comparison.
 """
 
 import functools
+import multiprocessing
 import os
 import warnings
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -108,9 +110,8 @@ class Driven:
         arrays = [_copy_of(arg) for arg in args]
         handles = list(map(self._argument, args, arrays))
         offset = _sizes(offset) if offset else None
-        self.kernel(name)(
-            self.queue, _sizes(global_size), _sizes(local_size), *handles, global_offset=offset
-        )
+        sizes = _sizes(global_size), _sizes(local_size) if local_size else None
+        self.kernel(name)(self.queue, *sizes, *handles, global_offset=offset)
         for arg, array, handle in zip(args, arrays, handles, strict=True):
             if isinstance(arg, Picture):
                 size = arg.format.size
@@ -136,6 +137,28 @@ class Driven:
                 context, flags, format, size, hostbuf=array, is_array=arg.layered
             )
         return arg if array is None else cl.Buffer(context, flags, hostbuf=array)
+
+
+class DriverProcess:
+    """A process for calls that may crash the driver. It starts again after a crash."""
+
+    def __init__(self):
+        self._start()
+
+    def _start(self):
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def close(self):
+        self._pool.shutdown()
+
+    def call(self, function, *args):
+        """Return the function's result, or None if the process dies."""
+        try:
+            return self._pool.submit(function, *args).result()
+        except BrokenExecutor:
+            self.close()
+            self._start()
+            return None
 
 
 def on_both(source, name, args, global_size, local_size):

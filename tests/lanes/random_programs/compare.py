@@ -6,15 +6,13 @@ are hashes of all that a program computes, so two wrong answers do not agree by 
 """
 
 import functools
-import multiprocessing
 import signal
 from collections import Counter
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 import numpy as np
 
 import simgpu
-from tests.lanes.builtins.machines import Driven, Simulated, driver_is_pocl
+from tests.lanes.builtins.machines import Driven, DriverProcess, Simulated, driver_is_pocl
 from tests.lanes.random_programs.programs import PRELUDE, generate
 
 PROGRAMS_PER_BUILD = 10
@@ -65,21 +63,13 @@ class Comparison:
         self.second_tries = []
         self.reported = Counter()
         """Counts the risky programs that have a finding, by whether the driver's bits differ."""
-        self._start_driver()
-
-    def _start_driver(self):
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._driver = DriverProcess()
 
     def close(self):
-        self._pool.shutdown()
+        self._driver.close()
 
     def _driven(self, seed, seeds, options):
-        try:
-            return self._pool.submit(_run_on_driver, seed, seeds, options, self._risky).result()
-        except BrokenExecutor:
-            self.close()
-            self._start_driver()
-            return None
+        return self._driver.call(_run_on_driver, seed, seeds, options, self._risky)
 
     def problem(self, seed):
         """Say how program `seed` fails, with the optimiser or without; None if it does not."""
