@@ -48,6 +48,7 @@ class Opcode(enum.Enum):
     CAST = enum.auto()
     BITCAST = enum.auto()
     OFFSET = enum.auto()
+    DISTANCE = enum.auto()
     CANONICAL = enum.auto()
     FIND_CASE = enum.auto()
     BUILTIN = enum.auto()

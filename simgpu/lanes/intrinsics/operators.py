@@ -1,4 +1,4 @@
-"""The operators of C that Python's own do not match: casts, integer division and `switch`."""
+"""The operators of C that Python's own do not match: casts, division, distance and `switch`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from simgpu.lanes.flow.divergence import blend
 from simgpu.lanes.intrinsics.math.conversions import float_to_integer, in_range
+from simgpu.lanes.memory.addresses import TAG_SHIFT
 from simgpu.lanes.sites import Cause, DType
 from simgpu.lanes.values import taint as taints
 from simgpu.lanes.values.affine import INTEGER_TYPES, Affine, Value, linear
@@ -25,6 +26,11 @@ TOO_LARGE_QUOTIENT = Cause(
     "undefined-result",
     "divides the lowest integer of its type by -1",
     "test for that case, or divide in a wider type",
+)
+UNRELATED_POINTERS = Cause(
+    "undefined-result",
+    "subtracts pointers into two different arrays",
+    "keep an index for each array; how far apart they lie is up to the device",
 )
 
 
@@ -105,6 +111,13 @@ def bitcast(x: Value, target: DType) -> Value:
         taint = x.taint if target.kind == "f" else taints.as_bits(x.taint)
         return Tainted(bitcast(x.value, target), taint)
     return np.frombuffer(x, target)[0]
+
+
+def distance(left: Value, right: Value, origin: int) -> Value:
+    """Return the bytes from one pointer to another, which must share its array or be null."""
+    first, second = plain(left), plain(right)
+    unrelated = ((first ^ second) >> TAG_SHIFT != 0) & (second != 0)
+    return tainted(left - right, where(unrelated, taints.made_at(taints.UNDEFINED, origin)))
 
 
 class Division:

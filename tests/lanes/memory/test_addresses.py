@@ -23,7 +23,8 @@ both_ways = pytest.mark.parametrize("optimize", [True, False])
     ],
 )
 def test_a_pointer_that_runs_right_into_another_argument_is_out_of_bounds(store, size, optimize):
-    source = f"kernel void k(global int *a, global int *b) {{ long n = b - a;\n{store} }}"
+    gap = "long n = ((long)b - (long)a) / 4;"
+    source = f"kernel void k(global int *a, global int *b) {{ {gap}\n{store} }}"
     a, b = np.zeros((2, 4), np.int32)
     outcome = run(source, a, b, size=size, optimize=optimize)
     assert found(outcome) == [("out-of-bounds", 2)] and "of `a`" in outcome.findings[0].summary

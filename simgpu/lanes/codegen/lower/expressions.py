@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import struct
 
 import numpy as np
@@ -225,10 +226,7 @@ class Expressions(Builder):
                 pointer = self.scalar(expr.pointer)
                 return (offset(pointer, self.scalar(expr.index), expr.type.target.size),)
             case ir.Distance():
-                assert isinstance(expr.left.type, types.Pointer)
-                nbytes = binary("-", self._as_number(expr.left), self._as_number(expr.right))
-                size = number(INDEX, max(expr.left.type.target.size, 1))
-                return (self._arithmetic("/", cast(nbytes, INDEX), size),)
+                return (self._distance(expr),)
             case ir.Convert(type=types.Scalar(), operand=ir.Expr(type=types.Pointer())):
                 return (self._as_number(expr.operand),)
             case ir.Convert():
@@ -268,6 +266,14 @@ class Expressions(Builder):
             # As bools, one sound operand can settle the result, whatever taint the other has.
             return cast(binary(symbol, first, second), dtype)
         return binary(symbol, left, right, self.at)
+
+    def _distance(self, expr: ir.Distance) -> Expr:
+        assert isinstance(expr.left.type, types.Pointer)
+        origin = self.site("made", cause=operators.UNRELATED_POINTERS).number
+        callee = Callee(functools.partial(operators.distance, origin=origin), "distance")
+        pointers = (self._as_number(expr.left), self._as_number(expr.right))
+        nbytes = cast(Op(ADDRESS, Opcode.DISTANCE, pointers, callee), INDEX)
+        return self._arithmetic("/", nbytes, number(INDEX, max(expr.left.type.target.size, 1)))
 
     def _as_number(self, pointer: ir.Expr) -> Expr:
         """Return a pointer in the form in which it can be compared with any other."""
