@@ -82,7 +82,7 @@ def caster(source: DType, target: DType) -> Function:
     return cast
 
 
-def truncator(target: DType, origin: int) -> Function:
+def truncator(target: DType, severity: int, origin: int) -> Function:
     """Return C's cast from a float to an integer, which is undefined for a value out of range."""
     zero, low, high = target.type(0), np.iinfo(target).min, np.iinfo(target).max
 
@@ -95,7 +95,7 @@ def truncator(target: DType, origin: int) -> Function:
             return zero + int(x)
         (result,) = taints.through(lambda number: [float_to_integer(number, target)[()]], [x])
         outside = ~in_range(np.trunc(number := plain(x)), target)
-        return tainted(result, where(outside, taints.made_at(taints.UNDEFINED, origin, number)))
+        return tainted(result, where(outside, taints.made_at(severity, origin, number)))
 
     return truncate
 

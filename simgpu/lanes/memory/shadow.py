@@ -26,7 +26,9 @@ FRESH = UNWRITTEN | PENDING
 # A store leaves these bits in every byte, or only in the never-written ones if there are any.
 _BITS = taints.table(
     dict.fromkeys((taints.INEXACT, taints.STRAY), _DETAILED)
-    | dict.fromkeys((taints.NAN, taints.UNDEFINED, taints.INVALID), _DETAILED | UNSPECIFIED)
+    | dict.fromkeys(
+        (taints.NAN, taints.UNDEFINED, taints.FOLDED, taints.INVALID), _DETAILED | UNSPECIFIED
+    )
     | {taints.UNSPECIFIED: UNSPECIFIED, taints.PADDING: PADDING}
     | {taints.UNWRITTEN: UNWRITTEN, taints.COMPUTED: UNWRITTEN | _DETAILED}
 )

@@ -48,13 +48,15 @@ PADDING = 5 << _SEVERITY_SHIFT
 """This is a copy of the padding of a 3-vector. From here up, a use of the value is a finding."""
 UNDEFINED = 6 << _SEVERITY_SHIFT
 """The specification leaves this value to the device."""
-UNWRITTEN = 7 << _SEVERITY_SHIFT
+FOLDED = 7 << _SEVERITY_SHIFT
+"""This is an undefined constant. A compiler may then give anything even for `x & 0`."""
+UNWRITTEN = 8 << _SEVERITY_SHIFT
 """This is a copy of never-written bytes. From here up, an access at such an address is skipped."""
-COMPUTED = 8 << _SEVERITY_SHIFT
+COMPUTED = 9 << _SEVERITY_SHIFT
 """This value was computed from never-written bytes."""
-INVALID = 9 << _SEVERITY_SHIFT
+INVALID = 10 << _SEVERITY_SHIFT
 """This value comes from a division by zero or from an overflow."""
-REPORTED = 10 << _SEVERITY_SHIFT
+REPORTED = 11 << _SEVERITY_SHIFT
 """This index has been reported as out of bounds already."""
 
 WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
@@ -73,9 +75,11 @@ def rank(taint: Value) -> Value:
 _AFTER_ARITHMETIC = table(
     {INEXACT: UNSPECIFIED, UNSPECIFIED: UNSPECIFIED, NAN: UNSPECIFIED, PADDING: UNDEFINED}
     | {UNDEFINED: UNDEFINED, UNWRITTEN: COMPUTED | BYTES, COMPUTED: COMPUTED | BYTES}
-    | {INVALID: INVALID, REPORTED: REPORTED}
+    | {FOLDED: FOLDED, INVALID: INVALID, REPORTED: REPORTED}
 )
-_PASSED_ON = table(dict.fromkeys((PADDING, UNDEFINED, UNWRITTEN, COMPUTED, INVALID), _PAYLOAD))
+_PASSED_ON = table(
+    dict.fromkeys((PADDING, UNDEFINED, FOLDED, UNWRITTEN, COMPUTED, INVALID), _PAYLOAD)
+)
 
 
 def made_at(severity: int, origin: int, evidence: Value = None) -> Value:
@@ -266,9 +270,10 @@ def _unmasked(function: Callable[[Any, Any], Any], left: Value, right: Value) ->
     """Return the worst taint of two integers, except where a sound one settles the result."""
     taint = worst((taint_of(left), taint_of(right)))
     if function in (operator.and_, operator.mul, operator.or_):
+        folded = has(taint, FOLDED)
         for operand in (left, right):
             number = ~plain(operand) if function is operator.or_ else plain(operand)
-            taint = taint * ((number != 0) | (taint_of(operand) != 0))
+            taint = taint * ((number != 0) | (taint_of(operand) != 0) | folded)
     return taint
 
 

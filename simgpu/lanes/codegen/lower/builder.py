@@ -27,7 +27,7 @@ from simgpu.lanes.sites import (
     Location,
     MemoryObject,
 )
-from simgpu.lanes.values.taint import WORDS
+from simgpu.lanes.values.taint import FOLDED, UNDEFINED, WORDS
 
 Exprs = tuple[Expr, ...]
 BYTE = WORDS[1]
@@ -130,7 +130,8 @@ class Builder:
             return cast(value, target, self.at)
         origin = self.domain_site("", truncation_domain(target)).number
         label = f"{short_name(value.dtype)}_to_{short_name(target)}"
-        callee = Callee(operators.truncator(target, origin), label)
+        severity = FOLDED if isinstance(value, Lit) else UNDEFINED
+        callee = Callee(operators.truncator(target, severity, origin), label)
         return Op(target, Opcode.CAST, (value,), callee, self.at)
 
     def branch(self, condition: Expr, sense: bool = True) -> steps.If:
