@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import warnings
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,9 @@ def _agree(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
 def fault(unit: Unit, launch: Launch) -> str | None:
     """Return what went wrong: a finding, an error or a difference."""
     try:
-        ours = _results("sim", unit, launch)
-    except simgpu.Error as error:
+        with warnings.catch_warnings(action="error", category=simgpu.HazardWarning):
+            ours = _results("sim", unit, launch)
+    except (simgpu.Error, simgpu.HazardWarning) as error:
         return str(error).splitlines()[0]
     theirs = _results("opencl:cpu", unit, launch)
     differing = [n for n, pair in enumerate(zip(ours, theirs, strict=True)) if not _agree(*pair)]
