@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 
-QUICK = ("device", "fft", "commands", "simulator", "verdicts", "parting")
+QUICK = ("device", "fft", "commands", "scaling", "simulator", "verdicts", "parting")
 # These fetch or need third-party packages, and take many minutes.
 SURVEYS = ("corpus", "pyopencl_suite")
 

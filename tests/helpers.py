@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 
 import numpy as np
 import pytest
@@ -71,3 +72,56 @@ def several_devices(backend):
         context.close()
         pytest.skip("the driver has one device, and is not PoCL")
     return context
+
+
+class Interrupt(BaseException):
+    """It stands for Ctrl-C, which would end the whole run if it got away."""
+
+
+def interrupt(action, moment, error=Interrupt):
+    """Run `action`, and raise `error` at the nth place where CPython can run a signal handler.
+
+    Those are the start of a function and the return from a call into C. Say whether it got so far.
+    """
+    left = moment
+
+    def hook(frame, event, _):
+        nonlocal left
+        code = frame.f_code
+        # What a finaliser raises is dropped, and the tests' own lines are not under test.
+        if event not in ("call", "c_return") or code.co_flags & inspect.CO_GENERATOR:
+            return
+        if "tests" in code.co_filename or code.co_qualname.endswith(_FINALISERS):
+            return
+        left -= 1
+        if not left:
+            sys.setprofile(None)
+            raise error
+
+    try:
+        sys.setprofile(hook)
+        action()
+    except error:
+        assert not left
+    finally:
+        sys.setprofile(None)
+    return left <= 0
+
+
+_FINALISERS = ("__del__", "_drop_parts", "_orphaned", "remove", "finalize.__call__", "<lambda>")
+
+
+def count_calls(action):
+    """Return how many Python calls `action` makes. Unlike its time, that never varies."""
+    count = 0
+
+    def hook(frame, event, _):
+        nonlocal count
+        count += event == "call"
+
+    try:
+        sys.setprofile(hook)
+        action()
+    finally:
+        sys.setprofile(None)
+    return count

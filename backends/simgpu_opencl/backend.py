@@ -22,13 +22,14 @@ from simgpu.backend.operands import (
     Window,
 )
 from simgpu.errors import ArgumentError, Error, OutOfMemoryError, Site
+from simgpu_opencl import staging
 from simgpu_opencl.devices import describe
 from simgpu_opencl.driver import Process, translated
 from simgpu_opencl.fft import VkFFT
 from simgpu_opencl.handles import CLMemory, CLQueue, is_over, wait_list
+from simgpu_opencl.late import upload_late
 from simgpu_opencl.launches import Launcher
 from simgpu_opencl.program import CLKernel, CLProgram
-from simgpu_opencl.staging import CHUNK, Pinner
 from simgpu_opencl.transfers import After, Transfers, scratch
 
 _MAP_FLAGS = {
@@ -64,7 +65,7 @@ class OpenCLBackend(Backend):
         self._first_queue = first_queue if in_order else None
         self._transfers = Transfers(context)
         self._launcher = Launcher(context, self._transfers)
-        self._pinner = Pinner(context)
+        self._pinner = staging.Pinner(context)
         self.pin = self._pinner.pin
         self._queues: weakref.WeakSet[CLQueue] = weakref.WeakSet()
         self._copying: set[CLQueue] = set()
@@ -174,10 +175,22 @@ class OpenCLBackend(Backend):
         with_host = self._transfers.with_host
         if dst.on_host and src.on_host:
             between = Window.flat(scratch(self.context, src.nbytes), 0, src.nbytes)
-            after, src = with_host(queue, between, src, after, download=False)[-1:], between
+            after, src = [self._copy_with_host(queue, between, src, after)], between
         if dst.on_host:
             return with_host(queue, src, dst, after, download=True)[-1]
-        if not self._pays_to_stage(queue, src, after):
+        direct = src.pinned or self._is_unified(queue)
+        if not direct and self._is_being_written(src):
+            to = dst._replace(memory=dst.memory.another_reference())
+            return upload_late(
+                queue, after, lambda side: with_host(side, to, src, None, download=False)[-1]
+            )
+        # Staging reads the array at once, and pays only for a large, flat one.
+        if (
+            direct
+            or len(src.shape) > 1
+            or src.nbytes < staging.CHUNK
+            or not all(map(is_over, after or ()))
+        ):
             return with_host(queue, dst, src, after, download=False)[-1]
         offset = dst.offset
         for part, readers in self._pinner.stage(src.view(src.memory)):
@@ -187,16 +200,15 @@ class OpenCLBackend(Backend):
             after, offset = readers, offset + part.size
         return readers[-1]
 
-    def _pays_to_stage(self, queue: CLQueue, src: Window, after: After) -> bool:
-        """Staging reads the array at once, so no pending command may be about to write it."""
-        if src.pinned or len(src.shape) > 1 or src.nbytes < CHUNK:
-            return False
-        if self.devices[self.cl_devices.index(queue.queue.device)].limits.unified_memory:
-            return False
-        return all(map(is_over, after or ())) and not any(
-            writes and np.may_share_memory(array, src.memory) and not is_over(event)
-            for other in self._copying
-            for event, array, writes in other.host_copies
+    def _is_unified(self, queue: CLQueue) -> bool:
+        return self.devices[self.cl_devices.index(queue.queue.device)].limits.unified_memory
+
+    def _is_being_written(self, window: Window) -> bool:
+        array = window.view(window.memory)
+        return any(
+            writes and np.may_share_memory(target, array) and not is_over(event)
+            for queue in self._copying
+            for event, target, writes in queue.host_copies
         )
 
     def fill(self, order: Order, dst: Window, pattern: bytes) -> cl.Event:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 
 import pyopencl as cl
@@ -44,7 +45,8 @@ class CLQueue:
     def forget_finished(self) -> None:
         """Needs the backend's lock."""
         while self.host_copies and is_over(self.host_copies[0][0]):
-            self.host_copies.popleft()
+            with contextlib.suppress(cl.Error):  # whoever waits for it is told of a failure
+                self.host_copies.popleft()[0].wait()  # which makes the event let go of its array
 
 
 class CLMemory:
@@ -76,6 +78,10 @@ class CLMemory:
             if len(self._parts) < _MAX_SUB_BUFFERS:
                 self._parts[offset, nbytes] = part
         return part
+
+    def another_reference(self) -> CLMemory:
+        """Return the same memory, in a form that outlives `release`."""
+        return CLMemory(cl.Buffer.from_int_ptr(self.buffer.int_ptr), self.nbytes)
 
     def _drop_parts(self) -> None:
         while getattr(self, "_parts", None):

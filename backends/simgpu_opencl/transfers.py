@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from simgpu.backend.operands import Window
+from simgpu.backend.operands import Window, byte_span
 from simgpu_opencl.handles import CLMemory, CLQueue
 from simgpu_opencl.strided import StridedCopies
 
@@ -93,7 +93,8 @@ class Transfers:
                 array = host.memory[host_offset : host_offset + host.shape[-1]]
                 options = {"src_offset" if download else "dst_offset": device_offset}
             else:
-                array = host.memory[host_offset:]
+                stop = byte_span(host_offset, host.shape[-axes:], host.strides[-axes:])[1]
+                array = host.memory[host_offset:stop]
                 pitches = device.strides[-2 : -axes - 1 : -1]
                 options = {
                     "buffer_origin": _origin(device_offset, pitches),

@@ -289,3 +289,19 @@ def test_another_queue_waits_for_the_write_back_of_a_packed_argument(ctx):
     flat = ctx.zeros((2, 1024), np.int32).reshape(-1)
     two(flat[1:5], flat[512:1536])
     assert flat[1:4].copy(queue=ctx.device.new_queue()).numpy().tolist() == [1, 1, 1]
+
+
+def test_a_buffer_compares_its_values_with_numbers_and_arrays(ctx):
+    flags = ctx.array(ints(3))
+    ctx.elementwise("int *f", "f[i] += 1")(flags)
+    assert flags[0] == 1 and not flags[0] != 1 and np.int32(2) == flags[1]  # noqa: SIM202
+    assert (flags == [1, 0, 3]).tolist() == [True, False, True]
+    assert (np.array([1, 0, 3]) != flags).tolist() == [False, True, False]
+    with pytest.raises(simgpu.ArgumentError, match="compare"):
+        assert flags == [1, 2]
+
+
+def test_buffers_compare_with_each_other_by_identity(sim):
+    one, other = sim.zeros(2), sim.zeros(2)
+    assert one == one and one != other and one != None  # noqa: E711
+    assert {one: 1, other: 2}[other] == 2 and [one, other].index(other) == 1

@@ -235,3 +235,11 @@ def test_a_mapped_byte_that_equals_the_poison_counts_as_written(sim):
             array[:] = 0xAD
         sim.elementwise("uchar *a", "a[i] += 1")(memory)
         assert download(sim.device.queue, memory, np.uint8)[0] == 0xAE
+
+
+def test_without_timing_a_duration_is_refused_on_every_backend(backend):
+    with simgpu.Context(backend, timing=False, trace=True) as ctx, ctx.device.alloc(4) as memory:
+        event = ctx.device.queue.fill(memory, np.int32(3))
+        with pytest.raises(simgpu.ArgumentError, match="timing=False"):
+            assert event.duration
+        assert download(ctx.device.queue, memory) == 3 and ctx.trace._repr_html_()

@@ -1,8 +1,10 @@
 """Random programs on managed buffers agree with plain NumPy arrays, and give no finding."""
 
 import contextlib
+import dataclasses
 import functools
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,8 +14,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from numpy.testing import assert_array_equal
 
 import simgpu
+from simgpu.core.handle import record_of
+from simgpu.core.kernels.binding import Binder
 from tests.core.views import random_view
-from tests.helpers import KERNELS, ints
+from tests.helpers import KERNELS, interrupt, ints
 
 SHAPES = [(4, 6, 5), (12, 10), (120,)]
 seeds = st.integers(0, 2**32).map(random.Random)
@@ -80,7 +84,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule(rng=seeds)
     def steady_loop(self, rng):
-        """Whole buffers and aligned parts on one queue, which is where launches take shortcuts."""
+        """Whole buffers and aligned parts, again and again, which is where plans are replayed."""
+        queue = rng.choice(self.queues)
         for _ in range(4):
             first, second = rng.sample(range(3), 2)
             key = rng.choice([np.s_[:], np.s_[:], np.s_[:2]])
@@ -88,8 +93,9 @@ class Machine(RuleBasedStateMachine):
             written, read = self.arrays[first][key], self.arrays[second][key]
             size = min(written.size, read.size)
             target = simgpu.out(target) if size == written.size and rng.random() < 0.5 else target
-            for _ in range(2):
-                self.program.twice(target, source, global_size=size, local_size=1)
+            for _ in range(3):
+                queue = rng.choice([queue] * 8 + self.queues)
+                self.program.twice(target, source, global_size=size, local_size=1, queue=queue)
             written.flat[:size] = 2 * read.flatten()[:size]
 
     @rule(rng=seeds)
@@ -160,53 +166,147 @@ class Machine(RuleBasedStateMachine):
             assert self.ctx.stats.allocations == self.ctx.stats.frees
 
 
-faults = {"what": st.sampled_from(["alloc", "copy", "launch"]), "nth": st.integers(1, 3)}
+CHANGES = ["update", "fill", "assign", "host write", "stage", "move", "read"]
 
 
 class FaultyMachine(Machine):
+    """A change either happens whole or, with an error, not at all."""
+
     def __init__(self, struck, backend, options):
         super().__init__(backend, options)
         self.struck = struck
 
-    @rule(rng=seeds, **faults)
-    def fail_an_update(self, rng, what, nth):
-        """An update either happens whole or, with an error, not at all."""
-        view, array = self.view(rng)
-        with self.fault("update", what, nth):
-            self.launch(rng, self.program.add, view, 1, size=array.size).wait()
-            array += 1
+    def change(self, rng, kind):
+        """Return what makes a random change, the buffer's index, and its values if it is made."""
+        index = rng.randrange(3)
+        after = self.arrays[index].copy()
+        view, array = self.buffers[index], after
+        if rng.random() < 0.7:
+            view, array = random_view(rng, view, array)
+        queue, value = rng.choice(self.queues), rng.randrange(1000)
+        sizes = {"global_size": array.size, "local_size": 1, "queue": queue}
+        place = rng.choice(["host", *self.ctx.devices])
 
-    @rule(rng=seeds, **faults)
-    def fail_a_read(self, rng, what, nth):
-        with self.fault("read", what, nth):
-            self.read(rng)
+        def stage():
+            result = self.ctx.empty(after.shape, np.int32)
+            sizes["global_size"] = after.size
+            self.program.twice(result, self.buffers[index], **sizes).wait()
+            self.buffers[index] = result
 
-    @rule(rng=seeds, **faults)
-    def fail_a_move(self, rng, what, nth):
-        with self.fault("move", what, nth):
-            self.move(rng)
-            self.ctx.finish()
+        actions = {
+            "update": (lambda: self.program.add(view, 1, **sizes), lambda: array + 1),
+            "fill": (lambda: view.fill(value, queue=queue), lambda: value),
+            "assign": (lambda: view.__setitem__(..., view[reverse]), lambda: array[reverse].copy()),
+            "host write": (lambda: view.__setitem__(..., value), lambda: value),
+            "move": (lambda: view.to(place), lambda: array),
+            "read": (lambda: assert_equal(view.numpy(), array), lambda: array),
+        }
+        if kind == "stage":
+            return stage, index, 2 * after
+        reverse = (*[np.s_[::-1]] * array.ndim, ...)
+        action, values = actions[kind]
+        array[...] = values()
+        return action, index, after
 
-    @contextlib.contextmanager
-    def fault(self, during, what, nth):
+    def settle(self, index, after, *, may_be_lost=False):
+        """Take whichever of the two allowed states the buffer is in."""
+        try:
+            now = self.buffers[index].numpy()
+        except simgpu.BackendError:
+            assert may_be_lost
+            self.buffers[index][...] = self.arrays[index]
+            return
+        assert np.array_equal(now, after) or np.array_equal(now, self.arrays[index])
+        self.arrays[index] = now
+
+    def quiet(self):
+        """Wait, and take what is still to be raised."""
+        while True:
+            with contextlib.suppress(simgpu.BackendError):
+                return self.ctx.finish()
+
+    @rule(rng=seeds)
+    def fail(self, rng):
+        for kind in rng.sample(CHANGES, 3):
+            self.fail_once(
+                rng, kind, rng.choice(["alloc", "copy", "launch"]), rng.choice([1, 1, 2, 3])
+            )
+
+    def fail_once(self, rng, kind, what, nth):
+        if kind == "read":  # each needs something to allocate or to copy
+            for buffer, array in zip(self.buffers, self.arrays, strict=True):
+                self.launch(rng, self.program.add, buffer, 0, size=array.size)
+        elif rng.random() < 0.5:
+            self.ctx.release_all()
+        action, index, after = self.change(rng, kind)
         self.ctx.inject(what, nth)
         try:
-            yield
+            action()
+            self.ctx.finish()
+            self.arrays[index] = after
         except (simgpu.BackendError, simgpu.OutOfMemoryError):
-            self.struck.add(during)
-        # Use up the fault, if it has not struck yet, and take what is still to be raised.
+            self.struck[kind] += 1
+        # Use up the fault, if it has not struck yet.
         for _ in range(nth + 1):
             self.ctx.pool.trim()
-            try:
-                self.program.add(self.ctx.array(ints(1)), 1, global_size=1)
+            with contextlib.suppress(simgpu.BackendError, simgpu.OutOfMemoryError):
+                self.program.add(self.ctx.array(ints(1)), 1, global_size=1, queue=self.queues[0])
                 self.ctx.finish()
-            except (simgpu.BackendError, simgpu.OutOfMemoryError):
-                pass
-        while True:
+        self.quiet()
+
+    @rule(rng=seeds)
+    def interrupt(self, rng):
+        kind, moment = rng.choice(CHANGES), rng.randint(1, rng.choice([100, 600]))
+        self.ctx.finish()  # else the kernel that is interrupted may be one that the model has run
+        action, index, after = self.change(rng, kind)
+        if interrupt(lambda: (action(), self.ctx.finish()), moment):
+            self.struck["interrupt"] += 1
+        else:
+            self.arrays[index] = after
+        self.settle(index, after, may_be_lost=kind == "update")
+
+
+def assert_equal(actual, expected):
+    assert np.array_equal(actual, expected)
+
+
+class MachineThatLosesADevice(Machine):
+    def __init__(self, struck, backend, options):
+        super().__init__(backend, options)
+        self.struck = struck
+        self.usable = None
+
+    @rule(rng=seeds)
+    def lose_a_device(self, rng):
+        """What was nowhere else says that it is lost. All else goes on, on the other devices."""
+        if self.usable is not None:
+            return
+        self.ctx.finish()
+        doomed, *self.usable = self.ctx.devices[::-1]
+        rows = [
+            (b[n], a[n]) for b, a in zip(self.buffers, self.arrays, strict=True) for n in (0, 1)
+        ]
+        safe = [not row.device_dirty for row, _ in rows]
+        self.ctx.inject("device")
+        with pytest.raises(simgpu.BackendError, match="is lost"):
+            self.program.count(
+                self.ctx.empty(1, np.int32), 0, global_size=1, queue=doomed.queue
+            ).wait()
+        del self.queues[-3:]
+        for (row, values), on_host in zip(rows, safe, strict=True):
+            if on_host:
+                assert_array_equal(row.numpy(), values)
+        for buffer, array in zip(self.buffers, self.arrays, strict=True):
             try:
-                return self.ctx.finish()
-            except simgpu.BackendError:
-                pass
+                assert_array_equal(buffer.numpy(), array)
+            except simgpu.BackendError as error:
+                assert "lost" in str(error)
+                self.struck["loss"] += 1
+                buffer[...] = array
+
+    @rule(rng=seeds)
+    def move(self, rng):
+        self.view(rng)[0].to(rng.choice(["host", *(self.usable or self.ctx.devices)]))
 
 
 def run(machine, backend, examples, **options):
@@ -227,7 +327,74 @@ def test_random_programs_short_of_memory(backend):
     run(Machine, backend, 30 if backend == "sim" else 10, memory_limit=1920, profile="islands")
 
 
-def test_random_programs_with_faults():
-    struck = set()
-    run(functools.partial(FaultyMachine, struck), "sim", 150, profile="islands")
-    assert struck == {"update", "read", "move"}
+# A moment inside a weak reference's callback only prints the exception.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_random_programs_with_faults_and_interruptions():
+    struck = Counter()
+    run(functools.partial(FaultyMachine, struck), "sim", 80, profile="islands")
+    assert struck.keys() >= {"update", "fill", "assign", "stage", "move", "read", "interrupt"}
+
+
+def test_random_programs_that_lose_a_device():
+    struck = Counter()
+    run(functools.partial(MachineThatLosesADevice, struck), "sim", 25, profile="quad")
+    assert struck["loss"]
+
+
+RULES = [
+    name for name, member in vars(Machine).items() if hasattr(member, "hypothesis_stateful_rule")
+]
+
+
+def history(seed, *, fast, **options):
+    """Run a random program, and return the counters after each of its steps, and its trace."""
+    machine, rng, counters = Machine("sim", options), random.Random(seed), []
+    machine.start(seed=seed)
+    record_of(machine.ctx).manager.fast = fast
+    for name in rng.choices([*RULES, *["steady_loop", "chain_of_stages"] * 3], k=25):
+        getattr(machine, name)(rng=rng)
+        counters.append(dataclasses.asdict(machine.ctx.stats))
+    machine.teardown()
+    return counters, machine.ctx.trace.digest() if options.get("trace") else None
+
+
+@pytest.fixture
+def bound(monkeypatch):
+    """The number of launches so far, at each one that takes the general path."""
+    moments, bind = [], Binder.bind
+
+    def spy(self, *args):
+        moments.append(self._level.stream.counters.launches)
+        return bind(self, *args)
+
+    monkeypatch.setattr(Binder, "bind", spy)
+    return moments
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"profile": "islands", "trace": True}, {"memory_limit": 1920}], ids=str
+)
+def test_the_fast_path_changes_no_result_and_no_transfer(bound, options):
+    for seed in range(8):
+        slow, all_general = history(seed, fast=False, **options), len(bound)
+        bound.clear()
+        assert history(seed, fast=True, **options) == slow, seed
+        assert len(bound) < all_general == slow[0][-1]["launches"]
+        bound.clear()
+
+
+def test_tracing_and_injecting_change_no_path(bound, monkeypatch):
+    def paths(**options):
+        bound.clear()
+        history(1, fast=True, **options)
+        return list(bound)
+
+    plain = paths()
+    assert paths(trace=True) == plain
+    start = Machine.start
+    monkeypatch.setattr(
+        Machine,
+        "start",
+        lambda self, seed: (start(self, seed=seed), self.ctx.inject("copy", 10**6)),
+    )
+    assert paths() == plain

@@ -91,3 +91,29 @@ def test_ctrl_c_in_a_simulated_kernel_leaves_the_context_usable():
         for use in (partial.numpy, event.wait):
             with pytest.raises(simgpu.BackendError, match=r"`spin`.*was interrupted"):
                 use()
+
+
+def test_a_read_is_not_torn_by_a_download_of_another_thread(ctx, monkeypatch):
+    add, buffer = ctx.program(KERNELS).add, ctx.zeros(8, np.int32)
+    rival = threading.Thread(target=lambda: (add(buffer, 1, global_size=8), buffer.numpy()))
+
+    def copy_in_two_halves(result, source):
+        result[:4] = source[:4]
+        if rival.ident is None:
+            rival.start()
+            rival.join(0.3)
+        result[4:] = source[4:]
+
+    add(buffer, 1, global_size=8).wait()
+    monkeypatch.setattr("simgpu.core.managed.host_access.copy_array", copy_in_two_halves)
+    assert buffer.numpy().tolist() == [1] * 8
+    rival.join()
+
+
+def test_a_read_ends_though_every_wait_lets_another_launch_in(sim, monkeypatch):
+    add, buffer = sim.program(KERNELS).add, sim.zeros(8, np.int32)
+    backend = record_of(sim).stream.backend
+    wait = backend.wait
+    monkeypatch.setattr(backend, "wait", lambda e: (wait(e), add(buffer, 1, global_size=8)))
+    add(buffer, 1, global_size=8)
+    assert buffer.numpy().tolist() == [1] * 8

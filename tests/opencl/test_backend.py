@@ -109,7 +109,7 @@ def test_a_kernel_keeps_a_name_that_a_built_in_has_too(ctx):
 def test_a_large_pageable_upload_is_right_in_chunks(ctx, monkeypatch):
     backend = record_of(ctx).stream.backend
     monkeypatch.setattr(staging, "CHUNK", 4096)
-    monkeypatch.setattr(backend, "_pays_to_stage", lambda *_: True)
+    monkeypatch.setattr(backend, "_is_unified", lambda _: False)
     with ctx.device.alloc(4 * 10_001) as memory:
         ctx.device.new_queue(out_of_order=True).copy(memory, ints(10_001)).wait()
         assert_array_equal(download(ctx.device.queue, memory), ints(10_001))
@@ -198,3 +198,88 @@ def test_an_unaligned_argument_writes_back_only_what_the_kernel_changed(ctx, mon
         queue.copy(memory, ints(4))
         ctx.program(KERNELS).add(memory[4:], 10, global_size=1)
         assert download(queue, memory).tolist() == [0, 11, 2, 7]
+
+
+@pytest.mark.parametrize("same_queue", [True, False])
+def test_an_upload_gets_what_an_earlier_download_brings(ctx, monkeypatch, same_queue):
+    """NVIDIA's driver reads a small array as its upload is enqueued, and so does this stand-in."""
+    backend, enqueue_copy = record_of(ctx).stream.backend, cl.enqueue_copy
+
+    def eager(queue, dst, src, **options):
+        return enqueue_copy(queue, dst, src.copy() if type(src) is np.ndarray else src, **options)
+
+    monkeypatch.setattr(cl, "enqueue_copy", eager)
+    monkeypatch.setattr(backend, "_is_unified", lambda _: False)
+    first = ctx.device.queue
+    second = first if same_queue else ctx.device.new_queue(out_of_order=True)
+    gate, between = cl.UserEvent(backend.context), np.zeros(4, np.int32)
+    with ctx.device.alloc(16) as source, ctx.device.alloc(16) as target:
+        held_up = Event(record_of(ctx).stream, Command(gate, record_of(first), 0))
+        first.fill(source, np.int32(7), after=held_up)
+        uploaded = second.copy(target, between, after=first.copy(between, source))
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        uploaded.wait()
+        assert download(second, target).tolist() == [7] * 4
+
+
+def test_in_place_ffts_run_on_any_number_of_slices(ctx):
+    step = max(ctx.device.limits.alignment // 8, 16)
+    rows = ctx.array(np.ones((300, step), np.complex64))
+    for row in rows:
+        simgpu.fft.fft(row, out=row)
+    assert_array_equal(rows.numpy(), np.fft.fft(np.ones((300, step))))
+
+
+def test_a_constant_view_is_a_buffer_object_of_its_own_size(ctx, monkeypatch):
+    kernel = ctx.program("kernel void k(constant float *t, global float *o) { *o = t[1]; }").k
+    table, result, sizes = ctx.array(np.ones((64, 1024), np.float32)), ctx.empty(1), []
+    set_arg = cl.Kernel.set_arg
+
+    def spy(self, index, value):
+        sizes.extend([value.size] * (index == 0))
+        set_arg(self, index, value)
+
+    monkeypatch.setattr(cl.Kernel, "set_arg", spy)
+    for view in (table[1], table[0], table[0], ctx.full(1001, 1.0)):
+        kernel(view, result, global_size=1)
+        assert result.numpy() == 1
+    assert sizes == [4096, 4096, 4096, 4004]
+
+
+def test_helper_kernels_keep_to_their_own_group_limit(ctx, monkeypatch):
+    groups, enqueue = [], cl.enqueue_nd_range_kernel
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *_: 24)
+    monkeypatch.setattr(
+        cl, "enqueue_nd_range_kernel", lambda *args: groups.append(args[3]) or enqueue(*args)
+    )
+    buffer = ctx.array(ints(10, 10))
+    buffer[:, ::2].fill(-1)
+    assert_array_equal(buffer.numpy(), np.where(ints(10, 10) % 2, ints(10, 10), -1))
+    assert groups == [(24,)]
+
+
+def failure(code):
+    return cl.RuntimeError(cl._cl._ErrorRecord("routine", code, "planted"))
+
+
+def test_running_out_of_resources_on_allocation_evicts(ctx, monkeypatch):
+    old, create = ctx.array(ints(4)).to(ctx.device), cl.Buffer
+
+    def scarce(*args):
+        if old.has_device_allocation:
+            raise failure(cl.status_code.OUT_OF_RESOURCES)
+        return create(*args)
+
+    monkeypatch.setattr(cl, "Buffer", scarce)
+    assert ctx.array(ints(64)).to(ctx.device).has_device_allocation
+    assert_array_equal(old.numpy(), ints(4))
+
+
+@pytest.mark.parametrize("method", ["free", "poll", "finished", "wait"])
+def test_no_error_of_pyopencl_leaves_the_backend(ctx, method):
+    class Broken:
+        def __getattr__(self, name):
+            raise failure(cl.status_code.INVALID_EVENT)
+
+    with pytest.raises(simgpu.BackendError, match="planted"):
+        getattr(record_of(ctx).stream.backend, method)([Broken()] if method == "wait" else Broken())

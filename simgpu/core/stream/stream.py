@@ -117,8 +117,7 @@ class Stream:
             self._interrupted = False
         deferred = self.deferred
         while deferred:
-            item = deferred.popleft()
-            self.drainers[type(item)](item)
+            self.drainers[type(deferred[0])](deferred.popleft())
 
     def check_open(self) -> None:
         if self.closed:
