@@ -1,7 +1,9 @@
 import os
 import re
 import shlex
+import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
@@ -359,3 +361,31 @@ def test_a_pyopencl_finding_in_a_teardown_belongs_to_that_test(run):
     result = run(source, "--simgpu-pyopencl", isolated=True)
     result.assert_outcomes(passed=2, errors=1)
     result.stdout.fnmatch_lines(["*teardown of test_guilty*", "E*out-of-bounds*"])
+
+
+def test_on_an_old_pytest_the_plugin_is_inert_until_it_is_used(pytester):
+    pytester.makepyfile(
+        run="import sys, pytest; pytest.version_tuple = (7, 2, 0); sys.exit(pytest.main())",
+        test_old="""
+        import sys, pytest
+        def test_plain(): assert "simgpu.pytest_plugin.hooks" not in sys.modules
+        def test_fixture(gpu): pass
+        @pytest.mark.simgpu(seed=1)
+        def test_marker(): pass
+        """,
+    )
+    result = pytester.run(sys.executable, "run.py", "--strict-markers")
+    result.assert_outcomes(passed=1, errors=2)
+    result.stdout.fnmatch_lines(["*needs pytest 8 or later*"])
+    result = pytester.run(sys.executable, "run.py", "--simgpu-seeds=2")
+    result.stderr.fnmatch_lines(["*needs pytest 8 or later*"])
+
+
+def test_a_test_on_another_drive_is_replayed_by_its_whole_path(pytester, monkeypatch):
+    def across_drives(path, start):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    windows = SimpleNamespace(path=SimpleNamespace(relpath=across_drives))
+    monkeypatch.setattr("simgpu.pytest_plugin.hooks.os", windows)
+    file = pytester.makepyfile("def test_fails(gpu): assert False")
+    pytester.runpytest_inprocess().stdout.fnmatch_lines([f"replay: pytest {file}::test_fails*"])

@@ -138,3 +138,10 @@ def test_a_source_error_has_the_users_line(check):
     with pytest.raises(simgpu.BuildError) as raised:
         check.program("\n__kernel void k() { oops; }")
     assert raised.value.line == 2
+
+
+def test_any_installed_backend_can_be_the_device():
+    with simgpu.Context("check:sim", profile="quad") as ctx:
+        buffer = ctx.array(np.arange(4, dtype=np.int32))
+        ctx.program(DOUBLE).twice(buffer, global_size=4, queue=ctx.devices[3].queue)
+        assert buffer.numpy().tolist() == [0, 2, 4, 6] and ctx.stats.bytes_compared == 48

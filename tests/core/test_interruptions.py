@@ -75,6 +75,15 @@ def a_chain_of_stages_on_the_fast_path(ctx, program):
     outcome(stages, [8 * ints(8), 16 * ints(8)], [16 * ints(8), 32 * ints(8)])
 
 
+def an_update_on_the_fast_path(ctx, program):
+    buffer = ctx.array(ints(8))
+    for _ in range(3):
+        program.add(buffer, 1, global_size=8)
+        buffer.numpy()
+    yield lambda: program.add(buffer, 1, global_size=8)
+    outcome([buffer], [ints(8) + 3], [ints(8) + 4])
+
+
 def half_on_each_side(ctx, program):
     buffer = ctx.array(ints(2, 32))
     program.add(buffer[0], 100, global_size=32)
@@ -180,6 +189,7 @@ SCENARIOS = [
     upload_launch_and_read,
     two_outputs_of_which_one_is_packed,
     a_chain_of_stages_on_the_fast_path,
+    an_update_on_the_fast_path,
     fill,
     overlapping_assignment,
     host_assignment,

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import simgpu
 from simgpu.core.handle import record_of
 from simgpu.core.kernels.binding import Binder
-from tests.helpers import KERNELS, finds, ints, moves, several_devices
+from tests.helpers import KERNELS, finds, here, ints, moves, several_devices
 
 ROW = 1024
 """Rows of this many ints start at aligned offsets on every device."""
@@ -123,8 +123,8 @@ def test_an_output_that_comes_to_be_the_input_keeps_its_values(sim):
     twice, a, b = sim.program(KERNELS).twice, sim.empty(4, np.int32), sim.empty(4, np.int32)
     b.fill(3)
     warm(twice, simgpu.out(a), b, global_size=4)
-    twice(simgpu.out(b), b, global_size=4)
-    assert b.numpy().tolist() == [6] * 4
+    twice(simgpu.out(b), b, global_size=2)
+    assert b.numpy().tolist() == [6, 6, 3, 3]
 
 
 def test_a_plan_for_one_buffer_passed_twice_is_not_used_for_two(sim):
@@ -201,10 +201,10 @@ def test_a_packed_or_strided_view_and_an_image_are_never_passed_in_place(sim):
     add, buffer = sim.program(KERNELS).add, sim.array(ints(8))
     warm(add, buffer[1:3], 10, global_size=2)
     warm(add, simgpu.strided(buffer[::4]), 100, global_size=1)
-    assert buffer.numpy().tolist() == [300, 31, 32, 3, 4, 5, 6, 7]
-    assert sim.stats.bytes_packed == 3 * 2 * 8
     with finds("out-of-bounds"):
         add(simgpu.strided(buffer[::4]), 100, global_size=2).wait()
+    assert buffer.numpy().tolist() == [400, 31, 32, 3, 4, 5, 6, 7]
+    assert sim.stats.bytes_packed == 3 * 2 * 8
     source = "kernel void k(write_only image1d_t to) { write_imagei(to, 0, (int4)(5)); }"
     warm(sim.program(source).k, pixel := sim.zeros(1, np.int32), global_size=1)
     assert pixel.numpy() == 5
@@ -230,6 +230,14 @@ def test_a_buffer_that_is_there_in_part_gets_no_second_replica():
         ctx.empty((2, ROW), np.int32).to(ctx.device)
         count(buffer[0], 0, global_size=ROW)
         assert [each.nbytes for each in ctx.live()] == [4 * ROW]
+
+
+def test_a_view_that_is_aligned_only_in_its_own_span_is_packed_in_a_whole_buffer():
+    with simgpu.Context("sim", memory_limit=12 * ROW) as ctx:
+        count = ctx.program(KERNELS).count
+        count(ctx.empty(2 * ROW, np.int32)[1:5], 0, global_size=4)
+        count(ctx.empty(2 * ROW, np.int32).to(ctx.device)[1:5], 0, global_size=4)
+        assert ctx.stats.bytes_packed == 2 * 16
 
 
 def test_a_warm_launch_counts_as_a_use():
@@ -279,6 +287,24 @@ def test_a_warm_stage_on_another_queue_waits_for_the_last_owner_of_its_memory(si
         del stage
     assert all(result.numpy().tolist() == list(range(0, 128, 4)) for result in results)
     assert sim.stats.pool_hits == 5
+
+
+def test_an_out_of_order_queue_waits_for_its_own_last_use_of_memory(sim):
+    count, queue = sim.program(KERNELS).count, sim.device.new_queue(out_of_order=True)
+    for _ in range(3):
+        count(sim.empty(4, np.int32), 0, global_size=4, queue=queue)
+    sim.finish()
+    assert sim.stats.pool_hits == 2
+
+
+def test_a_finding_names_the_present_owner_of_reused_memory(sim):
+    sim.device.alloc(16).free()
+    memory, line = sim.device.alloc(16), here()
+    with memory, finds("queue-race") as caught:
+        for queue in (sim.device.queue, sim.device.new_queue()):
+            queue.fill(memory, np.int32(0))
+        sim.finish()
+    assert (caught.value.finding.allocated_at.lineno, sim.stats.pool_hits) == (line, 1)
 
 
 def test_memory_that_two_queues_were_reading_is_reused_after_both(sim):

@@ -19,8 +19,6 @@ _IDLE_SHARE = 8
 """At most one part in this many of a device's memory lies idle."""
 _MAX_POLLED = 8
 _MAX_FREEING = 64
-_UNORDERED = "used by several queues, or out of order"
-"""The key of the free list whose allocations no queue can take without waiting."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,8 +45,8 @@ class Allocation:
         """What the last owner left running. The next owner has to wait for it."""
 
 
-_FreeLists = dict[Hashable, list[Allocation]]
-"""The idle allocations of one capacity, oldest first, by the in-order queue that last used them.
+_FreeLists = dict[CommandQueue | None, list[Allocation]]
+"""The idle allocations of one capacity, oldest first, by the queue that last used them.
 
 Those that nothing uses are under None.
 """
@@ -130,7 +128,7 @@ class Allocator:
 
     def _of_another_queue(self, lists: _FreeLists, *, may_wait: bool) -> Allocation | None:
         oldest = [each[0] for each in itertools.islice(filter(None, lists.values()), _MAX_POLLED)]
-        for allocation in (*oldest, *lists.get(_UNORDERED, ())[1:_MAX_POLLED]):
+        for allocation in oldest:
             if not self._stream.unfinished(allocation.pending):
                 allocation.pending = ()
                 return allocation
@@ -175,10 +173,7 @@ class Allocator:
             return
         if self._audit is not None:
             allocation.handle = self._audit.recycle(allocation.handle, capacity, NOWHERE)
-        key: Hashable = None
-        if pending:
-            queue = pending[0].queue
-            key = queue if queue.in_order and len(pending) == 1 else _UNORDERED
+        key = pending[-1].queue if pending else None
         try:
             free_list = account.free[capacity][key]
         except KeyError:
@@ -189,7 +184,9 @@ class Allocator:
         while account.cached > account.max_idle or len(account.idle) > _MAX_IDLE:
             self.drop_oldest(allocation.device)
 
-    def _new_free_list(self, account: Account, capacity: int, key: Hashable) -> list[Allocation]:
+    def _new_free_list(
+        self, account: Account, capacity: int, key: CommandQueue | None
+    ) -> list[Allocation]:
         """A list stays when it runs empty, since a loop is about to fill it again."""
         account.lists_made += 1
         if account.lists_made % _MAX_IDLE == 0:

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from simgpu.backend.operands import Mode, Range
-from simgpu.core.managed.coherence import MAX_FRAGMENTS
 from simgpu.core.managed.device_access import Enqueue, InFlight, Placed, Request
 from simgpu.core.managed.manager import MemoryManager
-from simgpu.core.managed.storage import Replica, Storage, device_bit
+from simgpu.core.managed.storage import Replica, device_bit
 from simgpu.core.managed.view import View
 from simgpu.core.stream.commands import Command, CommandQueue
 from simgpu.errors import Error
@@ -84,17 +83,12 @@ class _Learner:
 
     def served(self, uses: list[Placed]) -> None:
         views, steps = self._views, []
-        written: dict[Storage, Region] = {}
         for index, (position, mode) in enumerate(self._modes.items()):
             (storage, layout, used_as, _), region, box, replica, packed = uses[index]
             whole = storage.whole_replicas.get(replica.device) is replica
             if packed or not (whole and layout.is_dense):
                 return
-            if storage.validity.fragments > MAX_FRAGMENTS:
-                return
             writes, bit = used_as != "r", device_bit(replica.device)
-            if writes and written.setdefault(storage, region) != region:
-                return  # the validity that it leaves would be the work of two steps
             states = (places for _, places in self._before[index].within(region))
             fetches = used_as != "w" and any(places and not places & bit for places in states)
             span = (layout.offset, layout.nbytes, mode)
