@@ -130,10 +130,10 @@ def main():
     rows = []
     for work in WORKLOADS:
         work(16)
-        (few, held), (many, held_more) = measure(work, 2000), measure(work, 16_000)
+        (few, held), (many, held_more) = measure(work, 1000), measure(work, 8000)
         ratios = f"{many / few:.2f}", f"{held_more / held:.2f}"
         rows.append((work.__name__.replace("_", " "), duration(few), duration(many), *ratios))
-    table(("work", "each of 2,000", "each of 16,000", "ratio of time", "of peak memory"), rows)
+    table(("work", "each of 1,000", "each of 8,000", "ratio of time", "of peak memory"), rows)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from simgpu.backend.signature import Local, Sampler
 from simgpu.errors import UnsupportedError
 from simgpu.interrupts import uninterrupted
 from simgpu_opencl.handles import CLQueue
-from simgpu_opencl.private import create_image
+from simgpu_opencl.private import create_image, set_object
 from simgpu_opencl.program import UNSET, CLKernel
 from simgpu_opencl.transfers import After, Transfers, scratch
 
@@ -150,7 +150,7 @@ class Launcher:
                 return self._launch_with_detours(queue, kernel, args, sizes, after)
             else:
                 held += (self._native(arg, index in kernel.constants),)
-                native.set_arg(index, held[-1])
+                set_object(native, index, held[-1])
                 if type(arg) is Range:  # its sub-buffer may not outlive this launch
                     continue
             last[index] = arg
@@ -191,7 +191,7 @@ class Launcher:
                 natives[index] = detours.image(arg, param.type_name)
             elif index not in natives:
                 natives[index] = self._native(arg, index in kernel.constants)
-            kernel.kernel.set_arg(index, natives[index])
+            set_object(kernel.kernel, index, natives[index])
         for step in detours.before:
             after = [step(after)]
         try:

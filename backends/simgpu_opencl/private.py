@@ -48,6 +48,14 @@ def bytes_setter(kernel: cl.Kernel) -> Callable[[int, bytes], None]:
     return setter
 
 
+def set_object(kernel: cl.Kernel, index: int, value: object) -> None:
+    """Do as `set_arg`, which in older releases does not take None for a null pointer."""
+    if value is None:
+        kernel._set_arg_null(index)
+    else:
+        kernel.set_arg(index, value)
+
+
 def create_image(
     context: cl.Context, flags: int, pixel: cl.ImageFormat, description: cl.ImageDescriptor
 ) -> cl.Image:
