@@ -168,7 +168,11 @@ def main() -> None:
             cold.append(apart(time_cold_start, backend, POCL_CACHE_DIR=cache, XDG_CACHE_HOME=cache))
     scalable = (kernels.saxpy, kernels.reduction, kernels.scan, kernels.histogram)
     rows = [
-        ("Oclgrind / simgpu, geometric mean of the set", statistics.geometric_mean(ratios), "≥ 30"),
+        (
+            "Oclgrind / simgpu, geometric mean of the set",
+            statistics.geometric_mean(ratios),
+            "≥ 300",
+        ),
         ("Oclgrind / simgpu, worst of the set", min(ratios), "≥ 8"),
         *((f"Oclgrind / simgpu, {name}", bad[name][1], "≥ 1") for name in bad if name != SWAPS),
         (f"simgpu / Oclgrind with no checks, {SWAPS}", bad[SWAPS][0] / unchecked, "≤ 5"),
