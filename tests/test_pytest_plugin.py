@@ -389,3 +389,23 @@ def test_a_test_on_another_drive_is_replayed_by_its_whole_path(pytester, monkeyp
     monkeypatch.setattr("simgpu.pytest_plugin.hooks.os", windows)
     file = pytester.makepyfile("def test_fails(gpu): assert False")
     pytester.runpytest_inprocess().stdout.fnmatch_lines([f"replay: pytest {file}::test_fails*"])
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_the_summary_says_what_share_check_did_not_compare(run, workers):
+    source = """
+        def launch(gpu, operation):
+            gpu.elementwise("float *y", operation)(gpu.empty(100))
+
+        def test_exact(gpu):
+            launch(gpu, "y[i] = i")
+
+        def test_loose(gpu):
+            launch(gpu, "y[i] = i < 50 ? native_sin(i + 1.0f) : 0")
+    """
+    result = run(source, "--simgpu-backend=check", "-n", workers, isolated=workers != "0")
+    result.stdout.fnmatch_lines(
+        ["simgpu: check left 25.0% of 800 bytes uncompared; * 50.0%, in test_user.py::test_loose"]
+    )
+    if workers == "0":
+        run(source).stdout.no_fnmatch_line("simgpu: check*")

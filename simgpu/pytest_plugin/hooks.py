@@ -23,9 +23,11 @@ import pytest
 import simgpu
 from simgpu import config as environment
 from simgpu.errors import WARNING_KINDS, Error, HazardError
+from simgpu.pytest_plugin import comparison
 
 if TYPE_CHECKING:
     from simgpu.core.context import Context
+    from simgpu.core.stream.stats import Stats
 
 Settings = dict[str, Any]
 """Arguments of `Context`."""
@@ -47,6 +49,8 @@ class _Run:
     """Whether a fixture or a finaliser may still use the context after the test's body."""
     replay: str = ""
     also_found: HazardError | None = None
+    stats: Stats | None = None
+    """The counters of the context as it was closed."""
 
 
 _RUN = pytest.StashKey[_Run]()
@@ -204,7 +208,8 @@ def gpu(request: pytest.FixtureRequest, _simgpu_sweep: None) -> Iterator[Context
     run.shared = test is not None and "request" in inspect.signature(test).parameters
     yield context
     run.context = None
-    if error := _verdict(context, close=True):
+    error, run.stats = _verdict(context, close=True), context.stats
+    if error:
         _raise_at_site(error)
 
 
@@ -323,4 +328,10 @@ def pytest_runtest_makereport(
         error, run.also_found = run.also_found, None
         found = [str(error), *getattr(error, "__notes__", ()), ""] if error else []
         add_section("simgpu", "\n".join([*found, f"replay: {run.replay}"]))
+    if run and run.stats:
+        comparison.attach(report, run.stats)
     return report
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    comparison.summarize(terminalreporter)
