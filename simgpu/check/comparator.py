@@ -11,7 +11,7 @@ from simgpu.check.compare import Difference, Reruns, Tolerance, Verdict, compare
 from simgpu.check.device import RealDevice
 from simgpu.check.elements import BYTES, Element
 from simgpu.errors import Finding
-from simgpu.lanes.block import UNSPECIFIED, UNWRITTEN
+from simgpu.lanes.allocation import UNSPECIFIED, UNWRITTEN
 from simgpu.sim.memory import SimMemory
 from simgpu.sim.ordering import Command
 

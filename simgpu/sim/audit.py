@@ -10,7 +10,7 @@ import numpy as np
 from simgpu.backend.contract import Guard
 from simgpu.backend.operands import Bytes, Window
 from simgpu.errors import Site, caller_site
-from simgpu.lanes.block import POISON, UNWRITTEN
+from simgpu.lanes.allocation import POISON, UNWRITTEN
 from simgpu.sim.hostarrays import HostArrays, Snapshot
 from simgpu.sim.losses import Losses
 from simgpu.sim.memory import SimMemory

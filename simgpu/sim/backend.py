@@ -22,7 +22,7 @@ from simgpu.backend.operands import (
 from simgpu.backend.profile import Profile
 from simgpu.errors import ArgumentError, BackendError, Finding, OutOfMemoryError, Site
 from simgpu.interrupts import uninterrupted
-from simgpu.lanes.block import Block
+from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import Launch
 from simgpu.sim.access import Access
 from simgpu.sim.audit import SimAudit
@@ -249,7 +249,7 @@ class SimBackend(Backend):
         if memory.lender is not None:
             array = memory.lender.array[window.offset : window.offset + nbytes]
         else:
-            array = Block.fresh(nbytes).data
+            array = Allocation.fresh(nbytes).data
         cost = self._map_cost(order, window, nbytes, back=False)
         span = self._operand(Window.flat(array, 0, nbytes)).span
         assert span is not None

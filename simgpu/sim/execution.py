@@ -241,8 +241,10 @@ def _pointer(span: Range) -> launch.Pointer:
     if span.owned is not None:
         owned = np.zeros(span.nbytes, np.bool_)
         _in_window(owned, span)[...] = 1
-    block, offset = span.memory.block, span.memory.skew + span.offset
-    return launch.Pointer(block, offset, span.nbytes, span.mode == "r", span.mode == "w", owned)
+    allocation, offset = span.memory.allocation, span.memory.skew + span.offset
+    return launch.Pointer(
+        allocation, offset, span.nbytes, span.mode == "r", span.mode == "w", owned
+    )
 
 
 def _lanes_argument(arg: operands.Argument) -> launch.Argument:

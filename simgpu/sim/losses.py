@@ -14,7 +14,7 @@ import numpy as np
 
 from simgpu.backend.operands import Bytes
 from simgpu.errors import BackendError
-from simgpu.lanes.block import UNWRITTEN, Block
+from simgpu.lanes.allocation import UNWRITTEN, Allocation
 from simgpu.sim.hostarrays import HostArray
 from simgpu.sim.memory import SimMemory
 from simgpu.sim.operations import Operand
@@ -88,7 +88,7 @@ class Losses:
         window = dst.window
         self.carry(dst, Lost(np.ones((), np.uint8), cause))
         window.memory.write(
-            window, Block.fresh(window.nbytes).data.reshape(window.shape), UNWRITTEN
+            window, Allocation.fresh(window.nbytes).data.reshape(window.shape), UNWRITTEN
         )
 
     def refuse(self, command: Command, lost: Lost) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from simgpu.backend.operands import Bytes, MemoryKind, Mode, Window
 from simgpu.errors import Site
-from simgpu.lanes.block import UNWRITTEN, Block
+from simgpu.lanes.allocation import UNWRITTEN, Allocation
 from simgpu.sim.hostarrays import Flags, Snapshot, transfer
 from simgpu.sim.ordering import Command
 from simgpu.sim.races import Touch, Touches
@@ -28,7 +28,7 @@ class SimMemory:
 
     __slots__ = (
         "__weakref__",
-        "_block",
+        "_allocation",
         "_written",
         "device",
         "kind",
@@ -53,16 +53,16 @@ class SimMemory:
         self.touches = Touches() if touches is None else touches
         self.maps: tuple[OpenMap, ...] = ()
         self.lender: Snapshot | None = None
-        """For `use_host`: the array, of which the block is the device's cached copy."""
+        """For `use_host`: the array, of which the allocation is the device's cached copy."""
         self.unread: list[Touch] = []
         """For `use_host`: writes that nothing has read yet."""
         self.users: tuple[tuple[Command, Window], ...] = ()
         """For `use_host`: the latest commands that no wait covered, with windows on the array."""
         self.skew = 0
-        """For `use_host`: how far the array is off alignment. The block has as many bytes more."""
+        """For `use_host`: how far the array is off alignment. The allocation is that much longer."""
         self.version = object()
         """It is replaced whenever the bytes may change."""
-        self._block: Block | None = None
+        self._allocation: Allocation | None = None
         self._written = 0
 
     @property
@@ -70,10 +70,10 @@ class SimMemory:
         return None if self.kind == "host" else self.device
 
     @property
-    def block(self) -> Block:
-        if self._block is None:
-            self._block = Block.fresh(self.skew + self.nbytes)
-        return self._block
+    def allocation(self) -> Allocation:
+        if self._allocation is None:
+            self._allocation = Allocation.fresh(self.skew + self.nbytes)
+        return self._allocation
 
     def note_user(self, command: Command, window: Window) -> None:
         if self.lender is not None:
@@ -83,27 +83,29 @@ class SimMemory:
     def changed(self) -> None:
         self.version = object()
 
-    def _in_block(self, window: Window) -> Window:
+    def _skewed(self, window: Window) -> Window:
         return window._replace(offset=window.offset + self.skew) if self.skew else window
 
     def read(self, window: Window) -> tuple[Bytes, Flags]:
-        data, shadow, window = self.block.data, self.block.shadow, self._in_block(window)
+        data, shadow, window = self.allocation.data, self.allocation.shadow, self._skewed(window)
         return window.view(data), shadow if isinstance(shadow, int) else window.view(shadow)
 
     def write(self, window: Window, data: Bytes, flags: Flags) -> None:
         self.changed()
-        window = self._in_block(window)
+        window = self._skewed(window)
         uniform, whole = isinstance(flags, int), window.nbytes == self.nbytes
-        if whole and self._block is None:
-            self._block = Block(np.empty(self.skew + self.nbytes, np.uint8), UNWRITTEN)
-        block = self.block
-        transfer(window.view(block.data), data)
-        if uniform and (whole or (isinstance(block.shadow, int) and block.shadow == flags)):
-            block.shadow = flags
+        if whole and self._allocation is None:
+            self._allocation = Allocation(np.empty(self.skew + self.nbytes, np.uint8), UNWRITTEN)
+        allocation = self.allocation
+        transfer(window.view(allocation.data), data)
+        if uniform and (
+            whole or (isinstance(allocation.shadow, int) and allocation.shadow == flags)
+        ):
+            allocation.shadow = flags
             return
-        window.view(block.shadow_bytes())[...] = flags
+        window.view(allocation.shadow_bytes())[...] = flags
         # Looking over all the flags pays only once as many bytes were written.
         self._written += window.nbytes
         if self._written >= self.nbytes:
             self._written = 0
-            block.simplify()
+            allocation.simplify()

@@ -11,7 +11,7 @@ import numpy as np
 from simgpu.backend.fft import Geometry, Norm
 from simgpu.backend.operands import Bytes
 from simgpu.errors import Finding
-from simgpu.lanes.block import UNWRITTEN
+from simgpu.lanes.allocation import UNWRITTEN
 from simgpu.sim.hostarrays import Flags
 
 # By whether the signal is real, and whether the transform is the inverse.

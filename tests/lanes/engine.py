@@ -17,18 +17,18 @@ def compiled(source, optimize=True, name=None, options=()):
     return compile_kernel(program, name or list(program.kernels)[-1], optimize=optimize)
 
 
-def whole(block, **promises):
-    return Pointer(block, 0, block.data.size, **promises)
+def whole(allocation, **promises):
+    return Pointer(allocation, 0, allocation.data.size, **promises)
 
 
-def block_of(array):
-    """Return a block that shares its bytes with `array`."""
+def allocation_of(array):
+    """Return an allocation that shares its bytes with `array`."""
     return Allocation(array.reshape(-1).view(np.uint8))
 
 
 def argument(value):
     if isinstance(value, np.ndarray):
-        return whole(block_of(value))
+        return whole(allocation_of(value))
     if isinstance(value, Allocation):
         return whole(value)
     if isinstance(value, np.generic):

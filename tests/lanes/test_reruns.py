@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simgpu.lanes.launch import GroupLimits, Pointer
-from tests.lanes.engine import block_of, found, run
+from tests.lanes.engine import allocation_of, found, run
 
 LIMITS = GroupLimits(1024, (1024, 1024, 64))
 HEAD = """kernel void k(global int *out, global int *count) {
@@ -125,7 +125,7 @@ RESTRICT = """kernel void k(global int *restrict out, global const int *restrict
 
 @pytest.mark.parametrize(("start", "broken"), [(0, True), (16, False)])
 def test_restrict_arguments_may_overlap_where_they_are_not_both_accessed(start, broken):
-    block = block_of(np.zeros(8, np.int32))
+    block = allocation_of(np.zeros(8, np.int32))
     out = Pointer(block, start, 32 - start)
     assert found(run(RESTRICT, out, block, size=4)) == [("undefined-result", 3)] * broken
     assert not run(RESTRICT.replace("restrict ", ""), out, block, size=4).findings

@@ -8,7 +8,7 @@ import pytest
 
 from simgpu.lanes.allocation import POISON, UNWRITTEN, Allocation
 from simgpu.lanes.launch import Pointer
-from tests.lanes.engine import block_of, found, run, whole
+from tests.lanes.engine import allocation_of, found, run, whole
 
 FILL = "kernel void k(global int *out) { out[get_global_id(0)] = 7; }"
 COPY = """kernel void k(global T *out, global const T *in) {
@@ -34,7 +34,7 @@ def test_only_the_stored_bytes_become_written():
 @both_ways
 @pytest.mark.parametrize(("type", "size"), [("char", 1), ("float", 4), ("long2", 16)])
 def test_a_copy_keeps_each_byte_written_or_not(type, size, optimize):
-    source, target = Allocation.fresh(64), block_of(np.zeros(64, np.uint8))
+    source, target = Allocation.fresh(64), allocation_of(np.zeros(64, np.uint8))
     source.data[5:30], source.shadow_bytes()[5:30] = 1, 0
     kernel = f"typedef {type} T;{COPY}"
     assert not run(kernel, target, source, size=64 // size, optimize=optimize).findings
@@ -49,7 +49,7 @@ def test_a_variable_that_was_never_written_is_stored_as_poison(optimize):
         local uint shared[2];
         out[0] = scalar; out[1] = array[get_global_id(0)]; out[2] = shared[1];
     }"""
-    block = block_of(np.zeros(3, np.uint32))
+    block = allocation_of(np.zeros(3, np.uint32))
     assert not run(source, block, size=1, optimize=optimize).findings
     assert (block.data.view(np.uint32) == POISON).all() and np.all(block.shadow & UNWRITTEN)
 
@@ -77,7 +77,7 @@ def test_the_written_bytes_of_a_word_can_be_used(expression, fine):
 
 
 def test_what_an_output_leaves_out_is_reported_and_poisoned():
-    block = block_of(np.ones(12, np.uint32))
+    block = allocation_of(np.ones(12, np.uint32))
     (finding,) = run(FILL, Pointer(block, 4, 40, write_only=True), size=8).findings
     assert finding.kind == "incomplete-output" and "(element 8)" in finding.summary
     assert block.data.view(np.uint32).tolist() == [1, *[7] * 8, POISON, POISON, 1]
@@ -87,14 +87,14 @@ def test_what_an_output_leaves_out_is_reported_and_poisoned():
 def test_an_output_may_be_read_through_another_argument_for_the_same_view():
     source = "kernel void k(global int *out, global const int *in) { out[0] = in[0] + 1; }"
     data = np.array([4], np.int32)
-    block = block_of(data)
+    block = allocation_of(data)
     assert not run(source, whole(block, write_only=True), whole(block), size=1).findings
     assert data[0] == 5 and block.shadow == 0
 
 
 def test_the_gaps_of_a_strided_view_are_out_of_bounds():
     data, owned = np.zeros(8, np.int32), np.repeat(np.arange(8) % 2 == 0, 4)
-    (finding,) = run(FILL, whole(block_of(data), owned=owned), size=8).findings
+    (finding,) = run(FILL, whole(allocation_of(data), owned=owned), size=8).findings
     assert (finding.kind, finding.work_item, finding.count) == ("out-of-bounds", (1,), 4)
     assert data.tolist() == [7, 0] * 4
 
@@ -109,7 +109,7 @@ def test_the_gaps_of_a_strided_view_are_out_of_bounds():
     ],
 )
 def test_a_bad_store_is_skipped(make, kind):
-    block = block_of(np.zeros(8, np.int32))
+    block = allocation_of(np.zeros(8, np.int32))
     assert found(run(FILL, make(block), size=2)) == [(kind, 1)]
     assert not block.data.any()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simgpu.lanes.launch import Pointer
-from tests.lanes.engine import block_of, found, run
+from tests.lanes.engine import allocation_of, found, run
 
 both_ways = pytest.mark.parametrize("optimize", [True, False])
 
@@ -49,7 +49,7 @@ FOLLOW = """kernel void k(global ulong *kept, global int *x, global int *y) {
 
 def test_a_kept_pointer_names_its_allocation_whatever_its_position():
     kept, first, second = np.zeros(1, np.uint64), *np.zeros((2, 4), np.int32)
-    ours, other = block_of(first), block_of(second)
+    ours, other = allocation_of(first), allocation_of(second)
     run(KEEP, kept, ours, size=1)
     assert found(run(FOLLOW, kept, other, None, size=1)) == [("out-of-bounds", 2)]
     assert not first.any() and not second.any()
@@ -64,7 +64,7 @@ def test_views_of_one_allocation_keep_their_own_bounds_and_share_their_numbers()
         a[n] = 5;
     }"""
     out, data = np.zeros(1, np.int64), np.zeros(4, np.int32)
-    block = block_of(data)
+    block = allocation_of(data)
     views = Pointer(block, 0, 8), Pointer(block, 8, 8)
     assert found(run(source, out, *views, np.int32(2), size=1)) == [("out-of-bounds", 4)]
     assert not run(source, out, *views, np.int32(1), size=1).findings

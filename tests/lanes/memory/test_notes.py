@@ -5,7 +5,7 @@ import pytest
 
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import Pointer
-from tests.lanes.engine import block_of, found, run
+from tests.lanes.engine import allocation_of, found, run
 
 HOLES = """kernel void k(global int *out, int first) {
     int i = get_global_id(0), a, b;
@@ -20,7 +20,7 @@ def noted(allocation):
 
 
 def test_a_note_stays_on_its_bytes_until_they_are_overwritten():
-    out = block_of(np.zeros(64, np.int32))
+    out = allocation_of(np.zeros(64, np.int32))
     view = Pointer(out, 160, 16)
     assert not run(HOLES, view, np.int32(1), size=4).findings
     assert noted(out) == {41: 3, 43: 4}
@@ -58,7 +58,7 @@ def test_padding_and_unset_members_leave_no_note(body):
     ],
 )
 def test_a_later_launch_must_not_use_what_a_float3_store_may_have_overwritten(use, reported):
-    points = block_of(np.ones(4, np.float32))
+    points = allocation_of(np.ones(4, np.float32))
     assert not run("kernel void k(global float3 *p) { p[0] += 1; }", points, size=1).findings
     assert not points.notes()
     source = f"kernel void k(global float4 *out, global const float4 *p) {{ {use} }}"

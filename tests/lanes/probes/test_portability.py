@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simgpu.lanes.allocation import UNSPECIFIED
-from tests.lanes.engine import block_of, run
+from tests.lanes.engine import allocation_of, run
 
 COUNT = 8
 ALL, NONE = [True] * COUNT, [False] * COUNT
@@ -24,7 +24,7 @@ def stored(body, **options):
         {body}
         sure[i] = i;
     }}"""
-    blocks = [block_of(np.zeros(COUNT, np.int32)) for _ in range(3)]
+    blocks = [allocation_of(np.zeros(COUNT, np.int32)) for _ in range(3)]
     findings = run(source, *blocks, size=COUNT, **options).findings
     assert {finding.kind for finding in findings} <= {"undefined-result"}
     return blocks[:2]
@@ -91,7 +91,7 @@ def test_an_early_return_spoils_what_follows_in_the_doubtful_lane():
 
 def test_the_mark_flows_from_loaded_bytes():
     source = "kernel void k(global int *p) { int i = get_global_id(0); p[i + 2] = p[i] + 1; }"
-    block = block_of(np.zeros(4, np.int32))
+    block = allocation_of(np.zeros(4, np.int32))
     block.shadow_bytes()[4:8] = UNSPECIFIED
     run(source, block, size=2, track_unspecified=True)
     assert block.shadow[::4].tolist() == [0, UNSPECIFIED] * 2
