@@ -7,10 +7,13 @@ empty counts as unset. The variables are read at each call, since test runners c
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 
 from simgpu.errors import ArgumentError, shown
 
-DEFAULTS = {"backend": "sim", "profile": "discrete", "seed": "0"}
+DEFAULTS = {"backend": "sim", "profile": "discrete", "seed": "0", "checks": "", "step_limit": ""}
+CHECKS = ("nan", "overflow")
+"""A correct program may trip these, so they are off unless they are asked for."""
 
 
 def variable(setting: str) -> str:
@@ -42,3 +45,23 @@ def profile(given: str | None = None) -> str:
 
 def seed(given: int | None = None) -> int:
     return _integer("seed") if given is None else given
+
+
+def step_limit(given: int | None = None) -> int | None:
+    if given is not None or not text("step_limit"):
+        return given
+    if (limit := _integer("step_limit")) < 1:
+        raise ArgumentError(f"{variable('step_limit')} must be 1 or more, not {shown(limit)}")
+    return limit
+
+
+def checks(given: str | Collection[str] | None = None) -> frozenset[str]:
+    """Return the names of the optional checks that are on. Text may have several, with commas."""
+    what, given = (variable("checks"), text("checks")) if given is None else ("checks", given)
+    if isinstance(given, str):
+        given = [name.strip() for name in given.split(",") if name.strip()]
+    for name in given if isinstance(given, list | tuple | set | frozenset) else [given]:
+        if not isinstance(name, str) or name not in (*CHECKS, "all"):
+            names = ", ".join(map(repr, CHECKS))
+            raise ArgumentError(f"{what} takes {names} or 'all', not {shown(name)}")
+    return frozenset(CHECKS if "all" in given else given)

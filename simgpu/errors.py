@@ -104,6 +104,8 @@ FIXES = {
     "division-by-zero": "test the divisor before dividing",
     "undefined-result": "stay within what the specification defines; devices differ outside it",
     "assertion": "mend what broke it, or the assertion itself",
+    "nan": "guard the operation that made the NaN",
+    "overflow": "compute in a wider type, or in an unsigned one",
     "incomplete-output": "write every element, or pass the buffer without simgpu.out",
     "no-progress": "make the loop end, or raise Context(step_limit=...)",
     "divergence": "remove what the specification leaves open, or widen ctx.tolerance(...)",

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import simgpu
+from simgpu import config
 
 # Two PoCL devices, so that the tests of several devices meet a real driver too.
 os.environ.setdefault("POCL_DEVICES", "pthread pthread")
-for name in ("SIMGPU_BACKEND", "SIMGPU_PROFILE", "SIMGPU_SEED"):
-    os.environ.pop(name, None)
+for setting in config.DEFAULTS:
+    os.environ.pop(config.variable(setting), None)
 
 settings.register_profile(
     "seeded",

@@ -18,6 +18,7 @@ from simgpu.clc import decode_source
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', re.MULTILINE)
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 _NEEDS_QUOTING = re.compile(r"""[\s"']""")
+_NO_ASSERTIONS = "#ifndef SIMGPU_ASSERT\n#define SIMGPU_ASSERT(condition) ((void)0)\n#endif\n"
 
 
 class DriverSource(NamedTuple):
@@ -79,10 +80,12 @@ def driver_source(source: str, options: Sequence[str]) -> Iterator[DriverSource]
             # Spliced lines keep the whole value in the macro, as it is in an option.
             body = " \\\n".join(value.splitlines()) if equals else "1"
             defines += f"#define {name} {body}\n"
+    folders = [Path(word[2:]) for word in options if word.startswith("-I")]
+    includes = _Includes(source, [*folders, Path()])
+    if any("SIMGPU_ASSERT" in each for each in (source, *options, *includes.texts.values())):
+        defines = _NO_ASSERTIONS + defines
     # A driver takes the text as a C string in UTF-8, and some refuse an empty one.
     text = (defines and f"{defines}#line 1\n") + _UNSENDABLE.sub(" ", source) + "\n"
-    folders = [Path(word[2:]) for word in options if word.startswith("-I")]
-    includes = _Includes(text, [*folders, Path()])
     if includes.texts:
         words.append("-I.")
     if includes.clean or not includes.texts:

@@ -70,6 +70,8 @@ class Settings:
     """Takes a finding, from any thread. It never raises and never calls the backend."""
     timing: bool = True
     """If not, no command is timed, so a backend need not pay for profiling."""
+    checks: frozenset[str] = frozenset()
+    """The user has asked for these optional checks. A backend ignores those that it lacks."""
 
 
 class Program(Protocol):
@@ -120,7 +122,7 @@ class Integrity(Protocol):
         """Raise `BackendError` if a command that was waited for was stopped halfway."""
 
     def check_host(self, window: Window) -> None:
-        """Raise `BackendError` if the user is about to see what such a command left."""
+        """The user is about to see these bytes. Raise `BackendError` if such a command left any."""
 
     def check_kept(self, guard: Guard, window: Window, lent: Site) -> None:
         """Report an `unmapped-write` if the window changed since the block at `lent` ended."""

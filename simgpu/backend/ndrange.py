@@ -5,7 +5,8 @@ from __future__ import annotations
 from simgpu.backend.contract import Limits
 from simgpu.backend.signature import Signature, Sizes
 
-_PREFERRED_GROUP = 256
+# Drivers differ widely in the size that they prefer, so the seed picks one of these.
+_PREFERRED_GROUPS = (256, 64, 1024, 32, 512, 128)
 
 
 def group_limit(signature: Signature, limits: Limits) -> int:
@@ -15,9 +16,11 @@ def group_limit(signature: Signature, limits: Limits) -> int:
     )
 
 
-def choose_local_size(global_size: Sizes, signature: Signature, limits: Limits) -> Sizes:
+def choose_local_size(
+    global_size: Sizes, signature: Signature, limits: Limits, seed: int = 0
+) -> Sizes:
     """Return a legal local size, as long as it can be along the first axis."""
-    room = min(_PREFERRED_GROUP, group_limit(signature, limits))
+    room = min(_PREFERRED_GROUPS[seed % len(_PREFERRED_GROUPS)], group_limit(signature, limits))
     chosen = []
     for size, limit in zip(global_size, limits.max_work_item_sizes, strict=False):
         chosen.append(next(n for n in range(min(room, limit, size), 0, -1) if size % n == 0))

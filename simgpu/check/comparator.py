@@ -17,11 +17,13 @@ from simgpu.sim.ordering import Command
 
 _FIXES = {
     "floats": "if that is rounding, launch inside `with ctx.tolerance(rtol=..., atol=...):`;"
-    " else remove what the specification leaves open, such as signed overflow",
-    "integers": "remove what the specification leaves open, such as signed overflow, or code"
-    " under a compiler's own macros",
+    ' else look for signed overflow with Context(checks="overflow")',
+    "integers": 'look for signed overflow with Context(checks="overflow"), and for code under a'
+    " compiler's own macros",
     "transfer": "your program is not at fault; run `simgpu conformance` on this device",
 }
+# The device's values settle what was unspecified, but not what was never written or is padding.
+_LASTING = 0xFF ^ UNSPECIFIED
 
 
 def around(window: Window) -> Window:
@@ -89,7 +91,7 @@ class Judgement:
         self._comparator.not_compared += window.nbytes
         self.apart.add(window.memory)
         data, flags = window.memory.read(window)
-        window.memory.write(window, data, flags & UNWRITTEN)
+        window.memory.write(window, data, flags & _LASTING)
 
     def conclude(self) -> set[SimMemory]:
         """Adopt the device's results, and return the memories that differ from their twins."""
@@ -107,14 +109,14 @@ class Judgement:
             # simulator did not, and a word of it is gone, it has done so.
             differs = np.flatnonzero((ours != theirs) & (flags & UNSPECIFIED != 0))
             word = differs - (differs + flat.offset) % 4
-            unwritten = np.broadcast_to(flags & UNWRITTEN, ours.size).astype(np.uint8)
-            unwritten[np.clip(word[:, None] + np.arange(4), 0, ours.size - 1)] = 0
-            merged = np.where(unwritten, ours, theirs)
+            lasting = np.broadcast_to(flags & _LASTING, ours.size).astype(np.uint8)
+            lasting[np.clip(word[:, None] + np.arange(4), 0, ours.size - 1)] = 0
+            merged = np.where(lasting & UNWRITTEN, ours, theirs)
             if not np.array_equal(merged, theirs):
                 self.apart.add(flat.memory)
-            flat.memory.write(flat, merged, unwritten)
+            flat.memory.write(flat, merged, lasting)
         else:
-            flat.memory.write(flat, theirs, 0)
+            flat.memory.write(flat, theirs, flags & _LASTING)
 
     def _finding(self, name: str, difference: Difference) -> Finding:
         command = self.command

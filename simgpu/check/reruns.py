@@ -30,10 +30,11 @@ class PerturbedReruns:
         """Return what one argument holds after each of the runs with other rounding errors."""
         if not self._reruns:
             after = self._contents()
+            quiet = dataclasses.replace(launch, left_to_driver=None, on_progress=None)
             try:
                 for nudge in _NUDGES:
                     self._restore(self._before)
-                    self._kernel.compiled.run(dataclasses.replace(launch, nudge=nudge))
+                    self._kernel.compiled.run(dataclasses.replace(quiet, nudge=nudge))
                     self._reruns.append(self._contents())
                 self._restore(after)
             except BaseException:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import TracebackType
@@ -143,7 +143,8 @@ class Context(PublicHandle[Runtime]):
     """A backend with its devices. Every method is thread-safe.
 
     `backend`, `profile` and `seed` default to `SIMGPU_BACKEND`, `SIMGPU_PROFILE` and
-    `SIMGPU_SEED`, and then to "sim", "discrete" and 0.
+    `SIMGPU_SEED`, and then to "sim", "discrete" and 0. `checks` and `step_limit` default to
+    `SIMGPU_CHECKS` and `SIMGPU_STEP_LIMIT`.
     """
 
     def __init__(
@@ -157,6 +158,7 @@ class Context(PublicHandle[Runtime]):
         step_limit: int | None = None,
         trace: bool = False,
         timing: bool = True,
+        checks: str | Collection[str] | None = None,
     ) -> None:
         if isinstance(profile, os.PathLike):
             profile = os.fspath(profile)
@@ -173,7 +175,14 @@ class Context(PublicHandle[Runtime]):
             on_finding, trace = "collect", trace or supervisor.trace
         seed = config.seed(None if seed is None else integer(seed, "seed"))
         findings = Findings(collect=on_finding == "collect", replay=f"SIMGPU_SEED={seed}")
-        settings = Settings("", config.profile(profile), seed, step_limit, findings.report, timing)
+        settings = Settings(
+            profile=config.profile(profile),
+            seed=seed,
+            step_limit=config.step_limit(step_limit),
+            report=findings.report,
+            timing=timing,
+            checks=config.checks(checks),
+        )
         opened = open_backend(config.backend(backend), settings)
         self._start(
             Runtime(opened, findings, memory_limit=memory_limit, trace=trace, timing=timing)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from simgpu.errors import Finding
 
 Bytes = NDArray[np.uint8]
 
@@ -32,13 +29,6 @@ def new_serial() -> int:
     return next(_serials)
 
 
-class Note(NamedTuple):
-    """A finding that waits for the host to read one of the bytes at `offsets`."""
-
-    finding: Finding
-    offsets: NDArray[np.int64]
-
-
 class Allocation:
     """The bytes of one allocation, with a byte of shadow bits for each.
 
@@ -46,13 +36,12 @@ class Allocation:
     or wholly fresh, costs nothing extra.
     """
 
-    __slots__ = ("_notes", "data", "serial", "shadow")
+    __slots__ = ("data", "serial", "shadow")
 
     def __init__(self, data: Bytes, shadow: int | Bytes = 0) -> None:
         self.data = data
         self.shadow = shadow
         self.serial = new_serial()
-        self._notes: tuple[Note, ...] = ()
 
     @classmethod
     def fresh(cls, nbytes: int) -> Allocation:
@@ -79,24 +68,4 @@ class Allocation:
         if not isinstance(shadow, int) and not (
             shadow.size and (shadow[0] or shadow[-1] or shadow.max())
         ):
-            self.shadow, self._notes = 0, ()
-
-    def add_note(self, new: Note) -> None:
-        """Give the finding for some bytes whose shadow is `NOTED`, in place of any earlier one."""
-        kept = []
-        for old in self._notes:
-            offsets = np.setdiff1d(self._still_noted(old), new.offsets, assume_unique=True)
-            if old.finding == new.finding:
-                new = Note(new.finding, np.union1d(offsets, new.offsets))
-            elif len(offsets):
-                kept.append(Note(old.finding, offsets))
-        self._notes = (*kept, new)
-
-    def notes(self) -> list[Note]:
-        """Return the notes on the bytes that nothing has overwritten since."""
-        notes = (Note(note.finding, self._still_noted(note)) for note in self._notes)
-        return [note for note in notes if len(note.offsets)]
-
-    def _still_noted(self, note: Note) -> NDArray[np.int64]:
-        shadow = np.broadcast_to(self.shadow, self.data.size)
-        return note.offsets.compress(shadow[note.offsets] & NOTED)
+            self.shadow = 0

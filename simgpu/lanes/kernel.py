@@ -30,6 +30,10 @@ class CompiledKernel:
         """The generated code, with the kernel's lines as comments."""
         return self._plain.source
 
+    def may_write(self, position: int) -> bool:
+        """Say whether any store of the kernel can reach the argument at this position."""
+        return position + 1 in self._plain.written
+
     def run(self, launch: Launch) -> Outcome:
         """Run every work-item. A bug in the kernel is a finding, never an exception."""
         code = self._code_for(launch)

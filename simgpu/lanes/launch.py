@@ -113,12 +113,22 @@ class Footprint:
     written: bool | NDArray[np.bool_]
 
 
+class Note(NamedTuple):
+    """A finding that counts if the host reads one of some bytes, whose shadow is now `NOTED`."""
+
+    finding: Finding
+    argument: int
+    offsets: NDArray[np.int64]
+    """These count from the start of the argument at that position, and may pass its end."""
+
+
 @dataclass
 class Outcome:
     """What a run found. A bad access is skipped and the run goes on where it can."""
 
     findings: list[Finding] = field(default_factory=list)
     """Each kind and kernel line has one, in order of discovery. The caller adds the site."""
+    notes: list[Note] = field(default_factory=list)
     footprints: dict[int, Footprint] = field(default_factory=dict)
     """The key is the argument's position. This is empty unless the launch asks."""
     printed: str = ""

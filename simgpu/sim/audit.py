@@ -14,6 +14,7 @@ from simgpu.lanes.allocation import POISON, UNWRITTEN
 from simgpu.sim.hostarrays import HostArrays, Snapshot
 from simgpu.sim.losses import Losses
 from simgpu.sim.memory import SimMemory
+from simgpu.sim.notes import Notes
 from simgpu.sim.operations import Operand
 from simgpu.sim.ordering import Command
 from simgpu.sim.reports import Reports
@@ -50,12 +51,18 @@ class SimAudit:
     """Implements the contract's `Audit` and `Integrity`."""
 
     def __init__(
-        self, scheduler: Scheduler, arrays: HostArrays, losses: Losses, reports: Reports
+        self,
+        scheduler: Scheduler,
+        arrays: HostArrays,
+        losses: Losses,
+        notes: Notes,
+        reports: Reports,
     ) -> None:
         self.lock = scheduler.lock
         self.arrays = arrays
         self.reports = reports
         self._losses = losses
+        self._notes = notes
 
     def guard(self, array: Bytes) -> ArrayGuard:
         with self.lock:
@@ -69,9 +76,11 @@ class SimAudit:
         self._losses.check_result(event)
 
     def check_host(self, window: Window) -> None:
-        if self._losses:
+        if self._losses or self._notes:
             with self.lock:
-                self._losses.check_host(Operand(window, self.arrays.span(window)))
+                operand = Operand(window, self.arrays.span(window))
+                self._losses.check_host(operand)
+                self._notes.reach_user(operand, caller_site())
 
     def poison(self, window: Window) -> None:
         view = window.view(window.memory)
@@ -90,8 +99,10 @@ class SimAudit:
 
     def copied(self, dst: Window, src: Window) -> None:
         with self.lock:
-            data = src.view(src.memory)
-            self.arrays.span(dst).set_flags(self.arrays.span(src).get_flags(data), data)
+            data, to, origin = src.view(src.memory), self.arrays.span(dst), self.arrays.span(src)
+            self._losses.carry(Operand(dst, to), self._losses.within(Operand(src, origin)))
+            self._notes.carry(Operand(dst, to), Operand(src, origin))
+            to.set_flags(origin.get_flags(data), data)
 
     def recycle(self, memory: SimMemory, nbytes: int, site: Site) -> SimMemory:
         """Pending commands keep the old bytes, but still count for races with the new owner."""

@@ -8,7 +8,7 @@ from functools import partial
 
 from simgpu.backend.contract import Backend, Settings
 from simgpu.backend.fft import FFT
-from simgpu.backend.ndrange import choose_local_size
+from simgpu.backend.ndrange import choose_local_size, group_limit
 from simgpu.backend.operands import (
     Argument,
     Bytes,
@@ -23,7 +23,7 @@ from simgpu.backend.profile import Profile
 from simgpu.errors import ArgumentError, BackendError, Finding, OutOfMemoryError, Site
 from simgpu.interrupts import uninterrupted
 from simgpu.lanes.allocation import Allocation
-from simgpu.lanes.launch import Launch
+from simgpu.lanes.launch import GroupLimits, Launch
 from simgpu.sim.access import Access
 from simgpu.sim.audit import SimAudit
 from simgpu.sim.execution import Executor
@@ -32,6 +32,7 @@ from simgpu.sim.host import Host
 from simgpu.sim.hostarrays import Snapshot
 from simgpu.sim.losses import Losses
 from simgpu.sim.memory import OpenMap, SimMemory
+from simgpu.sim.notes import Notes
 from simgpu.sim.operations import (
     Copy,
     Fill,
@@ -81,18 +82,18 @@ class SimBackend(Backend):
         """
         self.devices = profile.devices
         self._follow = follow
-        self._step_limit = settings.step_limit
+        self._settings = settings
         self._scheduler = scheduler = Scheduler(settings.seed)
         self._lock = scheduler.lock
         self._reports = reports = Reports(settings.report, len(profile.devices) > 1)
         self._host = host = Host(reports)
         self._costs = Costs(profile)
-        losses = Losses()
+        losses, notes = Losses(), Notes(reports)
         access = Access(profile, scheduler, host, reports)
-        self._executor = Executor(scheduler, access, losses, reports)
+        self._executor = Executor(scheduler, access, losses, notes, reports)
         self._waiter = self.faults = self.user_events = Waiter(scheduler, host, losses, reports)
         self._injector = self._waiter.injector
-        self.audit = self.integrity = SimAudit(scheduler, host.arrays, losses, reports)
+        self.audit = self.integrity = SimAudit(scheduler, host.arrays, losses, notes, reports)
 
     # For a backend that follows this one
 
@@ -219,15 +220,19 @@ class SimBackend(Backend):
         twin: object = None,
     ) -> Command:
         device, total = order.queue.device, sizes.global_size
-        group = sizes.local_size or choose_local_size(
-            total, kernel.signature, self.devices[device].limits
-        )
+        group, left_to_driver = sizes.local_size, None
+        if group is None:
+            signature, limits = kernel.signature, self.devices[device].limits
+            group = choose_local_size(total, signature, limits, self._settings.seed)
+            left_to_driver = GroupLimits(group_limit(signature, limits), limits.max_work_item_sizes)
         settings = Launch(
             (),
             total,
             group,
             sizes.offset or (0,) * len(total),
-            step_limit=self._step_limit,
+            step_limit=self._settings.step_limit,
+            checks=self._settings.checks,
+            left_to_driver=left_to_driver,
             track_unspecified=self._follow is not None,
         )
         kernel.compiled  # noqa: B018 - what cannot run is refused here, at the user's call

@@ -17,6 +17,7 @@ from simgpu.sim.access import Access
 from simgpu.sim.extents import Extent
 from simgpu.sim.hostarrays import Flags
 from simgpu.sim.losses import Losses, Lost
+from simgpu.sim.notes import Notes
 from simgpu.sim.operations import (
     Copy,
     Fill,
@@ -32,6 +33,7 @@ from simgpu.sim.operations import (
     pointer_ranges,
 )
 from simgpu.sim.ordering import Command
+from simgpu.sim.progress import ProgressLine
 from simgpu.sim.reports import Reports
 from simgpu.sim.scheduler import Scheduler
 
@@ -44,13 +46,15 @@ class Executor:
     """
 
     def __init__(
-        self, scheduler: Scheduler, access: Access, losses: Losses, reports: Reports
+        self, scheduler: Scheduler, access: Access, losses: Losses, notes: Notes, reports: Reports
     ) -> None:
         self._scheduler = scheduler
         self._lock = scheduler.lock
         self._access = access
         self._losses = losses
+        self._notes = notes
         self._reports = reports
+        self._progress = ProgressLine()
 
     def perform(self, operation: Operation, follower: Follower | None, command: Command) -> None:
         with self._lock:
@@ -91,10 +95,11 @@ class Executor:
                 data, flags = access.read(command, src)
                 lost = losses.within(src)
                 losses.carry(dst, lost)
+                self._notes.carry(dst, src)
                 access.write(command, dst, data, flags, src.span or src.window.memory.touches)
                 # The core's own arrays are checked only as the user reads them.
-                if lost and dst.span and not (dst.window.pinned or dst.span.array.wrapped):
-                    losses.refuse(command, lost)
+                if dst.span and not (dst.window.pinned or dst.span.array.wrapped):
+                    self._reach_user(src, command)
             case Fill(dst, pattern):
                 shape = dst.window.shape
                 run = (
@@ -106,12 +111,17 @@ class Executor:
             case Map(src, span, _, mode):
                 access.touch(command, src, None, mode != "r", by_host=True)
                 access.to_host(command, span, src.window)
-                if mode != "w" and (lost := losses.within(src)):
-                    losses.refuse(command, lost)
+                if mode != "w":
+                    self._reach_user(src, command)
             case Unmap(dst, content):
                 access.touch(command, dst, None, content is not None, by_host=True)
                 if content is not None:
                     dst.window.memory.write(dst.window, *content)
+
+    def _reach_user(self, src: Operand, command: Command) -> None:
+        if lost := self._losses.within(src):
+            self._losses.refuse(command, lost)
+        self._notes.reach_user(src, command.site)
 
     def _transform(self, operation: RunTransform, command: Command) -> bool:
         """Say whether the transform is sound."""
@@ -153,12 +163,16 @@ class Executor:
                 args=tuple([_lanes_argument(arg) for arg in args]),
                 seed=self._scheduler.random.getrandbits(32),
                 footprints=bool(special or self._losses) or not self._scheduler.is_alone(command),
+                on_progress=self._progress.show,
             )
         for operand in _outputs(operation):
             operand.window.memory.changed()
         cause = f"{command.label}, launched at {command.site}, was interrupted"
         command.work = partial(self._give_up, operation, cause)
-        outcome = kernel.compiled.run(request)
+        try:
+            outcome = kernel.compiled.run(request)
+        finally:
+            self._progress.clear()
         command.work = conclude = partial(self._conclude, operation, outcome, lost)
         conclude(command)
         return KernelRun(request, outcome)
@@ -183,6 +197,8 @@ class Executor:
                 return
             for finding in outcome.findings:
                 self._reports.in_kernel(finding, command)
+            for note in outcome.notes:
+                self._notes.add(note, ranges[note.argument], command)
             for writes in (True, False):  # a race is told as a write if it is one
                 for index, footprint in outcome.footprints.items():
                     span, touched = ranges[index], footprint.written if writes else footprint.read
@@ -194,6 +210,9 @@ class Executor:
                         self._access.touch(command, used[index], extent, writes)
                         if writes:
                             self._access.sync_out(command, span.window)
+            if outcome.stopped:
+                cause = f"{command.label}, launched at {command.site}, was stopped"
+                self._give_up(operation, f"{cause}: {outcome.stopped}", command)
 
     def _used_lost_data(
         self, operation: RunKernel, outcome: launch.Outcome, lost: dict[int, Lost], command: Command
@@ -222,8 +241,12 @@ class Executor:
 def _outputs(operation: Operation) -> list[Operand]:
     """Return the windows of allocations that an operation may write."""
     if isinstance(operation, RunKernel):
-        ranges = pointer_ranges(operation.args)
-        return [each for index, each in operation.operands.items() if ranges[index].mode != "r"]
+        may_write = operation.kernel.compiled.may_write
+        return [
+            operation.operands[index]
+            for index, span in pointer_ranges(operation.args).items()
+            if span.mode == "w" or (span.mode != "r" and may_write(index))
+        ]
     return [] if isinstance(operation, Map) or operation.dst.span else [operation.dst]
 
 

@@ -7,7 +7,6 @@ It is an error only when a kernel computes with them, or when they are about to 
 
 from __future__ import annotations
 
-import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,7 @@ import numpy as np
 from simgpu.backend.operands import Bytes
 from simgpu.errors import BackendError
 from simgpu.lanes.allocation import UNWRITTEN, Allocation
-from simgpu.sim.hostarrays import HostArray
-from simgpu.sim.memory import SimMemory
+from simgpu.sim.marks import Marks
 from simgpu.sim.operations import Operand
 from simgpu.sim.ordering import Command
 
@@ -38,50 +36,21 @@ class Losses:
     """Every method needs the scheduler's lock."""
 
     def __init__(self) -> None:
-        self._marks: weakref.WeakKeyDictionary[SimMemory | HostArray, Lost]
-        self._marks = weakref.WeakKeyDictionary()
+        self._marks: Marks[str] = Marks(UNWRITTEN)
         self._due: dict[Command, BackendError] = {}
 
     def __bool__(self) -> bool:
         return bool(self._marks)
 
-    def _marks_of(self, operand: Operand, cause: str | None = None) -> Lost | None:
-        """Return the operand's part of the marks. A `cause` makes sure that there are some."""
-        span = operand.span
-        owner = operand.window.memory if span is None else span.array
-        marks = self._marks.get(owner)
-        if cause is not None:
-            size = (
-                operand.window.memory.nbytes if span is None else span.array.stop - span.array.start
-            )
-            marks = Lost(np.zeros(size, np.uint8) if marks is None else marks.mask, cause)
-            self._marks[owner] = marks
-        if marks is None:
-            return None
-        if span is None:
-            return marks._replace(mask=operand.window.view(marks.mask))
-        return marks._replace(mask=span.within(marks.mask, span.array.start))
-
     def within(self, operand: Operand) -> Lost | None:
         """Return which of an operand's bytes are lost, if any is."""
-        marks = self._marks_of(operand) if self._marks else None
-        if marks is None:
-            return None
-        window = operand.window
-        if operand.span is None:
-            flags = window.memory.read(window)[1]
-        else:
-            flags = operand.span.get_flags(window.view(window.memory))
-        mask = marks.mask * (flags & UNWRITTEN != 0)
-        return Lost(mask, marks.cause) if mask.any() else None
+        marks = self._marks.within(operand)
+        return None if marks is None else Lost(marks, self._marks.labels(marks)[0])
 
     def carry(self, dst: Operand, lost: Lost | None, where: Bytes | None = None) -> None:
         """Take note that `dst` now has the bytes of `lost` and no other lost ones, `where` set."""
-        if lost is not None or self._marks:
-            marks = self._marks_of(dst, lost and lost.cause)
-            if marks is not None:
-                new = 0 if lost is None else lost.mask
-                marks.mask[...] = new if where is None else np.where(where, new, marks.mask)
+        marks = None if lost is None else self._marks.mark_for(lost.cause) * (lost.mask != 0)
+        self._marks.put(dst, marks, where)
 
     def spoil(self, dst: Operand, cause: str) -> None:
         """Give up all of an allocation's window."""

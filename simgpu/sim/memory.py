@@ -59,7 +59,7 @@ class SimMemory:
         self.users: tuple[tuple[Command, Window], ...] = ()
         """For `use_host`: the latest commands that no wait covered, with windows on the array."""
         self.skew = 0
-        """For `use_host`: how far the array is off alignment. The allocation is that much longer."""
+        """For `use_host`: how far the array is off alignment. The allocation is longer by that."""
         self.version = object()
         """It is replaced whenever the bytes may change."""
         self._allocation: Allocation | None = None

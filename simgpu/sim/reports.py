@@ -37,6 +37,12 @@ def _describe(commands: list[tuple[str, Command]], several_devices: bool) -> tup
     )
 
 
+def launched_by(command: Command, finding: Finding) -> Finding:
+    """Return a finding of the engine with the Python line of its launch."""
+    details = (*finding.details, _at("launched", command.site))
+    return dataclasses.replace(finding, details=details, site=command.site)
+
+
 def _urgency(number: int, finding: Finding) -> tuple[bool, int]:
     return finding.kind != "queue-race", number
 
@@ -81,11 +87,12 @@ class Reports:
         )
 
     def in_kernel(self, finding: Finding, command: Command) -> None:
-        details = (*finding.details, _at("launched", command.site))
-        located = dataclasses.replace(
-            finding, details=details, site=command.site, commands=(command.serial,)
-        )
+        located = dataclasses.replace(launched_by(command, finding), commands=(command.serial,))
         self.hold(located, command)
+
+    def read_by_host(self, finding: Finding, read: Site) -> None:
+        details = (*finding.details, _at("read by the host", read))
+        self._report(dataclasses.replace(finding, details=details, other_site=read))
 
     def _is_new_pair(self, running: Command, other: Command) -> bool:
         if self._pairs[0] is not running:

@@ -23,6 +23,7 @@ from simgpu.teach.terminal import console
 IDEAS = ("slices", "lifetime", "peer-copy", "allocation-cache", "use-host-ptr")
 TOPICS = (*IDEAS, *FIXES)
 _PROSE_WIDTH = 88
+_STEP_LIMIT = 100_000
 
 Program = Callable[[simgpu.Context], object]
 
@@ -46,6 +47,7 @@ class Lesson:
         self.fixed: Program = module.fixed
         self.backend: str = getattr(module, "BACKEND", "sim")
         self.profiles: tuple[str, ...] = getattr(module, "PROFILES", ("discrete",))
+        self.checks: str = getattr(module, "CHECKS", "")
         self._lines = inspect.getsourcelines(module)[0]
 
     def listing(self, program: Program) -> dict[int, str]:
@@ -53,7 +55,7 @@ class Lesson:
         lines, first = inspect.getsourcelines(program)
         last = first + len(lines) - 1
         if program is self.wrong:
-            preamble = re.compile(r"(import|from|BACKEND|PROFILES) ")
+            preamble = re.compile(r"(import|from|BACKEND|PROFILES|CHECKS) ")
             first = 2 + max(n for n, line in enumerate(self._lines) if preamble.match(line))
             while not self._lines[first - 1].strip():
                 first += 1
@@ -63,7 +65,14 @@ class Lesson:
         """Run on each profile, whatever the environment says, so that the text stays true."""
         outcomes = []
         for profile in self.profiles:
-            with simgpu.Context(self.backend, profile=profile, seed=0, on_finding="collect") as ctx:
+            with simgpu.Context(
+                self.backend,
+                profile=profile,
+                seed=0,
+                on_finding="collect",
+                step_limit=_STEP_LIMIT,
+                checks=self.checks,
+            ) as ctx:
                 result = program(ctx)
             outcomes.append(
                 Outcome(profile if len(self.profiles) > 1 else "", result, ctx.findings)

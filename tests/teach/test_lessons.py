@@ -38,8 +38,10 @@ RESULTS = {
     "division-by-zero": ("", "[3 0 5]"),
     "undefined-result": ("", "[150 255   0]"),
     "assertion": ("[[0, 1, 1, 0], [1, 0, 0, 0]]", "[[1, 1, 1, 0], [0, 0, 0, 0]]"),
+    "nan": ("[0.6 nan]", "[0.6 0. ]"),
+    "overflow": ("[ 10 -35]", "[10 50]"),
     "incomplete-output": ("", "[1 0 0 4]"),
-    "no-progress": ("", "[42 42]"),
+    "no-progress": ("nothing", "[42 42]"),
     "divergence": ("", "[0 1]"),
 }
 KINDS = {
@@ -76,6 +78,8 @@ def test_the_wrong_program_has_its_finding_and_the_fix_has_none(topic):
 def test_a_lesson_lists_every_line_that_its_findings_name(topic, capsys, monkeypatch):
     monkeypatch.setenv("SIMGPU_BACKEND", "no-such-backend")
     monkeypatch.setenv("SIMGPU_PROFILE", "no-such-profile")
+    monkeypatch.setenv("SIMGPU_CHECKS", "no-such-check")
+    monkeypatch.setenv("SIMGPU_STEP_LIMIT", "none")
     assert lessons.main(topic) == 0
     text = capsys.readouterr().out
     wrong, happens, why, fix = re.split(r"\n(?:What happens|Why|The fix)\n", text)

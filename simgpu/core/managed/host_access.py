@@ -95,7 +95,9 @@ def read(view: View) -> NDArray[Any]:
         copy_array(result, source)
         return result
 
-    return _locked(view, work)
+    result = _locked(view, work)
+    view.manager.stream.findings.deliver()  # the backend may object to what was read
+    return result
 
 
 def write(view: View, values: NDArray[Any], then: Callable[[], None] | None = None) -> None:
@@ -133,6 +135,7 @@ class HostLoan:
     def begin(self) -> NDArray[Any]:
         array = self._view.on(_locked(self._view, self._hold))
         array.flags.writeable = self._mode != "r"
+        self._view.manager.stream.findings.deliver()
         return array
 
     def _hold(self) -> Bytes:

@@ -73,7 +73,7 @@ class Run:
             outcome.stopped = str(stop)
         finally:
             for window in self._binding.windows:
-                window.close(self._findings, ended, self._launch.track_unspecified)
+                outcome.notes += window.close(self._findings, ended, self._launch.track_unspecified)
         outcome.findings = self._findings.all()
         outcome.footprints = self._binding.footprints()
         outcome.printed = "".join(self._machine.output.printed)

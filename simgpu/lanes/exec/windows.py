@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.clc import types
-from simgpu.lanes.allocation import NOTED, PADDING, UNSPECIFIED, UNWRITTEN, Allocation, Note
+from simgpu.lanes.allocation import NOTED, PADDING, UNSPECIFIED, UNWRITTEN, Allocation
 from simgpu.lanes.findings import Findings
-from simgpu.lanes.launch import Pointer
+from simgpu.lanes.launch import Note, Pointer
 from simgpu.lanes.memory.regions import MemoryRegion, Segment
 from simgpu.lanes.memory.shadow import FRESH, PENDING, Shadow
 from simgpu.lanes.sites import MemoryObject
@@ -54,11 +54,11 @@ class ArgumentWindow:
                 shadow.bytes()[low : region.high][pointer.owned] |= bits
         return region
 
-    def close(self, findings: Findings, ended: bool, keep_unspecified: bool) -> None:
+    def close(self, findings: Findings, ended: bool, keep_unspecified: bool) -> list[Note]:
         """Check that outputs are whole, if the kernel `ended`, and update the allocation."""
         outputs = [member for member in self.members if member[1].write_only]
         if self.segment.frozen and not outputs:
-            return
+            return []
         shadow, allocation = self.segment.shadow, self.allocation
         if outputs and shadow.present() & PENDING:
             for object, pointer in outputs:
@@ -72,8 +72,7 @@ class ArgumentWindow:
         elif not (isinstance(bits, int) and bits is allocation.shadow):
             allocation.shadow_bytes()[self._low : self._end] = bits
             allocation.simplify()
-        for note in notes:
-            allocation.add_note(note)
+        return notes
 
     def _notes(self, findings: Findings) -> Iterator[Note]:
         """Yield the findings that wait for the host, but for bytes that are declared as padding."""
@@ -87,7 +86,8 @@ class ArgumentWindow:
                     counts &= ~inside | types.value_bytes(object.element)[within % object.unit]
             shadow.bytes()[offsets[~counts]] &= ~np.uint8(NOTED)
             if counts.any():
-                yield Note(findings.deferred[site], offsets[counts] + self._start)
+                position, start = self.members[0][0].number - 1, self._low - self._start
+                yield Note(findings.deferred[site], position, offsets[counts] - start)
 
     def _poison_missed(self, object: MemoryObject, pointer: Pointer) -> Mask:
         """Poison what an output leaves out, and return a mask of it without the padding."""

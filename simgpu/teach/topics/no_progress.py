@@ -5,7 +5,8 @@ work-items that run in lockstep take the two sides of a branch one after the oth
 work-group need not start until another has ended. The kernel hangs until the driver resets the
 device.
 
-The simulator stops a loop that changes nothing, and any loop that passes Context(step_limit=...).
+The simulator stops a loop that changes nothing, or that runs on with no counter near a bound.
+What a stopped kernel wrote is incomplete, so reading it is an error.
 
 Never spin. Within a work-group wait at a barrier; between groups, end the kernel and launch the
 next.
@@ -26,7 +27,10 @@ def wrong(ctx: simgpu.Context) -> object:
     }"""
     flag, out = ctx.zeros(1, np.int32), ctx.zeros(2, np.int32)
     ctx.program(source).hand_over(flag, out, global_size=2, local_size=2)
-    return out.numpy()
+    try:
+        return out.numpy()
+    except simgpu.BackendError:
+        return "nothing: the result cannot be read"
 
 
 def fixed(ctx: simgpu.Context) -> object:

@@ -34,6 +34,7 @@ class Result(NamedTuple):
     """What each ndarray or `Picture` holds after the run; None for other arguments."""
     findings: list
     printed: str = ""
+    notes: tuple = ()
 
 
 def _sizes(size):
@@ -66,7 +67,7 @@ class Simulated:
             **options,
         )
         outcome = self.kernel(name).run(launch)
-        return Result(arrays, outcome.findings, outcome.printed)
+        return Result(arrays, outcome.findings, outcome.printed, outcome.notes)
 
     @staticmethod
     def _argument(arg, array):

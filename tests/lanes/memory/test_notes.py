@@ -14,20 +14,11 @@ HOLES = """kernel void k(global int *out, int first) {
 }"""
 
 
-def noted(allocation):
-    """Return the line that is blamed for each element."""
-    return {at // 4: x.finding.line for x in allocation.notes() for at in x.offsets.tolist()}
-
-
-def test_a_note_stays_on_its_bytes_until_they_are_overwritten():
-    out = allocation_of(np.zeros(64, np.int32))
-    view = Pointer(out, 160, 16)
-    assert not run(HOLES, view, np.int32(1), size=4).findings
-    assert noted(out) == {41: 3, 43: 4}
-    run(HOLES, view, np.int32(0), size=2)
-    assert noted(out) == {40: 3, 41: 3, 43: 4}
-    run("kernel void k(global int *out) { out[get_global_id(0)] = 1; }", view, size=2)
-    assert noted(out) == {43: 4}
+def test_a_note_blames_each_store_for_its_own_bytes():
+    view = Pointer(allocation_of(np.zeros(64, np.int32)), 160, 16)
+    outcome = run(HOLES, view, np.int32(1), size=4)
+    blamed = {at // 4: note.finding.line for note in outcome.notes for at in note.offsets.tolist()}
+    assert not outcome.findings and blamed == {1: 3, 3: 4}
 
 
 @pytest.mark.parametrize(
@@ -42,9 +33,8 @@ def test_a_note_stays_on_its_bytes_until_they_are_overwritten():
 def test_padding_and_unset_members_leave_no_note(body):
     source = f"""typedef struct {{ char tag; float3 v; }} S;
     kernel void k(global S *out, global const S *in) {{ {body} }}"""
-    out = Allocation.fresh(32)
-    assert not run(source, out, Allocation.fresh(32), size=1).findings
-    assert not out.notes()
+    outcome = run(source, Allocation.fresh(32), Allocation.fresh(32), size=1)
+    assert not outcome.findings and not outcome.notes
 
 
 @pytest.mark.parametrize(
@@ -59,8 +49,8 @@ def test_padding_and_unset_members_leave_no_note(body):
 )
 def test_a_later_launch_must_not_use_what_a_float3_store_may_have_overwritten(use, reported):
     points = allocation_of(np.ones(4, np.float32))
-    assert not run("kernel void k(global float3 *p) { p[0] += 1; }", points, size=1).findings
-    assert not points.notes()
+    first = run("kernel void k(global float3 *p) { p[0] += 1; }", points, size=1)
+    assert not first.findings and not first.notes
     source = f"kernel void k(global float4 *out, global const float4 *p) {{ {use} }}"
     outcome = run(source, np.zeros(4, np.float32), points, size=1)
     assert found(outcome) == [("undefined-result", 1)] * reported

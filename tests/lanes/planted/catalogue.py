@@ -102,7 +102,10 @@ class Case:
             checks=frozenset([self.kind]),
             left_to_driver=GROUP_LIMITS if self.left_to_driver else None,
         )
-        findings = [*result.findings, *(note.finding for note in out.allocation.notes())]
+        findings = [
+            *result.findings,
+            *(note.finding for note in result.notes if note.argument == 0),
+        ]
         return out.allocation.data.view(np.int32), findings
 
     def findings(self, fixed, seed=0, optimize=True):
