@@ -135,6 +135,10 @@ class Finding:
     replay: str = ""
     allocated_at: Site | None = None
     """The line that allocated the memory, for a race between commands."""
+    cause: str = ""
+    """A code that tells this from others of its kind, for a front end with advice of its own."""
+    variable: str | None = None
+    """The kernel's array that is raced on, or that held a never-written value."""
 
     def __str__(self) -> str:
         repeats = f" ({self.count} times)" if self.count > 1 else ""

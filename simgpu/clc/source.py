@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
@@ -19,6 +20,14 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _EXCERPT_WIDTH = 160
+_LONG_WORD = re.compile(r"(\w{80})\w{20,}")
+_LONGEST_MESSAGE = 1000
+
+
+def abridged(message: str) -> str:
+    """Shorten a message that quotes the source, whose names and lines may be of any length."""
+    message = _LONG_WORD.sub(r"\1...", message)
+    return message if len(message) <= _LONGEST_MESSAGE else message[:_LONGEST_MESSAGE] + "..."
 
 
 def printable(text: str) -> str:
@@ -105,7 +114,7 @@ class Position(NamedTuple):
         excerpt = self.text[skipped : skipped + _EXCERPT_WIDTH]
         excerpt = printable(excerpt).rstrip()
         caret = " " * (self.column - 1 - skipped) + "^"
-        return f"{self.file}:{self.line}:{self.column}: {message}\n  {excerpt}\n  {caret}"
+        return f"{self.file}:{self.line}:{self.column}: {abridged(message)}\n  {excerpt}\n  {caret}"
 
     def error(self, message: str) -> BuildError:
         return BuildError(self.describe(f"error: {message}"), self.line)

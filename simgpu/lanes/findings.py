@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simgpu.clc.source import abridged
 from simgpu.errors import Finding
 from simgpu.lanes.sites import CheckSite
 from simgpu.lanes.values.affine import Value
@@ -63,9 +64,13 @@ class Findings:
         summary: str,
         fix: str,
         details: Sequence[str] = (),
+        *,
+        cause: str = "",
+        variable: str | None = None,
     ) -> None:
         """Add the finding for a mistake that `first` or `repeats` has counted."""
         finding = self.worded(kind, site, item, summary, fix, details)
+        finding = dataclasses.replace(finding, cause=cause, variable=variable)
         self._found[kind, site.at.pos.file, site.line] = finding
 
     def worded(
@@ -80,9 +85,9 @@ class Findings:
         """Return a finding on the line of `site`, which is quoted unless there are `details`."""
         return Finding(
             kind,
-            f"in kernel `{self._kernel}`, {summary}",
+            abridged(f"in kernel `{self._kernel}`, {summary}"),
             tuple(details or site.quote()),
-            fix,
+            abridged(fix),
             kernel=self._kernel,
             line=site.line,
             work_item=None if item is None else item.id,

@@ -138,7 +138,9 @@ def explain_overruns(
         for position, finding in enumerate(outcome.findings):
             if _is_overrun_on(finding, overrun.site.line):
                 details, fix = (*finding.details, *better[0]), better[1]
-                outcome.findings[position] = dataclasses.replace(finding, details=details, fix=fix)
+                outcome.findings[position] = dataclasses.replace(
+                    finding, details=details, fix=fix, cause=""
+                )
 
 
 def _is_overrun_on(finding: Finding, line: int) -> bool:

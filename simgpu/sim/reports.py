@@ -15,7 +15,7 @@ Role = Literal["read", "write", "use"]
 _ARRAYS = {
     "read": "the source array of a copy",
     "write": "the destination array of a copy",
-    "use": "the array of freed use_host memory, under a command",
+    "use": "the array behind freed memory, under a command",
 }
 
 
@@ -149,7 +149,7 @@ class Reports:
 
     def unmapped_write(self, command: Command, changed: range, lent: Site) -> None:
         summary = (
-            f"the host wrote bytes {changed[0]}-{changed[-1]} of a use_host array outside a map,"
+            f"the host wrote bytes {changed[0]}-{changed[-1]} of a lent array outside a map,"
             " so a device may go on with its old copy"
         )
         details = (*_describe([("used by", command)], self._several), _at("lent", lent))
@@ -176,7 +176,7 @@ class Reports:
 
     def unread_result(self, command: Command, lent: Site) -> None:
         summary = (
-            "a device wrote use_host memory that was never mapped or read afterwards;"
+            "a device wrote memory on a lent array, and it was never mapped or read afterwards;"
             " the array itself may still hold the old values"
         )
         details = (*_describe([("write", command)], self._several), _at("lent", lent))
@@ -187,6 +187,5 @@ class Reports:
         summary = "a wait can never end: it needs a user event that nothing completes"
         details = (_at("waits", waiting), _at("the user event was made", gate.site))
         fix = "complete the user event before waiting"
-        self.hold(
-            Finding("no-progress", summary, details, fix, waiting, other_site=gate.site), gate
-        )
+        finding = Finding("no-progress", summary, details, fix, waiting, other_site=gate.site)
+        self.hold(dataclasses.replace(finding, cause="user-event"), gate)

@@ -102,3 +102,10 @@ def test_a_program_may_use_a_name_of_cuda_for_its_own():
     program = compile_source("float sqrtf(float x) { return x; } kernel void k(int warpSize) {}")
     assert list(program.kernels) == ["k"]
     assert "CUDA" not in str(error_of("kernel void k() { shelf(1); }"))
+
+
+@pytest.mark.parametrize(
+    "source", ["int x = " + "a" * 100_000 + ";", "#error " + "no " * 50_000], ids=len
+)
+def test_an_error_stays_short_however_long_the_text_that_it_quotes(source):
+    assert len(str(error_of(source))) < 1500

@@ -126,7 +126,7 @@ def test_arguments_may_be_one_view_but_not_overlap(ctx):
         twice(simgpu.out(buffer), buffer, global_size=8)
     twice(buffer[1:], buffer[1:], global_size=7)
     twice(buffer[::2], buffer[1::2], global_size=4)
-    with pytest.raises(simgpu.ArgumentError, match=r"`out` and `in`.*share"):
+    with pytest.raises(simgpu.ArgumentError, match=r"`out` and `in`.*share.*copy\(\) for `in`$"):
         twice(buffer[1:], buffer[:-1], global_size=7)
     unwritten = ctx.elementwise("int *a, int *b", "if (i < 0) a[i] = b[i] = 0")
     unwritten(simgpu.out(buffer.to("host")), simgpu.out(buffer))
@@ -205,11 +205,19 @@ def test_wrong_sizes_are_refused(ctx):
         ({"global_size": -4}, "from 0 up"),
         ({"global_size": 4.5}, "integer"),
         ({"global_size": (4, 1, 1, 1)}, "one to three"),
+        ({"global_size": (2**21,) * 3}, r"below 2\*\*63"),
         ({"global_size": 8, "after": [1]}, "events"),
         ({"global_size": 8, "queue": ctx.device}, "device.queue"),
     ]:
         with pytest.raises(simgpu.ArgumentError, match=message):
             program.fixed(words, **sizes)
+
+
+def test_each_axis_of_an_offset_may_be_large(ctx):
+    source = "kernel void k(global long *a) { for (int d = 3; d--;) a[d] = get_global_id(d); }"
+    ids, offset = ctx.zeros(3, np.int64), (2**21, 2**22, 2**23)
+    ctx.program(source).k(ids, global_size=(1, 1, 1), offset=offset)
+    assert tuple(ids.numpy()) == offset
 
 
 def test_a_group_may_be_as_large_as_the_device_allows(ctx):

@@ -144,6 +144,19 @@ class Binder:
             raise Mismatch("got memory of another context; copy it with ctx.array(buf.numpy())")
 
 
+def _overlap_error(signature: Signature, modes: dict[int, Mode]) -> ArgumentError:
+    names = {index: f"`{signature.params[index].name}`" for index in modes}
+    written = [names[index] for index, mode in modes.items() if mode != "r"]
+    if read := [name for name in names.values() if name not in written]:
+        fix = f"{written[0]} may be written while {read[0]} is read; pass a copy() for {read[0]}"
+    else:
+        fix = "both may be written; pass a copy() of one, or simgpu.read(...) if both are only read"
+    return ArgumentError(
+        f"arguments {' and '.join(names.values())} of kernel `{signature.name}` share elements"
+        f" but are not the same view, and {fix}"
+    )
+
+
 def _resolve_sharing(signature: Signature, bound: Bound) -> None:
     """Let arguments that are the same view share one use, and refuse other overlaps."""
     uses = bound.uses
@@ -160,9 +173,4 @@ def _resolve_sharing(signature: Signature, bound: Bound) -> None:
                 if bound.modes[index] == "w":
                     bound.modes[index] = "rw"
         elif share_bytes(one.layout, other.layout):
-            names = [signature.params[index].name for index in (first, second)]
-            raise ArgumentError(
-                f"arguments `{names[0]}` and `{names[1]}` of kernel `{signature.name}` share"
-                " elements, and one is written; pass the same view, or a copy() of one, or"
-                " simgpu.read(...) for each that is only read"
-            )
+            raise _overlap_error(signature, {first: one.mode, second: other.mode})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 from simgpu.backend.contract import Limits
@@ -30,9 +31,11 @@ def plain_sizes(value: Any, what: str) -> Sizes | None:
 
 def _sizes(value: int | Sizes, what: Rule, least: int, axes: int | None = None) -> Sizes:
     sizes = integers(value, what)
-    if not 1 <= len(sizes) <= 3 or min(sizes) < least or math.prod(sizes) >= _SIZE_T:
-        given = shown(sizes[0] if len(sizes) == 1 else sizes)
-        raise SizeError(f"{what} must be one to three sizes from {least} up, not {given}", what)
+    given = partial(shown, sizes[0] if len(sizes) == 1 else sizes)
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least:
+        raise SizeError(f"{what} must be one to three sizes from {least} up, not {given()}", what)
+    if max(sizes) >= _SIZE_T or (what != "offset" and math.prod(sizes) >= _SIZE_T):
+        raise SizeError(f"{what} must stay below 2**63, and {given()} does not", what)
     if axes not in (None, len(sizes)):
         raise SizeError(f"{what} {sizes} must have {axes} axes, as global_size has", what)
     return sizes

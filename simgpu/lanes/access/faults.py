@@ -122,7 +122,10 @@ class Faults:
             f"{culprit.item} {site.verb} {region.describe(start, site.nbytes)}, which {extent}"
         )
         details = [*site.check.quote(), *remark]
-        self._findings.add("out-of-bounds", site.check, culprit.item, summary, fix, details)
+        cause = "unguarded" if fix is _GUARD else ""
+        self._findings.add(
+            "out-of-bounds", site.check, culprit.item, summary, fix, details, cause=cause
+        )
 
 
 def _other_layout(region: MemoryRegion, start: int, items: int) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simgpu.lanes.flow.uses import Uses
+from simgpu.lanes.flow.uses import DECIDES_BRANCH, Uses
 from simgpu.lanes.sites import CheckSite
 from simgpu.lanes.values.affine import Affine, Value, Values
 from simgpu.lanes.values.geometry import Indices, Lanes
@@ -213,5 +213,5 @@ class Branches:
         return [blend(condition, choices[each], choices[half + each]) for each in range(half)]
 
     def _decide(self, lanes: Lanes, site: CheckSite, condition: Tainted) -> Value:
-        self._uses.check(lanes, site, condition.taint, "decides a branch")
+        self._uses.check(lanes, site, condition.taint, DECIDES_BRANCH)
         return condition.value

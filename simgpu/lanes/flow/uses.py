@@ -12,6 +12,7 @@ from simgpu.lanes.values import taint as taints
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes, WorkItem
 
+DECIDES_BRANCH = "decides a branch"
 _PADDING = Cause(
     "undefined-result",
     "reads a part of {source} that the store of a 3-vector may have overwritten",
@@ -45,8 +46,16 @@ class Uses:
         for origin in np.unique(origins[caused]).tolist():
             self._report_cause(lanes, site, taint, caused & (origins == origin), use)
         if culprit := self._findings.first("uninitialized-read", site, lanes, unwritten):
-            words = self._unwritten(site, taint[culprit.position], culprit.item, use)
-            self._findings.add("uninitialized-read", site, culprit.item, *words)
+            first = taint[culprit.position]
+            memory = self._sources.get(int(taints.origin_of(first)))
+            self._findings.add(
+                "uninitialized-read",
+                site,
+                culprit.item,
+                *self._unwritten(site, first, culprit.item, use),
+                cause="branch" if use == DECIDES_BRANCH else "",
+                variable=memory.name if memory else None,
+            )
 
     def defer(self, lanes: Lanes, site: CheckSite, taint: Value, target: MemoryObject) -> None:
         """Word the finding for when the host reads the never-written values of this store."""

@@ -41,7 +41,10 @@ _FEW_LANES = 4
 
 Batches = list[Iterator[State]]
 
-_RAISE_LIMIT = "if it is meant to be this long, raise Context(step_limit=...) or SIMGPU_STEP_LIMIT"
+_RAISE_LIMIT = (
+    "make the loop end; if it is meant to be this long, raise Context(step_limit=...) or "
+    "SIMGPU_STEP_LIMIT"
+)
 
 
 class _Run:
@@ -172,7 +175,7 @@ class Watchdog:
         run.slices += not run.approach.advances(lanes, compared, run.turns)
         if run.slices >= _SLICES:
             what = f"is still in this loop after {run.turns:,} turns, with no counter near a bound"
-            self._stop(lanes, 0, site, what, f"make the loop end; {_RAISE_LIMIT}")
+            self._stop(lanes, 0, site, what, _RAISE_LIMIT)
 
     def _charge_limit(self, lanes: Lanes, site: LoopSite, taken: int, limit: int) -> int:
         """Add turns to the lanes' steps, and return how many more would pass the limit."""
@@ -187,7 +190,7 @@ class Watchdog:
             most = int(steps[busiest])
         if most > limit:
             what = f"is still in this loop after more than {limit:,} turns"
-            self._stop(lanes, busiest, site, what, f"make the loop end; {_RAISE_LIMIT}")
+            self._stop(lanes, busiest, site, what, _RAISE_LIMIT)
         return limit + 1 - most
 
     def _test_if_stuck(self, lanes: Lanes, watch: Watch, carried: Values) -> None:
@@ -248,7 +251,8 @@ class Watchdog:
     def _stop(self, lanes: Lanes, position: int, site: LoopSite, what: str, fix: str) -> NoReturn:
         item = lanes.work_item(position)
         if not self._findings.repeats("no-progress", site.check):
-            self._findings.add("no-progress", site.check, item, f"{item} {what}", fix)
+            cause = "long-loop" if fix is _RAISE_LIMIT else "stuck"
+            self._findings.add("no-progress", site.check, item, f"{item} {what}", fix, cause=cause)
         raise Stopped(f"the loop on line {site.check.line} did not end")
 
 

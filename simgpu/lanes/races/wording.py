@@ -38,9 +38,12 @@ def report_race(findings: Findings, first: Party, second: Party, at: int, nbytes
         for party in (first, second)
         for line in party.site.check.quote("", party.item.in_group)
     ]
-    fix = _cause(first, second) or fix
+    fix = _better_fix(first, second) or fix
+    object, summary = second.region.object, f"{conflict}, and {reason}"
+    cause = "across-groups" if first.item.group != second.item.group else f"{object.space}-in-group"
+    check = second.site.check
     findings.add(
-        "data-race", second.site.check, second.item, f"{conflict}, and {reason}", fix, details
+        "data-race", check, second.item, summary, fix, details, cause=cause, variable=object.name
     )
 
 
@@ -63,7 +66,7 @@ def _order(first: Party, second: Party) -> tuple[str, str]:
     return reason, f"put {barrier} between the two, where the whole group reaches it"
 
 
-def _cause(first: Party, second: Party) -> str | None:
+def _better_fix(first: Party, second: Party) -> str | None:
     """Return the advice for a race that ordering the two accesses would only hide."""
     if first.is_copy or second.is_copy:
         return None
