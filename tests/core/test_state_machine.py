@@ -227,6 +227,8 @@ class FaultyMachine(Machine):
 
     @rule(rng=seeds)
     def fail(self, rng):
+        # Hypothesis repeats its seeds, and which ones depends on the constants in imported code.
+        rng.seed(rng.getrandbits(32) + self.ctx.stats.launches)
         for kind in rng.sample(CHANGES, 3):
             self.fail_once(
                 rng, kind, rng.choice(["alloc", "copy", "launch"]), rng.choice([1, 1, 2, 3])

@@ -94,7 +94,7 @@ def test_contended_atomics_happen_one_at_a_time_in_an_order_that_the_seed_picks(
     for seed in range(4):
         args = [np.zeros(2, np.int32), np.zeros(count, np.int32), np.zeros(1, np.float32)]
         args += [np.zeros(count, np.float32), np.zeros(count, np.int32)]
-        arrays, findings, _ = Simulated(TICKETS).run("k", args, count, 64, seed=seed)
+        arrays, findings, *_ = Simulated(TICKETS).run("k", args, count, 64, seed=seed)
         counter, ticket, slot, displaced, won = arrays
         assert not findings
         assert sorted(ticket) == list(range(0, 3 * count, 3))
