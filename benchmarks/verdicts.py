@@ -12,9 +12,11 @@ import numpy as np
 import pyopencl as cl
 
 from tests.lanes.builtins.machines import Driven, driver_queue
-from tests.lanes.planted.catalogue import BUGS, CORRECT
+from tests.lanes.planted.catalogue import BUGS, CORRECT, VALUE_BUGS
 
-CASES = {case.name: case for case in BUGS + CORRECT}
+# Oclgrind cannot build an assertion, and has no checks on request.
+PLANTED = BUGS + [case for case in VALUE_BUGS if case.kind == "undefined-result"]
+CASES = {case.name: case for case in PLANTED + CORRECT}
 OCLGRIND = ["oclgrind", "--data-races", "--uninitialized", "--build-options", "-cl-opt-disable"]
 # The first line of each of Oclgrind's reports. Any of them counts as finding the bug.
 REPORT = re.compile(r"^(\S.*)\n\t(?:Kernel|Entity|Work-group):", re.MULTILINE)
@@ -33,7 +35,8 @@ def run_on_driver(case, fixed):
         out = cl.Buffer(context, access | flags.COPY_HOST_PTR, hostbuf=zeros)
     args = case.arguments(out, cl.Buffer(context, flags.READ_WRITE, zeros.nbytes))
     args[1] = cl.Buffer(context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=args[1])
-    Driven(case.source(fixed)).run("k", args, case.items, case.group)
+    group = None if case.left_to_driver else case.group
+    Driven(case.source(fixed), " ".join(case.options)).run("k", args, case.items, group)
 
 
 def oclgrinds_verdict(case, fixed):
@@ -78,7 +81,8 @@ def main():
         print(f"| {case.name.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
 
     print("\n| kernels | count | reported by simgpu | reported by Oclgrind |\n|---|---|---|---|")
-    for kind, count in (Counter(case.kind for case in BUGS) + Counter(correct=len(CASES))).items():
+    counts = Counter(case.kind for case in PLANTED) + Counter(correct=len(CASES))
+    for kind, count in counts.items():
         print(f"| {kind} | {count} | {' | '.join(str(reports[kind, judge]) for judge in judges)} |")
 
 
