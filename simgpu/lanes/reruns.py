@@ -133,7 +133,7 @@ def explain_overruns(
     swapped = None if outcome.stopped else _swapped_axes(code_for, launch, overruns[0].object)
     for overrun in overruns:
         better = _overflow(code_for, launch, overrun) if overrun.far else None
-        if not (better := better or swapped):
+        if not (better := better or swapped or _chosen_group(launch, overrun.object)):
             continue
         for position, finding in enumerate(outcome.findings):
             if _is_overrun_on(finding, overrun.site.line):
@@ -158,6 +158,14 @@ def _overflow(code_for: CodeFor, launch: Launch, overrun: Overrun) -> tuple[list
         return None
     remark = f"the index comes from a signed integer that overflows on line {causes[0].line}"
     return [remark], "compute the index in long or size_t, starting with its first product"
+
+
+def _chosen_group(launch: Launch, object: MemoryObject) -> tuple[list[str], str] | None:
+    """Return the details and the fix if local memory is too small for the driver's groups."""
+    if launch.left_to_driver is None or object.space != "local":
+        return None
+    remark = f"the launch names no local size, and the driver chose {shown(launch.local_size)}"
+    return [remark], "pass a local size that fits the array, or keep the index inside it"
 
 
 def _swapped_axes(

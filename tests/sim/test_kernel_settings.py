@@ -101,3 +101,13 @@ def test_the_seed_varies_the_group_size_that_is_left_to_the_driver():
             ctx.program(source).k(x, global_size=4096)
             sizes.append(int(x[0].numpy()))
     assert sizes[0] == 256 and len(set(sizes)) == 4
+
+
+def test_a_local_array_that_the_drivers_group_overruns_is_blamed_on_the_missing_size(sim):
+    source = """kernel void k(global int *x) {
+        local int tile[64];
+        tile[get_local_id(0)] = get_local_size(0);
+        x[get_global_id(0)] = tile[get_local_id(0)];
+    }"""
+    with pytest.raises(simgpu.HazardError, match=r"(?s)the driver chose 256.*pass a local size"):
+        sim.program(source).k(sim.empty(512, np.int32), global_size=512).wait()

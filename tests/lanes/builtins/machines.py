@@ -20,6 +20,9 @@ from simgpu.backend.signature import ImageFormat, Local, Sampler
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import Image, Launch, Pointer
 
+AGAIN = object()
+"""As an argument, this stands for the very same object as the argument before it."""
+
 
 class Picture(NamedTuple):
     """An image argument."""
@@ -46,6 +49,14 @@ def _copy_of(arg):
     return array.copy() if isinstance(array, np.ndarray) else None
 
 
+def _passed(args, arrays, make):
+    """Return what `make` makes of each argument."""
+    made = []
+    for arg, array in zip(args, arrays, strict=True):
+        made.append(made[-1] if arg is AGAIN else make(arg, array))
+    return made
+
+
 _compile = functools.lru_cache(maxsize=1)(clc.compile_source)
 
 
@@ -60,7 +71,7 @@ class Simulated:
         arrays = [_copy_of(arg) for arg in args]
         global_size = _sizes(global_size)
         launch = Launch(
-            tuple(map(self._argument, args, arrays)),
+            tuple(_passed(args, arrays, self._argument)),
             global_size,
             _sizes(local_size),
             _sizes(offset) if offset else (0,) * len(global_size),
@@ -109,7 +120,7 @@ class Driven:
 
     def run(self, name, args, global_size, local_size, offset=None):
         arrays = [_copy_of(arg) for arg in args]
-        handles = list(map(self._argument, args, arrays))
+        handles = _passed(args, arrays, self._argument)
         offset = _sizes(offset) if offset else None
         sizes = _sizes(global_size), _sizes(local_size) if local_size else None
         self.kernel(name)(self.queue, *sizes, *handles, global_offset=offset)

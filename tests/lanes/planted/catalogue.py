@@ -15,13 +15,19 @@ import numpy as np
 from simgpu.backend.signature import ImageFormat, Local
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import GroupLimits, Pointer
-from tests.lanes.builtins.machines import Picture, Simulated
+from tests.lanes.builtins.machines import AGAIN, Picture, Simulated
 
 FENCES = {"LOCAL": "CLK_LOCAL_MEM_FENCE", "GLOBAL": "CLK_GLOBAL_MEM_FENCE"}
 TEXELS = {
     "ones": (np.ones((8, 8), np.float32), "FLOAT"),
     "one NaN": (np.where(np.arange(64).reshape(8, 8) == 9, np.nan, 1).astype(np.float32), "FLOAT"),
     "integers": (100 * np.arange(64, dtype=np.int32).reshape(8, 8), "SIGNED_INT32"),
+}
+IMAGE_PARAMETERS = {
+    "": [],
+    "read_only": ["__read_only image2d_t image"],
+    "write_only": ["__write_only image2d_t image"],
+    "both": ["__read_only image2d_t image", "__write_only image2d_t target"],
 }
 STEP_LIMIT = 5000
 GROUP_LIMITS = GroupLimits(1024, (1024, 1024, 64))
@@ -46,7 +52,10 @@ class Case:
     promise: str = ""
     """`read_only` or `write_only`: what the host says about `out`."""
     image: str = ""
-    """`read_only` or `write_only`, to add an 8 x 8 `image` as a last parameter."""
+    """`read_only` or `write_only`, to add an 8 x 8 `image` as a last parameter.
+
+    With `both`, it is read-only, and is passed again as the write-only `target`.
+    """
     texels: str = "ones"
     """What the image holds, as a key of `TEXELS`."""
     also: list[str] = field(default_factory=list)
@@ -62,7 +71,7 @@ class Case:
         return self.name
 
     def source(self, fixed):
-        image = f", __{self.image} image2d_t image" if self.image else ""
+        image = "".join(f", {parameter}" for parameter in IMAGE_PARAMETERS[self.image])
         text = (
             f"{self.helpers}__kernel void k(__global int *out, __global const int *in,\n"
             f"    __global int *fresh, __local int *shared, int n{image}) {{\n"
@@ -84,7 +93,7 @@ class Case:
         args = [out, numbers, fresh, Local(4 * self.group), np.int32(self.items - 4)]
         pixels, channel_type = TEXELS[self.texels]
         image = Picture(pixels, ImageFormat((8, 8), "R", channel_type))
-        return [*args, image] if self.image else args
+        return args + [image, AGAIN][: len(IMAGE_PARAMETERS[self.image])]
 
     def run(self, fixed, seed=0, optimize=True):
         """Return `out`, and the findings of the launch and of the host's read of `out`."""

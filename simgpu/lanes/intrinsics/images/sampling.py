@@ -77,6 +77,10 @@ class Misuse(enum.Enum):
         "with a linear filter beside a texel that is infinite or NaN",
         "use CLK_FILTER_NEAREST and blend in the kernel, or keep the texels finite",
     )
+    ALSO_WRITTEN = (
+        "on an image that the kernel also writes, through another argument",
+        "write to a second image; a device may read through a cache that sees no writes",
+    )
     SAMPLERS_DISAGREE = (
         "on an image that the kernel reads with both normalized and unnormalized coordinates",
         "give all the samplers of one image the same CLK_NORMALIZED_COORDS_* flag",

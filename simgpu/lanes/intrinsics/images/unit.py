@@ -16,7 +16,7 @@ from simgpu.lanes.flow.divergence import blend, merge, narrow
 from simgpu.lanes.intrinsics.images import sampling, texels
 from simgpu.lanes.intrinsics.math.entry import as_value
 from simgpu.lanes.memory.addresses import TAG_SHIFT
-from simgpu.lanes.memory.regions import AddressSpace
+from simgpu.lanes.memory.regions import AddressSpace, MemoryRegion
 from simgpu.lanes.sites import AccessSite, CheckSite
 from simgpu.lanes.values import taint as taints
 from simgpu.lanes.values.affine import Value, Values
@@ -86,7 +86,7 @@ class Images:
         """Each image that has been sampled has the first sampler's flag here."""
 
     def format_of(self, image: Value) -> ImageFormat:
-        return self._formats[self._space.regions[int(image) >> TAG_SHIFT].object.number]
+        return self._formats[self._region_of(image).object.number]
 
     def query(self, lanes: Lanes, image: Value, name: str) -> Value:
         """Return what `get_image_<name>` gives."""
@@ -113,9 +113,7 @@ class Images:
         form, sampler = self.format_of(image), _sampler(int(bits))
         layout, coords = texels.layout(form), coords[: len(form.size)]
         misuse = sampling.misuse(layout, sampler, plain(coords[0]).dtype.kind != "f", site.suffix)
-        if sampler is not None and misuse is None:
-            first = self._normalized.setdefault(int(image), sampler.normalized)
-            misuse = None if first == sampler.normalized else sampling.Misuse.SAMPLERS_DISAGREE
+        misuse = misuse or self._conflict(image, sampler)
         if misuse is sampling.Misuse.CHANNEL_TYPE:
             colour = [texels.COLOUR_TYPES[site.suffix](0)] * 4
         else:
@@ -145,6 +143,18 @@ class Images:
                 )
             ]
         self._memory.store(lanes, _texel_access(site.access, layout), image, tap.index, *stored)
+
+    def _conflict(self, image: Value, sampler: Sampler | None) -> sampling.Misuse | None:
+        """Say how a read is at odds with the kernel's other uses of its image, if it is."""
+        if not self._region_of(image).segment.frozen:
+            return sampling.Misuse.ALSO_WRITTEN
+        if sampler is None:
+            return None
+        first = self._normalized.setdefault(int(image), sampler.normalized)
+        return None if first == sampler.normalized else sampling.Misuse.SAMPLERS_DISAGREE
+
+    def _region_of(self, image: Value) -> MemoryRegion:
+        return self._space.regions[int(image) >> TAG_SHIFT]
 
     def _sample(
         self, lanes: Lanes, site: ImageSite, image: Value, sampler: Sampler | None, coords: Values
@@ -195,7 +205,7 @@ class Images:
     ) -> None:
         if culprit := self._findings.first("out-of-bounds", site.check, lanes, among):
             at = tuple(np.broadcast_to(x, lanes.count)[culprit.position].item() for x in coords)
-            name = self._space.regions[int(image) >> TAG_SHIFT].object
+            name = self._region_of(image).object
             size = " x ".join(map(str, self.format_of(image).size))
             summary = f"{culprit.item} {site.verb} {name} at {at}, and the image is {size}"
             fix = "guard the coordinates"
