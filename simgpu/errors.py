@@ -197,6 +197,10 @@ class BackendError(Error):
     """A backend is missing, or a command or a device failed."""
 
 
+class IncompleteData(BackendError):
+    """The program uses the result of a kernel that was stopped or interrupted."""
+
+
 class HazardError(Error):
     """The program has a bug that hardware may hide; `finding` describes it."""
 

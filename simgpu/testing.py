@@ -17,6 +17,7 @@ from simgpu.errors import (
     Finding,
     HazardError,
     HazardWarning,
+    IncompleteData,
     repeat_key,
 )
 
@@ -28,7 +29,8 @@ def expect_finding(ctx: Context, kind: str) -> Iterator[list[Finding]]:
     """Assert that the block causes a finding of `kind`, and none of another kind.
 
     The block runs to its end, skipping what is wrong, and then all commands are waited for.
-    After that, the list which `as` gives holds the findings of this kind.
+    After that, the list which `as` gives holds the findings of this kind. If the finding stopped a
+    kernel, the block ends where it first uses that kernel's result.
     """
     __tracebackhide__ = True
     _check_context(ctx)
@@ -37,8 +39,11 @@ def expect_finding(ctx: Context, kind: str) -> Iterator[list[Finding]]:
     unanswered_before = _tally(record_of(ctx).stream.findings.all()) - answered
     found: list[Finding] = []
     with _collecting(ctx) as collected_anyway:
-        yield found
-        ctx.finish()
+        try:
+            yield found
+            ctx.finish()
+        except IncompleteData:
+            ctx.finish()
     counts = _tally(ctx.findings) - answered - unanswered_before
     fresh = [finding for finding in ctx.findings if repeat_key(finding) in counts]
     found += [finding for finding in fresh if finding.kind == kind]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simgpu.backend.operands import Bytes
-from simgpu.errors import BackendError
+from simgpu.errors import IncompleteData
 from simgpu.lanes.allocation import UNWRITTEN, Allocation
 from simgpu.sim.marks import Marks
 from simgpu.sim.operations import Operand
@@ -25,10 +25,10 @@ class Lost(NamedTuple):
     cause: str
 
 
-def _error(what: str, cause: str) -> BackendError:
-    return BackendError(
+def _error(what: str, cause: str) -> IncompleteData:
+    return IncompleteData(
         f"{what} data that is incomplete, since {cause}\n"
-        "fix: run that kernel again, or write the data anew"
+        "fix: run that kernel to its end, or write the data anew"
     )
 
 
@@ -37,7 +37,7 @@ class Losses:
 
     def __init__(self) -> None:
         self._marks: Marks[str] = Marks(UNWRITTEN)
-        self._due: dict[Command, BackendError] = {}
+        self._due: dict[Command, IncompleteData] = {}
 
     def __bool__(self) -> bool:
         return bool(self._marks)

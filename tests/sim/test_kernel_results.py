@@ -8,6 +8,7 @@ import pytest
 
 import simgpu
 from simgpu.lanes.exec import progress
+from simgpu.testing import expect_finding
 
 on_simulators = pytest.mark.parametrize("backend", ["sim", "check"])
 
@@ -114,6 +115,15 @@ def test_a_stopped_kernel_raises_its_finding_first(sim):
     with pytest.raises(simgpu.HazardError, match="no-progress"):
         out.numpy()
     with pytest.raises(simgpu.BackendError, match="incomplete"):
+        out.numpy()
+
+
+def test_a_test_may_expect_the_finding_that_stops_a_kernel_whose_result_it_reads(sim):
+    out, spin = sim.zeros(4, np.int32), sim.program(SPIN).spin
+    with expect_finding(sim, "no-progress") as found:
+        spin(out, sim.full(1, 7, np.int32), global_size=4).wait()
+    assert found[0].line == 3
+    with pytest.raises(AssertionError, match="found nothing"), expect_finding(sim, "no-progress"):
         out.numpy()
 
 
