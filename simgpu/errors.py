@@ -138,7 +138,7 @@ class Finding:
     cause: str = ""
     """A code that tells this from others of its kind, for a front end with advice of its own."""
     variable: str | None = None
-    """The kernel's array that is raced on, or that held a never-written value."""
+    """The kernel's variable that is raced on, never written, or wrongly `restrict`."""
 
     def __str__(self) -> str:
         repeats = f" ({self.count} times)" if self.count > 1 else ""

@@ -88,6 +88,7 @@ def test_the_race_in_pyopencls_own_scan_only_warns():
     assert (result.returncode, result.stdout) == (0, f"{sum(range(99))}\n")
     assert "HazardWarning: data-race" in result.stderr
     assert "--allow data-race:scan_lev1" in result.stderr
+    assert "--allow undefined-result:scan_lev2" in result.stderr
 
 
 def test_findings_are_taken_once_and_then_never_raised():

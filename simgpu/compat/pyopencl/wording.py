@@ -38,6 +38,9 @@ _IN_PYOPENCL: dict[tuple[str, str, str | None], str] = {
     ("data-race", "global-in-group", "psc_partial_scan_buffer"): (
         "PyOpenCL's scan orders global memory with a local barrier"
     ),
+    ("undefined-result", "restrict", "psc_partial_scan_buffer"): (
+        "PyOpenCL's scan passes one buffer for two restrict pointers"
+    ),
     ("uninitialized-read", "branch", "psc_l_segment_start_flags"): (
         "PyOpenCL's segmented scan tests flags past the end of its input"
     ),

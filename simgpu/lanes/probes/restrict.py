@@ -251,4 +251,6 @@ class _Unit(ProbeUnit):
         )
         fix = f"pass memory that does not overlap, or drop `restrict` from `{name}` and its like"
         details = [*writer.quote(), *rival.quote(), *promise.check.quote()]
-        findings.add("undefined-result", writer, item, summary, fix, details)
+        findings.add(
+            "undefined-result", writer, item, summary, fix, details, cause="restrict", variable=name
+        )
