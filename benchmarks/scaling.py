@@ -120,10 +120,10 @@ def measure(work, count):
     work(count)
     seconds = time.process_time() - start
     tracemalloc.start()
-    work(count)
+    work(count // 4)  # tracing makes it many times slower
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return seconds / count, peak / count
+    return seconds / count, peak / (count // 4)
 
 
 def main():
