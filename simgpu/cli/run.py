@@ -26,7 +26,7 @@ def add_parser(add: Callable[..., ArgumentParser]) -> ArgumentParser:
 
 
 def main(args: Namespace) -> int:
-    from simgpu.compat import runner
+    from simgpu.session import runner
 
     words = args.script if args.module is None else [*args.module, *args.script]
     words = words[1:] if words[:1] == ["--"] else words

@@ -13,7 +13,6 @@ from pathlib import Path
 from simgpu import config
 from simgpu.backend.loader import backend_name, entry_point
 from simgpu.backend.profile import SHIPPED, load_profile
-from simgpu.compat import script, summary
 from simgpu.compat.pyopencl import importing, session
 from simgpu.core import context
 from simgpu.core.context import Context
@@ -21,6 +20,7 @@ from simgpu.core.handle import record_of
 from simgpu.core.stream.findings import check_kind
 from simgpu.core.tracing.trace import FORMATS
 from simgpu.errors import ArgumentError, Error, Finding, UnsupportedError, repeat_key
+from simgpu.session import script, summary
 
 
 class _Supervisor:

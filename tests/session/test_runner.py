@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 import simgpu
-from simgpu.compat import runner
+from simgpu.session import runner
 from tests.compat.processes import simgpu_run
 
 PRELUDE = """
