@@ -6,13 +6,13 @@ import sys
 
 QUICK = ("device", "fft", "commands", "scaling", "simulator", "verdicts", "parting")
 # These fetch or need third-party packages, and take many minutes.
-SURVEYS = ("corpus", "pyopencl_suite")
+SURVEYS = ("corpus", "pyopencl_suite", "adoption")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(QUICK + SURVEYS))
-    parser.add_argument("--all", action="store_true", help=f"also run {' and '.join(SURVEYS)}")
+    parser.add_argument("--all", action="store_true", help=f"also run {', '.join(SURVEYS)}")
     args = parser.parse_args()
     if unknown := set(args.names) - {*QUICK, *SURVEYS}:
         parser.error(f"no benchmark {min(unknown)!r}; choose from {', '.join(QUICK + SURVEYS)}")

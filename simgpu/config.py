@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 
 from simgpu.errors import ArgumentError, shown
 
@@ -24,6 +25,20 @@ def variable(setting: str) -> str:
 def text(setting: str) -> str:
     """Return a setting as the environment spells it, or its default."""
     return os.environ.get(variable(setting), "").strip() or DEFAULTS[setting]
+
+
+def is_set(setting: str) -> bool:
+    return bool(os.environ.get(variable(setting), "").strip())
+
+
+def session() -> Path | None:
+    """Return the folder through which a checked run hears from its child processes."""
+    return Path(os.environ[variable("session")]) if is_set("session") else None
+
+
+def cache_folder() -> Path:
+    """Return where files go that can be deleted at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "simgpu").absolute()
 
 
 def _integer(setting: str) -> int:

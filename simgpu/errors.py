@@ -7,14 +7,14 @@ import linecache
 import os
 import reprlib
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+PACKAGE = os.path.dirname(__file__) + os.sep
 # Lessons and the demo are users of the library, so findings point at their lines.
-_USER_CODE = _PACKAGE + "teach" + os.sep
-_library_paths = [_PACKAGE, contextlib.__file__]
+_USER_CODE = PACKAGE + "teach" + os.sep
+_library_paths = [PACKAGE, contextlib.__file__]
 _is_library: dict[str, bool] = {}
 
 
@@ -41,6 +41,10 @@ def hide_from_sites(path: str) -> None:
     _is_library.clear()
 
 
+def is_hidden(filename: str) -> bool:
+    return filename.startswith(tuple(_library_paths)) and not filename.startswith(_USER_CODE)
+
+
 def caller_site(depth: int = 1) -> Site:
     """Return the innermost line on the stack that belongs to the user, from `depth` calls up."""
     try:
@@ -51,9 +55,7 @@ def caller_site(depth: int = 1) -> Site:
         filename = frame.f_code.co_filename
         library = _is_library.get(filename)
         if library is None:
-            library = _is_library[filename] = filename.startswith(
-                tuple(_library_paths)
-            ) and not filename.startswith(_USER_CODE)
+            library = _is_library[filename] = is_hidden(filename)
         if not library:
             return tuple.__new__(Site, (filename, frame.f_lineno))
         if frame.f_back is None:
@@ -82,6 +84,15 @@ class _Brief(reprlib.Repr):
 
 shown = _Brief().repr
 """Return a user's value for a message, which is short and quick however large the value is."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return the end of a message about a wrong `word`: the nearest known one, or all of them."""
+    import difflib
+
+    choices = sorted(known)
+    close = difflib.get_close_matches(word[:200], choices, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
 
 
 # Every kind of finding, with the fix that is shown when its finder has no better one.
@@ -115,6 +126,12 @@ FIXES = {
 WARNING_KINDS = frozenset({"leak", "unread-result", "undefined-result"})
 
 
+def check_kind(kind: object) -> None:
+    if not isinstance(kind, str) or kind not in FIXES:
+        hint = suggestion(kind if isinstance(kind, str) else "", FIXES)
+        raise ArgumentError(f"there is no finding {shown(kind)}; {hint}")
+
+
 @dataclass(frozen=True)
 class Finding:
     """One bug in the user's program."""
@@ -139,6 +156,14 @@ class Finding:
     """A code that tells this from others of its kind, for a front end with advice of its own."""
     variable: str | None = None
     """The kernel's variable that is raced on, never written, or wrongly `restrict`."""
+    source_text: str = ""
+    """The text of the kernel's line."""
+    place: Site | None = None
+    """Where a user can open the kernel's line, unless its source was generated."""
+    program: str = ""
+    """A digest of the source that `line` counts in."""
+    upstream: str = ""
+    """What PyOpenCL does wrong, if the finding is a known fault of its own kernels."""
 
     def __str__(self) -> str:
         repeats = f" ({self.count} times)" if self.count > 1 else ""
@@ -155,7 +180,20 @@ class Finding:
 
 def repeat_key(finding: Finding) -> Hashable:
     """Return what is equal for repeats from one source line, which count as one finding."""
-    return finding.kind, finding.site, finding.kernel, finding.line
+    in_kernel = finding.line is not None
+    return (
+        finding.kind,
+        finding.site,
+        finding.kernel,
+        finding.line,
+        in_kernel and finding.source_text,
+    )
+
+
+def line_text(finding: Finding) -> str:
+    """Return the text of a finding's line, in the kernel or else in Python, with single spaces."""
+    on_host = finding.line is None and not finding.source_text
+    return " ".join((finding.site.text if on_host else finding.source_text).split())
 
 
 class Error(Exception):
@@ -207,11 +245,17 @@ class HazardError(Error):
     def __init__(self, finding: Finding, *others: Finding) -> None:
         super().__init__(str(finding))
         self.finding = finding
+        self._others = others
         for other in others:
             self.add_note(f"\nalso found: {other}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.finding,), vars(self)
+
+
+def findings_of(error: HazardError) -> list[Finding]:
+    """Return the finding of an error, and those in its notes."""
+    return [error.finding, *error._others]
 
 
 class HazardWarning(UserWarning):

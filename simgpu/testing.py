@@ -6,22 +6,67 @@ import contextlib
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from simgpu.core.context import Context
 from simgpu.core.handle import record_of
-from simgpu.core.stream.findings import check_kind
 from simgpu.core.validate import integer
 from simgpu.errors import (
     WARNING_KINDS,
     ArgumentError,
+    Error,
     Finding,
     HazardError,
     HazardWarning,
     IncompleteData,
+    check_kind,
+    findings_of,
     repeat_key,
 )
 
-__all__ = ["assert_transfers", "expect_finding"]
+__all__ = ["assert_transfers", "checked_context", "expect_finding"]
+
+_AT_THE_END = ("leak", "unread-result")
+
+
+@dataclass
+class _Account:
+    """What tests know about one context."""
+
+    answered: Counter[object] = field(default_factory=Counter)
+    """The tally of the findings that a test has answered for."""
+    checked: bool = False
+    """It comes from `checked_context`, so the pytest plugin looks at it after every test."""
+
+
+def _account(ctx: Context) -> _Account:
+    return record_of(ctx).manager.extension(_new_account)
+
+
+def _new_account(_: object) -> _Account:
+    return _Account()
+
+
+@contextlib.contextmanager
+def checked_context(backend: str | None = None, **options: Any) -> Iterator[Context]:
+    """Give a new `Context` that is as strict as the `gpu` fixture, and close it afterwards.
+
+    Whatever it has found by the end of the block is raised, the kinds that only warn included.
+    """
+    __tracebackhide__ = True
+    ctx = Context(backend, **options)
+    _account(ctx).checked = True
+    try:
+        yield ctx
+    except Exception as error:
+        # A wrong value is often the first sign of a race, so the race is shown beside it.
+        with contextlib.suppress(Error):
+            for finding in _verdict(ctx, close=True, failed=True):
+                error.add_note(f"\nalso found: {finding}")
+        raise
+    if findings := _verdict(ctx, close=True):
+        raise HazardError(*findings)
 
 
 @contextlib.contextmanager
@@ -35,10 +80,10 @@ def expect_finding(ctx: Context, kind: str) -> Iterator[list[Finding]]:
     __tracebackhide__ = True
     _check_context(ctx)
     check_kind(kind)
-    answered = _answered(ctx)
+    answered = _account(ctx).answered
     unanswered_before = _tally(record_of(ctx).stream.findings.all()) - answered
     found: list[Finding] = []
-    with _collecting(ctx) as collected_anyway:
+    with _collecting(ctx, kind) as collected_anyway:
         try:
             yield found
             ctx.finish()
@@ -92,14 +137,16 @@ def _check_context(ctx: object) -> None:
 
 
 @contextlib.contextmanager
-def _collecting(ctx: Context) -> Iterator[bool]:
+def _collecting(ctx: Context, expected: str) -> Iterator[bool]:
     """Collect findings for a while. Yield whether the context did so already."""
     findings = record_of(ctx).stream.findings
     before, findings.collect = findings.collect, True
+    findings.expected.append(expected)
     try:
         yield before
     finally:
         findings.collect = before
+        findings.expected.remove(expected)
 
 
 def _tally(findings: Sequence[Finding]) -> Counter[object]:
@@ -107,44 +154,28 @@ def _tally(findings: Sequence[Finding]) -> Counter[object]:
     return Counter({repeat_key(finding): finding.count for finding in findings})
 
 
-def _answered(ctx: Context) -> Counter[object]:
-    """Return the tally of findings that a test has answered for."""
-    return record_of(ctx).manager.extension(_new_tally)
-
-
-def _new_tally(_: object) -> Counter[object]:
-    return Counter()
-
-
-def _joined(error: HazardError | None, findings: Sequence[Finding]) -> HazardError | None:
-    """Return one error that tells of `error` and of `findings`, if there is anything to tell."""
-    if error is None:
-        return HazardError(*findings) if findings else None
-    for note in getattr(HazardError(error.finding, *findings), "__notes__", ()):
-        error.add_note(note)
-    return error
-
-
-def _verdict(ctx: Context, *, close: bool) -> HazardError | None:
+def _verdict(ctx: Context, *, close: bool, failed: bool = False) -> list[Finding]:
     """Run what is pending, and return the findings that the test has not answered for.
 
-    To catch a `HazardError` is to answer for it. A warning cannot be caught, so it counts.
+    To catch a `HazardError` is to answer for it. A warning cannot be caught, so it counts. But a
+    test that has `failed` had no chance to free or to read anything.
     """
-    error = None
+    raised = []
     with warnings.catch_warnings(action="ignore", category=HazardWarning):
         try:
             if close:
                 ctx.close()
             else:
                 ctx.finish()
-        except HazardError as raised:
-            error = raised
-    counts = _tally(ctx.findings) - _answered(ctx)
+        except HazardError as error:
+            raised = findings_of(error)
+    answered = _account(ctx).answered
+    counts = _tally(ctx.findings) - answered
+    answered.update(counts)
     collected = record_of(ctx).stream.findings.collect
     left = [
         f
         for f in ctx.findings
         if repeat_key(f) in counts and (collected or f.kind in WARNING_KINDS)
     ]
-    _answered(ctx).update(counts)
-    return _joined(error, left)
+    return [f for f in raised + left if not (failed and f.kind in _AT_THE_END)]

@@ -1,5 +1,6 @@
 """The Python blocks of each page run, in order, as one program; and every link leads somewhere."""
 
+import os
 import re
 import subprocess
 import sys
@@ -11,9 +12,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def blocks_of(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
 def code_of(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
-    return "\n\n".join(blocks)
+    return "\n\n".join(blocks_of(page, "python"))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if code_of(p)], ids=lambda page: page.name)
@@ -24,6 +28,47 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     command = [sys.executable, *runner, "test_page.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+PROJECT = """
+def test_a_project_with_a_bug_and_an_intended_race():
+    import pyopencl as cl
+    if cl.get_platforms()[0].name != "simgpu":
+        return
+    queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+    program = cl.Program(queue.context, '''
+        kernel void any_set(global int *flag) { *flag = get_global_id(0); }
+        kernel void blur(global int *a) { a[1] = 0; }''').build()
+    program.any_set(queue, (2,), None, cl.Buffer(queue.context, 1, 4))
+    program.blur(queue, (1,), None, cl.Buffer(queue.context, 1, 4))
+"""
+
+
+def test_the_shell_blocks_of_the_testing_page_adopt_the_gate(tmp_path):
+    page = ROOT / "docs" / "testing.md"
+    (tmp_path / "pyproject.toml").write_text(blocks_of(page, "toml")[0])
+    (tmp_path / "test_project.py").write_text(PROJECT)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    done = subprocess.run(
+        ["sh", "-ec", "".join(blocks_of(page, "sh"))],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path, "PYTEST_XDIST_AUTO_NUM_WORKERS": "2"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert blocks_of(page, "text")[0] in done.stdout
+
+
+def test_the_settings_and_the_baseline_that_the_manual_shows_are_read(tmp_path):
+    page = ROOT / "docs" / "checked-runs.md"
+    (tmp_path / "pyproject.toml").write_text(blocks_of(page, "toml")[0])
+    (tmp_path / "known.json").write_text(blocks_of(page, "json")[0])
+    (tmp_path / "empty.py").touch()
+    command = [sys.executable, "-m", "simgpu", "run", "--baseline", "known.json", "empty.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0
+    assert "kernel 'scan_*'" in done.stderr and "out-of-bounds in `blur`" in done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -386,7 +386,7 @@ def test_a_test_on_another_drive_is_replayed_by_its_whole_path(pytester, monkeyp
         raise ValueError("path is on mount 'D:', start on mount 'C:'")
 
     windows = SimpleNamespace(path=SimpleNamespace(relpath=across_drives))
-    monkeypatch.setattr("simgpu.pytest_plugin.hooks.os", windows)
+    monkeypatch.setattr("simgpu.pytest_plugin.sweeps.os", windows)
     file = pytester.makepyfile("def test_fails(gpu): assert False")
     pytester.runpytest_inprocess().stdout.fnmatch_lines([f"replay: pytest {file}::test_fails*"])
 
@@ -408,4 +408,4 @@ def test_the_summary_says_what_share_check_did_not_compare(run, workers):
         ["simgpu: check left 25.0% of 800 bytes uncompared; * 50.0%, in test_user.py::test_loose"]
     )
     if workers == "0":
-        run(source).stdout.no_fnmatch_line("simgpu: check*")
+        run(source).stdout.no_fnmatch_line("simgpu: check left*")

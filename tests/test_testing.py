@@ -127,3 +127,17 @@ def test_an_assertion_that_could_mean_nothing_is_refused(sim, keywords):
 def test_a_buffer_is_no_context(sim):
     with pytest.raises(simgpu.ArgumentError, match="must be a Context, not Buffer"):
         assert_transfers(sim.zeros(1), to_host=0)
+
+
+def test_a_checked_context_raises_even_what_only_warns():
+    with pytest.raises(simgpu.HazardError, match="leak"), simgpu.testing.checked_context() as ctx:
+        ctx.device.alloc(4)
+    with simgpu.testing.checked_context(profile="quad") as ctx:
+        ctx.devices[3].alloc(4).free()
+
+
+def test_a_checked_context_shows_a_finding_beside_a_failure_but_no_leak():
+    with pytest.raises(KeyError) as raised, simgpu.testing.checked_context() as ctx:
+        ctx.elementwise("int *a", "a[i + 9] = 1")(ctx.device.alloc(4))
+        raise KeyError
+    assert [note.split()[2] for note in raised.value.__notes__] == ["out-of-bounds:"]

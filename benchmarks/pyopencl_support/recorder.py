@@ -3,18 +3,22 @@
 Tests that the file already names are left out, so a run goes on after a crash or a stop.
 """
 
+import contextlib
 import json
 import os
-import re
 import signal
 import time
-import warnings
 from pathlib import Path
 
 import pytest
 
+from benchmarks.pyopencl_support.selection import DEVICE
+from simgpu.compat import pyopencl
+from simgpu.session.contexts import finish_driver_contexts
+from simgpu.session.session import Session
+from simgpu.session.settings import RunSettings
+
 CPU_LIMIT = 120
-_DEVICE = re.compile(r"<context factory for <.*?>>|<pyopencl\.(Platform|Device) .*?>")
 
 
 class TooSlow(BaseException):
@@ -35,12 +39,24 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     take_findings = list
     if config.getoption("simulate"):
-        from simgpu.compat import pyopencl
-
-        pyopencl.install()
-        take_findings = pyopencl._take_findings
-        take_findings()  # from now on, a test goes on past its findings
+        take_findings = _simulate(config)
     config.pluginmanager.register(Recorder(config.getoption("record"), take_findings))
+
+
+def _simulate(config):
+    """Let tests go on past their findings. Return a function that gives the new ones."""
+    pyopencl.install()
+    session = Session(RunSettings(), collects=False, stand_in=True)
+    stack = contextlib.ExitStack()
+    stack.enter_context(session.running())
+    config.add_cleanup(stack.close)
+
+    def take():
+        finish_driver_contexts()
+        new = session.take()
+        return new + [each.finding for each in session.hand_over().with_status("pyopencl")]
+
+    return take
 
 
 def _stop(number, frame):
@@ -55,7 +71,7 @@ class Recorder:
 
     @staticmethod
     def name(item):
-        return _DEVICE.sub("device", f"{item.path.name}::{item.name}")
+        return DEVICE.sub("device", f"{item.path.name}::{item.name}")
 
     def write(self, item, **record):
         with self.path.open("a") as file:
@@ -73,15 +89,11 @@ class Recorder:
         self.findings = []
         started = time.process_time()
         try:
-            with warnings.catch_warnings(record=True) as warned:
-                warnings.simplefilter("always")
-                try:
-                    return (yield)
-                finally:
-                    # What the test never waited for is part of its time, and has findings too.
-                    found = self.take_findings()
-                    found += [w.message for w in warned if w.category.__name__ == "HazardWarning"]
-                    self.findings = list(map(str, found))
+            try:
+                return (yield)
+            finally:
+                # What the test never waited for is part of its time, and has findings too.
+                self.findings = list(map(str, self.take_findings()))
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
             self.cpu = time.process_time() - started

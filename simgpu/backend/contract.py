@@ -124,6 +124,12 @@ class Integrity(Protocol):
     def check_host(self, window: Window) -> None:
         """The user is about to see these bytes. Raise `BackendError` if such a command left any."""
 
+    def watch_kernels(self, listener: Callable[[str, bool], None]) -> None:
+        """Pass each launch's kernel name to `listener`, with False and, once it has run, True."""
+
+    def cancel_kernels(self) -> None:
+        """Have every kernel that has not started count as stopped, without running."""
+
     def check_kept(self, guard: Guard, window: Window, lent: Site) -> None:
         """Report an `unmapped-write` if the window changed since the block at `lent` ended."""
 

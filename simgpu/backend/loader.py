@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
 
 from simgpu.backend.contract import Backend, Settings
-from simgpu.errors import ArgumentError, BackendError, shown
+from simgpu.errors import ArgumentError, BackendError, shown, suggestion
 
 GROUP = "simgpu.backends"
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """Return the end of a message about a wrong `word`: the nearest known one, or all of them."""
-    choices = sorted(known)
-    close = difflib.get_close_matches(word[:200], choices, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
 
 
 def installed() -> dict[str, EntryPoint]:

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import functools
 import itertools
 import json
 import os
-import re
-import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from simgpu.backend.contract import DeviceInfo, Limits
-from simgpu.backend.loader import suggestion
-from simgpu.errors import ArgumentError, shown
+from simgpu.errors import ArgumentError, shown, suggestion
+from simgpu.textfiles import Rule, TextFile
 
 VERSION = 1
 SHIPPED = ("discrete", "integrated", "quad", "islands")
 _FOLDER = Path(__file__).with_name("profiles")
 _MAX_DEVICES = 64
 _MAX_ENGINES = 128
-_MAX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -58,22 +54,21 @@ def _real(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < 1e300
 
 
-_Rule = tuple[Callable[[Any], bool], str]
-_BYTES: _Rule = (_count, "a whole number of bytes above 0, such as 65_536")
-_FLAG: _Rule = (lambda v: type(v) is bool, "true or false, without quotes")
-_SECONDS: _Rule = (_real, "a number of seconds, such as 12e-6")
-_RATE: _Rule = (lambda v: _real(v) and v > 0, "an amount a second above 0, such as 53e9")
-_ENGINES: _Rule = (lambda v: _count(v) and v <= _MAX_ENGINES, f"from 1 to {_MAX_ENGINES}")
-_TABLES: _Rule = (
+_BYTES: Rule = (_count, "a whole number of bytes above 0, such as 65_536")
+_FLAG: Rule = (lambda v: type(v) is bool, "true or false, without quotes")
+_SECONDS: Rule = (_real, "a number of seconds, such as 12e-6")
+_RATE: Rule = (lambda v: _real(v) and v > 0, "an amount a second above 0, such as 53e9")
+_ENGINES: Rule = (lambda v: _count(v) and v <= _MAX_ENGINES, f"from 1 to {_MAX_ENGINES}")
+_TABLES: Rule = (
     lambda v: type(v) is list and all(type(table) is dict for table in v),
     "tables whose heading has double brackets, such as [[device]]",
 )
-_TOP_RULES: dict[str, _Rule] = {
+_TOP_RULES: dict[str, Rule] = {
     "version": (_count, f"a whole number, such as {VERSION}"),
     "device": _TABLES,
     "link": _TABLES,
 }
-_DEVICE_RULES: dict[str, _Rule] = {
+_DEVICE_RULES: dict[str, Rule] = {
     "name": (lambda v: type(v) is str, "text in quotes"),
     "count": (lambda v: _count(v) and v <= _MAX_DEVICES, f"from 1 to {_MAX_DEVICES}"),
     "global_memory": _BYTES,
@@ -100,55 +95,19 @@ _DEVICE_RULES: dict[str, _Rule] = {
 }
 
 
-def _refuse(path: Path, problem: str) -> NoReturn:
-    raise ArgumentError(f"profile {path!s:.500}: {problem}")
-
-
-def _check(path: Path, where: str, table: dict[str, Any], rules: dict[str, _Rule]) -> None:
-    for key, value in table.items():
-        if key not in rules:
-            misplaced = rules is _TOP_RULES and key in _DEVICE_RULES
-            hint = "put it under [[device]]" if misplaced else suggestion(key, rules)
-            _refuse(path, f"unknown key {shown(key)}{where}; {hint}")
-        accepts, expected = rules[key]
-        if not accepts(value):
-            _refuse(path, f"{key}{where} is {shown(value)}; it should be {expected}")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        _refuse(path, f"cannot be read: {getattr(error, 'strerror', None) or error}")
-    if len(data) > _MAX_BYTES:
-        _refuse(path, "is far too large to be a profile")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    lines = re.split(r"\r\n?|\n", text)
-    try:
-        return tomllib.loads("\n".join(lines))
-    except (ValueError, RecursionError) as error:
-        # In ASCII, so that a no-break space or a curly quote shows for what it is.
-        at = re.search(r"line (\d+)", str(error))
-        shown = f": {lines[int(at[1]) - 1][:100]!a}" if at else ""
-        _refuse(path, f"is not valid TOML: {error}{shown}")
-
-
 @functools.cache
 def _defaults() -> dict[str, Any]:
-    return dict(_read(_FOLDER / "discrete.toml")["device"][0])
+    return dict(TextFile("profile", _FOLDER / "discrete.toml").toml()["device"][0])
 
 
 def _pick(fields: type, table: dict[str, Any]) -> dict[str, Any]:
     return {field.name: table[field.name] for field in dataclasses.fields(fields)}
 
 
-def _links(path: Path, tables: list[dict[str, Any]], count: int) -> dict[tuple[int, int], float]:
-    rules: dict[str, _Rule] = {
+def _links(
+    file: TextFile, tables: list[dict[str, Any]], count: int
+) -> dict[tuple[int, int], float]:
+    rules: dict[str, Rule] = {
         "devices": (
             lambda v: (
                 type(v) is list
@@ -161,32 +120,35 @@ def _links(path: Path, tables: list[dict[str, Any]], count: int) -> dict[tuple[i
     }
     links = {}
     for number, table in enumerate(tables, 1):
-        _check(path, f" in [[link]] {number}", table, rules)
+        file.check(f" in [[link]] {number}", table, rules)
         if "devices" not in table:
-            _refuse(path, f"[[link]] {number} needs the key devices, as in devices = [0, 1]")
+            file.refuse(f"[[link]] {number} needs the key devices, as in devices = [0, 1]")
         for one, other in itertools.permutations(table["devices"], 2):
             links[one, other] = table.get("bandwidth", _defaults()["pinned_bandwidth"])
     return links
 
 
 def _parse(path: Path) -> Profile:
-    document = _read(path)
+    file = TextFile("profile", path)
+    document = file.toml()
     version = document.get("version")
     if _count(version) and version != VERSION:
-        _refuse(path, f"has version {version}, but this simgpu reads {VERSION}; upgrade simgpu")
-    _check(path, "", document, _TOP_RULES)
+        file.refuse(f"has version {version}, but this simgpu reads {VERSION}; upgrade simgpu")
+    for key in filter(_DEVICE_RULES.__contains__, document):
+        file.refuse(f"unknown key {shown(key)}; put it under [[device]]")
+    file.check("", document, _TOP_RULES)
     if version is None:
-        _refuse(path, f"the key version is missing; start the file with version = {VERSION}")
+        file.refuse(f"the key version is missing; start the file with version = {VERSION}")
     tables = []
     for number, given in enumerate(document.get("device", ()), 1):
-        _check(path, f" in [[device]] {number}", given, _DEVICE_RULES)
+        file.check(f" in [[device]] {number}", given, _DEVICE_RULES)
         table = _defaults() | given
         table["max_work_item_sizes"] = tuple(table["max_work_item_sizes"])
         table["max_allocation"] = min(table["max_allocation"], table["global_memory"])
         tables += [table] * table.get("count", 1)
     if not 0 < len(tables) <= _MAX_DEVICES:
-        _refuse(path, f"has {len(tables)} devices; give 1 to {_MAX_DEVICES} under [[device]]")
-    links = _links(path, document.get("link", []), len(tables))
+        file.refuse(f"has {len(tables)} devices; give 1 to {_MAX_DEVICES} under [[device]]")
+    links = _links(file, document.get("link", []), len(tables))
     devices = tuple(
         DeviceInfo(
             f"{table['name']} {index}" if table.get("count", 1) > 1 else table["name"],

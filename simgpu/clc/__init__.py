@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from simgpu.clc.source import clean_source, decode_source
+from simgpu.clc.source import Provenance, Source, clean_source, decode_source
 
 if TYPE_CHECKING:
     from simgpu.clc import ir
@@ -14,7 +14,12 @@ __all__ = ["clean_source", "compile_source", "decode_source"]
 
 
 def compile_source(
-    source: str, *, options: Sequence[str] = (), name: str = "<source>", fp64: bool = True
+    source: str,
+    *,
+    options: Sequence[str] = (),
+    name: str = "<source>",
+    fp64: bool = True,
+    origin: Provenance | None = None,
 ) -> ir.Program:
     """Compile `source`, or raise `BuildError` or `UnsupportedError`.
 
@@ -23,4 +28,4 @@ def compile_source(
     """
     from simgpu.clc.program import build_program  # decoding a file should not load the compiler
 
-    return build_program(source, options, name, fp64)
+    return build_program(Source(name, clean_source(source), origin), options, fp64)

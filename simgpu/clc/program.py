@@ -12,7 +12,7 @@ from simgpu.clc.parse import declarations
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Declared, Routine
 from simgpu.clc.preprocess.directives import preprocess
-from simgpu.clc.source import Position, Source, clean_source
+from simgpu.clc.source import Position, Source
 from simgpu.clc.types import SAMPLER, Image, Pointer, Struct, Type, dtype_of, width_of
 
 Texel = Literal["f", "i", "ui"]
@@ -26,9 +26,8 @@ _TEXEL_OF_CALL: dict[str, Texel] = {
 }
 
 
-def build_program(text: str, words: Sequence[str], name: str, fp64: bool) -> ir.Program:
+def build_program(source: Source, words: Sequence[str], fp64: bool) -> ir.Program:
     options = parse_options(words, fp64)
-    source = Source(name, clean_source(text))
     with limits.deep_stack():
         tokens = preprocess(source, options)
         parser = Parser(tokens, tokens[-1].end if tokens else Position(source, 0), options)

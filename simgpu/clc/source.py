@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from simgpu.errors import BuildError, UnsupportedError
+from simgpu.errors import BuildError, Site, UnsupportedError
 
 # UTF-32 comes first, because its little-endian mark starts like UTF-16's.
 _MARKS = (
@@ -56,11 +57,25 @@ def clean_source(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+class Provenance(Protocol):
+    """Knows where the lines of a source were written, if it came as bare text."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def place(self, line: int) -> Site | None:
+        """Return where a line was written, unless it was generated."""
+
+    def surroundings(self, line: int) -> list[str]:
+        """Return the lines of a message that show a line which was generated or filled in."""
+
+
 class Source:
     """One file of a program."""
 
-    def __init__(self, name: str, text: str) -> None:
+    def __init__(self, name: str, text: str, origin: Provenance | None = None) -> None:
         self.name = name
+        self.origin = origin
         self.text = text
         self.renumbered = [(1, name, 1)]
         """The first line, and the one after each `#line`, with the name and number it goes by."""
@@ -102,6 +117,23 @@ class Position(NamedTuple):
     def physical_line(self) -> int:
         return bisect_right(self.source.line_starts, self.offset)
 
+    @property
+    def origin(self) -> Provenance | None:
+        """A `#line` that names a file says better where the text is from."""
+        return None if os.path.splitext(self.file)[1] else self.source.origin
+
+    @property
+    def place(self) -> Site | None:
+        """Where a user can open the line."""
+        if self.origin is not None:
+            return self.origin.place(self.physical_line)
+        return Site(os.path.abspath(self.file), self.line) if os.path.isfile(self.file) else None
+
+    @property
+    def label(self) -> str:
+        """The place as a finding names it."""
+        return str((self.origin and self.place) or f"{self.file}:{self.line}")
+
     def _presumed(self) -> tuple[str, int]:
         line = self.physical_line
         marks = self.source.renumbered
@@ -116,8 +148,12 @@ class Position(NamedTuple):
         caret = " " * (self.column - 1 - skipped) + "^"
         return f"{self.file}:{self.line}:{self.column}: {abridged(message)}\n  {excerpt}\n  {caret}"
 
+    def _refusal(self, message: str) -> str:
+        place = self.origin and self.place
+        return self.describe(message) + (f"\n  written at {place}" if place else "")
+
     def error(self, message: str) -> BuildError:
-        return BuildError(self.describe(f"error: {message}"), self.line)
+        return BuildError(self._refusal(f"error: {message}"), self.line)
 
     def unsupported(self, message: str) -> UnsupportedError:
-        return UnsupportedError(self.describe(f"unsupported: {message}"))
+        return UnsupportedError(self._refusal(f"unsupported: {message}"))

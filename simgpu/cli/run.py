@@ -17,9 +17,18 @@ def add_parser(add: Callable[..., ArgumentParser]) -> ArgumentParser:
     parser.add_argument("--backend", help="sim, opencl or check")
     parser.add_argument("--profile", help="a shipped profile, or a TOML file")
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--step-limit", type=int, metavar="N", help="stop longer loops")
+    parser.add_argument("--checks", metavar="A,B", help="optional checks by name, or all")
     parser.add_argument("--trace", metavar="FILE", help="save a trace, as .json or .html")
     parser.add_argument("--json", metavar="FILE", help="save the findings")
-    parser.add_argument("--allow", action="append", default=[], metavar="KIND[:KERNEL]")
+    parser.add_argument(
+        "--allow", action="append", default=[], metavar="KIND[:KERNEL]", help="silence findings"
+    )
+    parser.add_argument("--baseline", metavar="FILE", help="fail only on findings that it lacks")
+    parser.add_argument("--update-baseline", action="store_true", help="write that file")
+    parser.add_argument(
+        "--require-launch", action="store_true", help="fail if no kernel was simulated"
+    )
     parser.add_argument("-m", dest="module", nargs=REMAINDER, help="run a module")
     parser.add_argument("script", nargs=REMAINDER, help="the script and its arguments")
     return parser
@@ -41,5 +50,10 @@ def main(args: Namespace) -> int:
         seed=args.seed,
         trace=args.trace,
         json=args.json,
+        step_limit=args.step_limit,
+        checks=args.checks,
         allow=args.allow,
+        baseline=args.baseline,
+        update_baseline=args.update_baseline,
+        require_launch=args.require_launch,
     )

@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from simgpu import config
+from simgpu import config, oversight
 from simgpu.backend.contract import Backend, Settings
-from simgpu.backend.loader import open_backend, suggestion
+from simgpu.backend.loader import open_backend
 from simgpu.backend.memcpy import copy_array
 from simgpu.core.alloc.device import Allocator, Pool
 from simgpu.core.buffer import Buffer
@@ -42,7 +42,7 @@ from simgpu.core.validate import (
     plain_dtype,
     positive,
 )
-from simgpu.errors import ArgumentError, Error, Finding, Site, shown
+from simgpu.errors import ArgumentError, Error, Finding, Site, shown, suggestion
 
 ShapeLike = int | tuple[int, ...] | list[int]
 _FAULTS = ("alloc", "copy", "launch", "device")
@@ -55,17 +55,6 @@ class LiveAllocation:
     nbytes: int
     device: Device
     site: Site
-
-
-class Supervisor(Protocol):
-    """Oversees every context of a script that `simgpu run` runs. They collect their findings."""
-
-    trace: bool
-
-    def adopt(self, context: Context) -> None: ...
-
-
-supervisor: Supervisor | None = None
 
 
 class Runtime:
@@ -171,8 +160,9 @@ class Context(PublicHandle[Runtime]):
         if step_limit is not None:
             step_limit = positive(step_limit, "step_limit")
         trace, timing = flag(trace, "trace"), flag(timing, "timing")
-        if supervisor is not None:
-            on_finding, trace = "collect", trace or supervisor.trace
+        if overseer := oversight.current():
+            on_finding = "collect" if overseer.collects else on_finding
+            trace = trace or overseer.traces
         seed = config.seed(None if seed is None else integer(seed, "seed"))
         findings = Findings(collect=on_finding == "collect", replay=f"SIMGPU_SEED={seed}")
         settings = Settings(
@@ -193,8 +183,8 @@ class Context(PublicHandle[Runtime]):
         self._stream, self._manager = runtime.stream, runtime.manager
         self._devices = [Device(runtime.explicit, n) for n in range(len(runtime.manager.limits))]
         self._pool = Pool(runtime.stream, runtime.allocator)
-        if supervisor is not None:
-            supervisor.adopt(self)
+        if overseer := oversight.current():
+            overseer.adopt(self)
 
     @property
     def backend(self) -> str:

@@ -83,12 +83,17 @@ class Findings:
         details: Sequence[str] = (),
     ) -> Finding:
         """Return a finding on the line of `site`, which is quoted unless there are `details`."""
+        pos = site.at.pos
+        around = pos.origin.surroundings(pos.physical_line) if pos.origin else ()
         return Finding(
             kind,
             abridged(f"in kernel `{self._kernel}`, {summary}"),
-            tuple(details or site.quote()),
+            (*(details or site.quote()), *around),
             abridged(fix),
             kernel=self._kernel,
             line=site.line,
+            source_text=pos.text,
+            place=pos.place,
+            program=pos.origin.digest if pos.origin else pos.source.name,
             work_item=None if item is None else item.id,
         )

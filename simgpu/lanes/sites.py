@@ -69,7 +69,7 @@ class CheckSite:
 
 
 def _quoted(role: str, pos: Position) -> str:
-    return f"{role:<8} {pos.file}:{pos.line}   {printable(pos.text.strip()[:_LINE_WIDTH])}"
+    return f"{role:<8} {pos.label}   {printable(pos.text.strip()[:_LINE_WIDTH])}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,200 +1,118 @@
-"""The plugin's fixtures and hooks, which need pytest 8.
-
-pytest loads this module in every run, so NumPy and the core are imported only when used.
-"""
+"""The life of one test: its marker, its `gpu` fixture, and the findings that fail it."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import gc
 import inspect
-import itertools
+import math
 import os
-import shlex
+import sys
 import threading
+import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
-from types import TracebackType
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 import simgpu
 from simgpu import config as environment
-from simgpu.errors import WARNING_KINDS, Error, HazardError
-from simgpu.pytest_plugin import comparison
+from simgpu.errors import ArgumentError, Error, Finding, HazardError, Site, findings_of
+from simgpu.pytest_plugin import comparison, sweeps
+from simgpu.pytest_plugin.lifecycle import SESSION
+from simgpu.pytest_plugin.tracebacks import raise_at_site, without_our_frames
+from simgpu.session.contexts import finish_driver_contexts
+from simgpu.session.rules import AllowRule
+from simgpu.session.session import Session, Subject, exported
+from simgpu.session.settings import spelled
 
 if TYPE_CHECKING:
     from simgpu.core.context import Context
     from simgpu.core.stream.stats import Stats
 
-Settings = dict[str, Any]
-"""Arguments of `Context`."""
-
-_DEFAULTS = {axis: environment.DEFAULTS[axis] for axis in ("backend", "profile", "seed")}
-"""What an option can sweep. Each has an environment variable too."""
-_PINNABLE = (*_DEFAULTS, "memory_limit")
-_OUR_FRAMES = (os.path.dirname(simgpu.__file__) + os.sep, contextlib.__file__)
+_MARKER_KEYS = (*sweeps.AXES, "memory_limit", "step_limit", "checks", "allow")
 
 
 @dataclass
 class _Run:
     """One test, from its set-up to its teardown."""
 
-    settings: Settings
-    environment: pytest.MonkeyPatch = field(default_factory=pytest.MonkeyPatch)
+    settings: sweeps.Settings
+    scope: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     context: Context | None = None
     shared: bool = False
     """Whether a fixture or a finaliser may still use the context after the test's body."""
+    failed: bool = False
+    passed: bool = False
     replay: str = ""
-    also_found: HazardError | None = None
+    found: list[Finding] = field(default_factory=list)
+    """The findings at the end of the current phase, which its report has to show."""
     stats: Stats | None = None
     """The counters of the context as it was closed."""
 
 
 _RUN = pytest.StashKey[_Run]()
-
-# Options
-
-
-def _values(config: pytest.Config, axis: str) -> list[Any]:
-    swept = range(config.getoption("simgpu_seeds")) if axis == "seed" else ()
-    return list(dict.fromkeys([*swept, *config.getoption(f"simgpu_{axis}")]))
+_DEADLINE = pytest.StashKey[float]()
 
 
-def _export(patch: pytest.MonkeyPatch, settings: Settings) -> None:
-    """Let contexts that the code under test makes by itself follow the options too."""
-    for axis in _DEFAULTS.keys() & settings.keys():
-        patch.setenv(environment.variable(axis), str(settings[axis]))
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_timeout_set_timer(item: pytest.Item, settings: Any) -> None:
+    """pytest-timeout interrupts a test only once, so no kernel may start after that."""
+    item.stash[_DEADLINE] = time.monotonic() + settings.timeout
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    if early_config.known_args_namespace.simgpu_pyopencl:  # a conftest.py may import pyopencl
-        _install_stand_in()
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_timeout_cancel_timer(item: pytest.Item) -> None:
+    """A timer that was stopped in time, as for a debugger, has cut nothing short."""
+    if time.monotonic() < item.stash.get(_DEADLINE, math.inf):
+        item.stash[_DEADLINE] = math.inf
 
 
-def _install_stand_in() -> None:
-    from simgpu.compat import pyopencl
-
-    try:
-        pyopencl.install()
-    except Error as error:
-        raise pytest.UsageError(f"--simgpu-pyopencl: {error}") from None
-    pyopencl._take_findings()  # from its first call on, findings wait for the end of the test
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    given = {axis: values for axis in _DEFAULTS if (values := _values(config, axis))}
-    if config.getoption("simgpu_pyopencl") and given.get("backend", ["sim"]) != ["sim"]:
-        raise pytest.UsageError(
-            "--simgpu-pyopencl puts the simulator in the driver's place, so it goes only with"
-            " the sim backend; leave it out to test on a real device"
-        )
-    # The devices may be on other machines that pytest-xdist sends the tests to.
-    if all("popen" in worker for worker in config.getoption("tx", None) or ()):
-        _check_options(given)
-    patch = pytest.MonkeyPatch()
-    config.add_cleanup(patch.undo)
-    _export(patch, {axis: values[0] for axis, values in given.items()})
-    if config.getoption("simgpu_pyopencl"):
-        _install_stand_in()
-        config.pluginmanager.register(_SweepEveryTest())
+def _marker_rules(item: pytest.Item) -> list[AllowRule]:
+    """Check the test's markers, and return what they allow."""
+    rules = []
+    for node, marker in item.iter_markers_with_node("simgpu"):
+        if marker.args or marker.kwargs.keys() - set(_MARKER_KEYS):
+            names = ", ".join(f"{name}=" for name in _MARKER_KEYS)
+            raise ArgumentError(f"it takes only the keywords {names}")
+        allow = marker.kwargs.get("allow") or ()
+        allow = [allow] if isinstance(allow, str) else allow
+        if not isinstance(allow, list | tuple | set) or not all(type(t) is str for t in allow):
+            raise ArgumentError('allow takes a list, as in allow=["leak", "data-race:scan"]')
+        origin = f"the marker of {node.nodeid.partition('[')[0]}"
+        rules += [AllowRule.parse(text, origin) for text in allow]
+    return rules
 
 
-def _check_options(given: dict[str, list[Any]]) -> None:
-    """Refuse a mistyped name once, rather than in every test."""
-    try:
-        for backend in given.get("backend", ()):
-            simgpu.Context(backend, profile="discrete", seed=0).close()
-        for profile in given.get("profile", ()):
-            simgpu.Context("sim", profile=profile, seed=0).close()
-    except Error as error:
-        raise pytest.UsageError(f"simgpu: {error}") from None
-
-
-# One test for each combination
-
-
-def _pins(node: pytest.Item) -> Settings:
-    """Merge the markers of a test, its class and its module; the closest one wins."""
-    pins: Settings = {}
-    for marker in node.iter_markers("simgpu"):
-        pins = {name: value for name, value in marker.kwargs.items() if value is not None} | pins
-    return pins
-
-
-def _swept(node: pytest.Item) -> dict[str, list[Any]]:
-    options = {axis: _values(node.config, axis) for axis in _DEFAULTS if axis not in _pins(node)}
-    return {axis: values for axis, values in options.items() if len(values) > 1}
-
-
-def _label(settings: Settings) -> str:
-    return "-".join(
-        f"seed{value}" if axis == "seed" else os.path.basename(value)
-        for axis, value in settings.items()
-    )
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "_simgpu_sweep" not in metafunc.fixturenames:
-        return
-    if axes := _swept(metafunc.definition):
-        runs = [dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values())]
-        metafunc.parametrize("_simgpu_sweep", runs, ids=_label, indirect=True)
-
-
-@pytest.fixture
-def _simgpu_sweep(request: pytest.FixtureRequest) -> None:
-    """Marks the tests that run once for each backend, profile and seed."""
-    request.node.stash[_RUN].replay = _replay(request.node)
-
-
-class _SweepEveryTest:
-    """PyOpenCL tests ask for no fixture of ours."""
-
-    @pytest.fixture(autouse=True)
-    def _simgpu_pyopencl(self, _simgpu_sweep: None) -> Iterator[None]:
-        from simgpu.compat.pyopencl import _take_findings
-
-        yield
-        if findings := _take_findings():  # those of the other fixtures' teardown
-            _raise_at_site(HazardError(*findings))
-
-
-def _replay(item: pytest.Item) -> str:
-    """Return a command that runs this one test again. Its id exists only under the same sweep."""
-    config, swept, pins = item.config, _swept(item), _pins(item)
-    try:
-        file = os.path.relpath(item.path, config.invocation_params.dir)
-    except ValueError:  # on Windows, it may be on another drive
-        file = str(item.path)
-    words = ["pytest", "::".join([file, *item.nodeid.split("::")[1:]])]
-    for axis, default in _DEFAULTS.items():
-        if axis in pins:
-            continue
-        values = swept.get(axis) or [environment.text(axis)]
-        if axis in swept and values == list(range(len(values))):
-            words.append(f"--simgpu-seeds={len(values)}")
-        elif axis == "seed" or values != [default]:
-            words += [f"--simgpu-{axis}={value}" for value in values]
-    return shlex.join(words + ["--simgpu-pyopencl"] * config.getoption("simgpu_pyopencl"))
-
-
-# A test's life
+def _witness(item: pytest.Item, session: Session) -> str:
+    """Name a test as the baseline does: from the baseline's own folder, and with its settings."""
+    file, separator, rest = sweeps.unswept_id(item).partition("::")
+    if session.baseline is not None:
+        with contextlib.suppress(ValueError):  # on Windows, it may be on another drive
+            file = Path(os.path.relpath(item.path, session.baseline.path.parent)).as_posix()
+    return session.witness(file + separator + rest)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    for marker in item.iter_markers("simgpu"):
-        if marker.args or marker.kwargs.keys() - set(_PINNABLE):
-            names = ", ".join(f"{name}=" for name in _PINNABLE)
-            pytest.fail(f"the simgpu marker takes only the keywords {names}", pytrace=False)
-    params = getattr(getattr(item, "callspec", None), "params", {})
-    run = item.stash[_RUN] = _Run(params.get("_simgpu_sweep", {}) | _pins(item))
-    _export(run.environment, run.settings)
+    session, settings = item.config.stash[SESSION], sweeps.chosen(item) | sweeps.pins(item)
+    try:
+        rules = _marker_rules(item)
+        # Contexts that the code under test makes by itself follow the options too.
+        variables = {
+            environment.variable(name): str(value) if name in sweeps.AXES else spelled(name, value)
+            for name, value in settings.items()
+            if name in environment.DEFAULTS
+        }
+    except Error as error:
+        raise pytest.fail.Exception(f"in the simgpu marker: {error}", pytrace=False) from None
+    run = item.stash[_RUN] = _Run(settings)
+    run.scope.enter_context(exported(variables))
+    if sweeps.FIXTURE in getattr(item, "fixturenames", ()):
+        run.replay = sweeps.replay(item)
+    session.begin(Subject(_witness(item, session), item.nodeid, rules))
 
 
 @pytest.fixture
@@ -204,13 +122,14 @@ def gpu(request: pytest.FixtureRequest, _simgpu_sweep: None) -> Iterator[Context
 
     run = request.node.stash[_RUN]
     context = run.context = simgpu.Context(**run.settings)
+    run.replay = run.replay or sweeps.replay(request.node)
     test = request.function  # a doctest has none
     run.shared = test is not None and "request" in inspect.signature(test).parameters
     yield context
     run.context = None
-    error, run.stats = _verdict(context, close=True), context.stats
-    if error:
-        _raise_at_site(error)
+    with _errors_after(run.failed):
+        run.found += _verdict(context, close=True, failed=run.failed)
+    run.stats = context.stats
 
 
 @pytest.hookimpl(wrapper=True)
@@ -226,92 +145,83 @@ def pytest_fixture_setup(
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    run = item.stash.get(_RUN, None)
-    if run is None:  # another plugin runs tests without setting them up
+    if _RUN not in item.stash:  # another plugin runs tests without setting them up
         return (yield)
-    with _hazards_of_threads() as in_threads:
-        try:
-            yield
-        except BaseException as raised:
-            # A wrong value is often the first sign of a race, so the race is shown beside it.
-            if not isinstance(raised, KeyboardInterrupt):
-                with contextlib.suppress(Error):
-                    run.also_found = _findings(item, run, failed=True)
-            raise
-    if error := next(iter(in_threads), None) or _findings(item, run, failed=False):
-        _raise_at_site(error)
+    with _judged(item), _hazards_of_threads(item.stash[_RUN].found):
+        return (yield)
 
 
-def _findings(item: pytest.Item, run: _Run, *, failed: bool) -> HazardError | None:
-    pyopencl = item.config.getoption("simgpu_pyopencl")
-    if run.context is None and not pyopencl:
-        return None
-    from simgpu.testing import _joined, _verdict
-
-    error = None
-    if run.context is not None:
-        if failed:  # the test had no chance to free or to read anything
-            for kind in WARNING_KINDS:
-                run.context.allow(kind)
-        elif run.shared and run.context.live():
-            gc.collect()  # memory that the test dropped in a cycle is the test's own leak
-        error = _verdict(run.context, close=not (failed or run.shared))
-    if pyopencl:
-        from simgpu.compat.pyopencl import _take_findings
-
-        error = _joined(error, _take_findings())
-    return error
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
+    if _RUN not in item.stash:
+        return (yield)
+    with item.stash[_RUN].scope, _judged(item):
+        return (yield)
 
 
 @contextlib.contextmanager
-def _hazards_of_threads() -> Iterator[list[HazardError]]:
+def _judged(item: pytest.Item) -> Iterator[None]:
+    """End a phase of a test by running all that is pending, and fail it if anything is found."""
+    run = item.stash[_RUN]
+    _cancel_if_late(item, run)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        # A wrong value is often the first sign of a race, so the race is shown beside it.
+        run.failed = True
+        _settle(item, run)
+        raise
+    _settle(item, run)
+    if run.found:
+        raise_at_site(HazardError(*run.found), Site(str(item.path), (item.location[1] or 0) + 1))
+
+
+def _errors_after(failed: bool) -> contextlib.suppress:
+    """What a failed test has left half done is not worth a second error."""
+    return contextlib.suppress(*[Error] * failed)
+
+
+def _cancel_if_late(item: pytest.Item, run: _Run) -> None:
+    if time.monotonic() >= item.stash.get(_DEADLINE, math.inf):
+        item.config.stash[SESSION].contexts.cancel_kernels()
+        run.failed = True
+
+
+def _settle(item: pytest.Item, run: _Run) -> None:
+    session = item.config.stash[SESSION]
+    _cancel_if_late(item, run)
+    if testing := sys.modules.get("simgpu.testing"):
+        if (context := run.context) is not None:
+            if run.shared and not run.failed and context.live():
+                gc.collect()  # memory that the test dropped in a cycle is the test's own leak
+            close = not (run.failed or run.shared)
+            with _errors_after(run.failed):
+                run.found += testing._verdict(context, close=close, failed=run.failed)
+        for context in session.contexts.open():
+            if testing._account(context).checked:
+                with _errors_after(run.failed):
+                    run.found += testing._verdict(context, close=False, failed=run.failed)
+    with _errors_after(run.failed):
+        finish_driver_contexts()
+    run.found += session.take()
+
+
+@contextlib.contextmanager
+def _hazards_of_threads(found: list[Finding]) -> Iterator[None]:
     """Catch the findings that end a thread, of which pytest would only warn."""
-    errors: list[HazardError] = []
     previous = threading.excepthook
 
     def hook(args: threading.ExceptHookArgs) -> None:
         if isinstance(args.exc_value, HazardError):
-            errors.append(args.exc_value)
+            found.extend(findings_of(args.exc_value))
         else:
             previous(args)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threading, "excepthook", hook)
-        yield errors
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
-    try:
-        return (yield)
-    finally:
-        if run := item.stash.get(_RUN, None):
-            run.environment.undo()
-
-
-# What a failure looks like
-
-
-def _raise_at_site(error: HazardError) -> None:
-    """Raise as if from the line at fault, which pytest then shows, though it has long returned."""
-    filename, lineno = error.finding.site
-    statement = ast.parse("raise error")
-    for node in ast.walk(statement):  # or pytest would underline these columns of the user's line
-        node.__dict__.update(col_offset=-1, end_col_offset=-1)
-    code = compile(statement, filename, "exec").replace(co_firstlineno=lineno, co_name="<finding>")
-    exec(code, {"error": error.with_traceback(None)})
-
-
-def _without_our_frames(error: BaseException) -> BaseException:
-    entries = []
-    entry = error.__traceback__
-    while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(_OUR_FRAMES):
-            entries.append(entry)
-        entry = entry.tb_next
-    for kept in reversed(entries):
-        entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
-    return error.with_traceback(entry)
+        yield
 
 
 @pytest.hookimpl(wrapper=True)
@@ -320,18 +230,39 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     failure = call.excinfo
     if failure and failure.errisinstance(Error) and not item.config.getoption("fulltrace", False):
-        call.excinfo = pytest.ExceptionInfo.from_exception(_without_our_frames(failure.value))
+        call.excinfo = pytest.ExceptionInfo.from_exception(without_our_frames(failure.value))
     report = yield
-    run = item.stash.get(_RUN, None)
-    add_section = getattr(report.longrepr, "addsection", None)
-    if run and run.replay and report.failed and add_section:
-        error, run.also_found = run.also_found, None
-        found = [str(error), *getattr(error, "__notes__", ()), ""] if error else []
-        add_section("simgpu", "\n".join([*found, f"replay: {run.replay}"]))
-    if run and run.stats:
-        comparison.attach(report, run.stats)
+    if run := item.stash.get(_RUN, None):
+        # Only now is it known what the test raised, since unittest keeps its failures aside.
+        raised = call.excinfo.value if call.excinfo else None
+        _judge_report(item.config.stash[SESSION], run, report, raised)
+        if run.stats:
+            comparison.attach(report, run.stats)
     return report
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    comparison.summarize(terminalreporter)
+def _judge_report(
+    session: Session, run: _Run, report: pytest.TestReport, raised: BaseException | None
+) -> None:
+    shown = findings_of(raised) if isinstance(raised, HazardError) else []
+    beside = [finding for finding in run.found if finding not in shown]
+    if raised is not None:
+        run.found.clear()
+    if beside and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", "the test was skipped, but only after this:"
+    if report.failed and isinstance(raised, pytest.fail.Exception) and session.discard_unraised():
+        # It may be waiting for the very error that an update keeps from being raised.
+        reason = "it may expect its finding, which is left out of the baseline"
+        report.outcome, report.longrepr = "skipped", (report.location[0], 0, reason)
+    if report.failed:
+        run.failed = True
+        session.enter(shown + beside)
+        lines = [f"{finding}\n" for finding in beside]
+        lines += [f"replay: {run.replay}"] * bool(run.replay)
+        if lines and (add_section := getattr(report.longrepr, "addsection", None)):
+            add_section("simgpu", "\n".join(lines))
+        elif lines:
+            report.longrepr = "\n".join([str(report.longrepr), *lines])
+    run.passed |= report.passed and report.when == "call"
+    if report.when == "teardown":
+        session.end(completed=run.passed and not run.failed)

@@ -99,6 +99,19 @@ def _join_threads(earlier: set[threading.Thread]) -> None:
         threads[0].join()
 
 
+def _join_processes() -> None:
+    """Wait for the children of `multiprocessing`, as Python does at its exit."""
+    if "multiprocessing" not in sys.modules:
+        return
+    import multiprocessing
+
+    if not all(child.daemon for child in multiprocessing.active_children()):
+        # A pool's or a manager's processes end only when they are told to.
+        if pools := sys.modules.get("concurrent.futures.process"):
+            pools._python_exit()
+        sys.modules["multiprocessing.util"]._exit_function()
+
+
 def _belongs_to_executor(thread: threading.Thread) -> bool:
     work = getattr(thread, "_target", None) or type(thread)
     return str(getattr(work, "__module__", "")).startswith("concurrent.futures")
@@ -123,6 +136,7 @@ def running(target: str, args: list[str], *, module: bool) -> Iterator[int]:
             raise SystemExit(status)
         if status != INTERRUPTED:
             _join_threads(threads)
+            _join_processes()
         yield status
     finally:
         sys.argv, sys.path[:], sys.modules["__main__"] = saved

@@ -12,6 +12,7 @@ from simgpu.backend.operands import Bytes, Window
 from simgpu.errors import Site, caller_site
 from simgpu.lanes.allocation import POISON, UNWRITTEN
 from simgpu.sim.hostarrays import HostArrays, Snapshot
+from simgpu.sim.launches import Launches
 from simgpu.sim.losses import Losses
 from simgpu.sim.memory import SimMemory
 from simgpu.sim.notes import Notes
@@ -57,16 +58,25 @@ class SimAudit:
         losses: Losses,
         notes: Notes,
         reports: Reports,
+        launches: Launches,
     ) -> None:
         self.lock = scheduler.lock
+        self._scheduler = scheduler
         self.arrays = arrays
         self.reports = reports
         self._losses = losses
         self._notes = notes
+        self._launches = launches
 
     def guard(self, array: Bytes) -> ArrayGuard:
         with self.lock:
             return ArrayGuard(self, array)
+
+    def watch_kernels(self, listener: Callable[[str, bool], None]) -> None:
+        self._launches.listeners.append(listener)
+
+    def cancel_kernels(self) -> None:
+        self._launches.cancelled_through = self._scheduler.count
 
     def check_kept(self, guard: Guard, window: Window, lent: Site) -> None:
         assert isinstance(guard, ArrayGuard)

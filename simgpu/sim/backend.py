@@ -30,6 +30,7 @@ from simgpu.sim.execution import Executor
 from simgpu.sim.fft import SimFFT
 from simgpu.sim.host import Host
 from simgpu.sim.hostarrays import Snapshot
+from simgpu.sim.launches import Launches
 from simgpu.sim.losses import Losses
 from simgpu.sim.memory import OpenMap, SimMemory
 from simgpu.sim.notes import Notes
@@ -89,11 +90,14 @@ class SimBackend(Backend):
         self._host = host = Host(reports)
         self._costs = Costs(profile)
         losses, notes = Losses(), Notes(reports)
+        self._launches = launches = Launches()
         access = Access(profile, scheduler, host, reports)
-        self._executor = Executor(scheduler, access, losses, notes, reports)
+        self._executor = Executor(scheduler, access, losses, notes, reports, launches)
         self._waiter = self.faults = self.user_events = Waiter(scheduler, host, losses, reports)
         self._injector = self._waiter.injector
-        self.audit = self.integrity = SimAudit(scheduler, host.arrays, losses, notes, reports)
+        self.audit = self.integrity = SimAudit(
+            scheduler, host.arrays, losses, notes, reports, launches
+        )
 
     # For a backend that follows this one
 
@@ -185,7 +189,7 @@ class SimBackend(Backend):
             command.cost, command.host_bytes = cost, host_bytes
             command.work = partial(self._executor.perform, operation, follower)
             if isinstance(operation, RunKernel):
-                command.kernel = operation.kernel.signature.name
+                self._launches.enqueued(command, operation.kernel.signature.name)
             self._injector.judge(command, _FAULT_OF[type(operation)], devices)
             uninterrupted(self._scheduler.submit, command, order.after, whole_queue=False)
             self._note_use(operation, command)

@@ -16,6 +16,7 @@ from simgpu.lanes import launch
 from simgpu.sim.access import Access
 from simgpu.sim.extents import Extent
 from simgpu.sim.hostarrays import Flags
+from simgpu.sim.launches import Launches
 from simgpu.sim.losses import Losses, Lost
 from simgpu.sim.notes import Notes
 from simgpu.sim.operations import (
@@ -46,7 +47,13 @@ class Executor:
     """
 
     def __init__(
-        self, scheduler: Scheduler, access: Access, losses: Losses, notes: Notes, reports: Reports
+        self,
+        scheduler: Scheduler,
+        access: Access,
+        losses: Losses,
+        notes: Notes,
+        reports: Reports,
+        launches: Launches,
     ) -> None:
         self._scheduler = scheduler
         self._lock = scheduler.lock
@@ -54,9 +61,14 @@ class Executor:
         self._losses = losses
         self._notes = notes
         self._reports = reports
+        self._launches = launches
         self._progress = ProgressLine()
 
     def perform(self, operation: Operation, follower: Follower | None, command: Command) -> None:
+        if command.number <= self._launches.cancelled_through and isinstance(operation, RunKernel):
+            cause = f"{command.label}, launched at {command.site}, was cancelled"
+            self._give_up(operation, cause, command)
+            return
         with self._lock:
             self._sync_in(operation, command)
         if follower is not None:
@@ -175,6 +187,7 @@ class Executor:
             self._progress.clear()
         command.work = conclude = partial(self._conclude, operation, outcome, lost)
         conclude(command)
+        self._launches.ran(kernel.signature.name)
         return KernelRun(request, outcome)
 
     def _give_up(self, operation: RunKernel, cause: str, command: Command) -> None:

@@ -150,6 +150,7 @@ class Command:
         "incomplete",
         "kernel",
         "label",
+        "launch",
         "moment",
         "number",
         "position",
@@ -166,6 +167,8 @@ class Command:
         self.label = label
         self.kernel: str | None = None
         """The name of the kernel that it launches."""
+        self.launch: tuple[int, tuple[Site, ...]] | None = None
+        """Which launch of that kernel it is, and the user's own lines that led to `site`."""
         self.site = site
         self.serial = serial
         self.number = self.moment = number

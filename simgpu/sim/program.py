@@ -12,6 +12,7 @@ from simgpu import clc, lanes
 from simgpu.backend.contract import Limits
 from simgpu.clc import ir
 from simgpu.errors import BuildError
+from simgpu.sim.places.origin import Origin
 
 
 class SimKernel:
@@ -31,7 +32,10 @@ class SimProgram:
         self, source: str, options: Sequence[str], name: str, limits: Sequence[Limits]
     ) -> None:
         fp64 = all(device.fp64 for device in limits)
-        self._program = clc.compile_source(source, options=options, name=name, fp64=fp64)
+        origin = Origin(source, options) if name.startswith("<") else None
+        self._program = clc.compile_source(
+            source, options=options, name=name, fp64=fp64, origin=origin
+        )
         self.signatures = self._program.signatures
         room = min(device.constant_memory for device in limits)
         if self._program.constant_bytes > room:

@@ -38,8 +38,12 @@ def _describe(commands: list[tuple[str, Command]], several_devices: bool) -> tup
 
 
 def launched_by(command: Command, finding: Finding) -> Finding:
-    """Return a finding of the engine with the Python line of its launch."""
-    details = (*finding.details, _at("launched", command.site))
+    """Return a finding of the engine with the Python lines of its launch."""
+    details = (*finding.details, _at("launched", command.site).rstrip())
+    if command.launch is not None:
+        number, callers = command.launch
+        details += tuple(f"    from {site}   {site.text}" for site in callers)
+        details += (f"this was launch {number} of `{command.kernel}` in its context",)
     return dataclasses.replace(finding, details=details, site=command.site)
 
 

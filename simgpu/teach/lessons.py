@@ -16,8 +16,7 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 import simgpu
-from simgpu.backend.loader import suggestion
-from simgpu.errors import FIXES
+from simgpu.errors import FIXES, suggestion
 from simgpu.teach.terminal import console
 
 IDEAS = ("slices", "lifetime", "peer-copy", "allocation-cache", "use-host-ptr")

@@ -44,7 +44,7 @@ def test_the_mistake_is_reported_at_its_line(tmp_path, seed, name):
 def test_the_twin_is_silent(name):
     result = simgpu_run(FOLDER / name, "--fixed")
     assert (result.returncode, result.stdout) == (0, "right\n")
-    assert result.stderr == f"simgpu: no findings in {FOLDER / name}\n"
+    assert result.stderr.splitlines()[1:] == [f"simgpu: no findings in {FOLDER / name}"]
 
 
 def test_the_twins_are_right_on_a_driver():

@@ -87,21 +87,7 @@ def test_the_race_in_pyopencls_own_scan_only_warns():
     )
     assert (result.returncode, result.stdout) == (0, f"{sum(range(99))}\n")
     assert "HazardWarning: data-race" in result.stderr
-    assert "--allow data-race:scan_lev1" in result.stderr
-    assert "--allow undefined-result:scan_lev2" in result.stderr
-
-
-def test_findings_are_taken_once_and_then_never_raised():
-    code = PRELUDE + textwrap.dedent("""
-        take = simgpu.compat.pyopencl._take_findings
-        assert take() == []
-        for _ in range(2):
-            (cl.array.empty(queue, 4, "f") + 1).get()
-            cl.array.empty(cl.CommandQueue(cl.create_some_context()), 4, "f") + 1
-            print([finding.kind for finding in take()], take())
-    """)
-    result = python("-c", code)
-    assert result.stdout == f"{['uninitialized-read'] * 2} []\n" * 2, result.stderr
+    assert "none in your program" in result.stderr
 
 
 def test_native_code_that_gets_an_int_ptr_is_stopped_with_a_message():

@@ -112,6 +112,11 @@ def test_json_is_written_where_the_command_was_given(run, tmp_path):
         "profile": "discrete",
         "seed": 2,
         "contexts": 1,
+        "processes": 1,
+        "launches": 1,
+        "kernels": 1,
+        "known": [],
+        "pyopencl": [],
         "program_status": 3,
     }
     assert finding["site"] == {"filename": str(tmp_path / "script.py"), "lineno": 5}

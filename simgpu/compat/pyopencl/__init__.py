@@ -7,7 +7,7 @@ import importlib.util
 import sys
 
 from simgpu.compat.pyopencl import importing
-from simgpu.errors import ArgumentError, BackendError, Finding
+from simgpu.errors import ArgumentError, BackendError
 
 __all__ = ["install"]
 
@@ -37,11 +37,3 @@ def install() -> None:
             "simgpu.interop or the opencl backend is already imported, so pyopencl has its real"
             " drivers; call install() first"
         )
-
-
-def _take_findings() -> list[Finding]:
-    """Run all pending work, and return the new findings. From now on, none is raised."""
-    from simgpu.compat.pyopencl import delivery, session
-
-    session.finish_all()
-    return delivery.take()

@@ -1,4 +1,4 @@
-"""How findings reach a program that `simgpu run` does not run: raised, or taken by a test.
+"""How findings reach a program that is part of no checked run: they are raised.
 
 They are held until an entry point is on its way out, so that none interrupts a call halfway or
 is lost in a destructor.
@@ -10,19 +10,19 @@ import sys
 import warnings
 from collections import deque
 
-from simgpu.compat.pyopencl.wording import is_pyopencls_own
-from simgpu.core import context
 from simgpu.core.stream.findings import Findings
 from simgpu.errors import Finding, HazardWarning
+from simgpu.oversight import Overseer
 
 _held: deque[Finding] = deque()
 _warned: set[object] = set()
-_taken_by_tests = False
 
 
-def hold(finding: Finding) -> None:
-    if _taken_by_tests or context.supervisor is None:
+def hold(overseer: Overseer | None, finding: Finding) -> bool:
+    """Keep a finding for delivery, unless the overseer of its context has taken it."""
+    if overseer is None or not overseer.takes_driver_findings:
         _held.append(finding)
+    return True
 
 
 def _gathered(*, collect: bool) -> Findings:
@@ -33,7 +33,7 @@ def _gathered(*, collect: bool) -> Findings:
             finding = _held.popleft()
         except IndexError:  # other threads take too, so a test for emptiness would prove nothing
             return gathered or Findings(collect=collect, replay="")
-        if not is_pyopencls_own(finding):
+        if not finding.upstream:
             gathered = gathered or Findings(collect=collect, replay=finding.replay)
             gathered.report(finding)
         elif (key := (finding.site, finding.kernel)) not in _warned:
@@ -43,17 +43,10 @@ def _gathered(*, collect: bool) -> Findings:
 
 def deliver() -> None:
     __tracebackhide__ = True
-    if _held and not _taken_by_tests:
+    if _held:
         _gathered(collect=False).deliver()
 
 
-def take() -> list[Finding]:
-    """Return what is held. From now on, nothing is raised."""
-    global _taken_by_tests
-    _taken_by_tests = True
-    return _gathered(collect=True).all()
-
-
 def print_the_rest() -> None:
-    for finding in take():
+    for finding in _gathered(collect=True).all():
         print(finding, file=sys.stderr)

@@ -14,7 +14,7 @@ from types import ModuleType
 from simgpu.errors import UnsupportedError, hide_from_sites
 
 MODULE = "pyopencl._cl"
-_OLDEST, _NEWEST = (2024, 1), (2026, 1)
+_OLDEST, _NEWEST = (2024, 3), (2026, 1)
 
 
 def _check_version(version: Sequence[int], text: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from simgpu.backend.loader import suggestion
 from simgpu.backend.ndrange import group_limit
 from simgpu.backend.signature import Local
 from simgpu.compat.pyopencl import constants as cl
@@ -16,6 +15,7 @@ from simgpu.compat.pyopencl.errors import Refusal, expect, unsigned
 from simgpu.compat.pyopencl.memory import Storage
 from simgpu.compat.pyopencl.objects import Addressed, answer
 from simgpu.compat.pyopencl.programs import Program
+from simgpu.errors import suggestion
 
 Invoker = Callable[..., Any]
 _PREFERRED_MULTIPLE = 32

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import dataclasses
 import functools
 import threading
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from simgpu import config
+from simgpu import oversight
 from simgpu.backend.operands import Handle
 from simgpu.compat.pyopencl import calls, delivery
 from simgpu.compat.pyopencl.errors import Refusal
@@ -19,7 +18,7 @@ from simgpu.compat.pyopencl.wording import reword
 from simgpu.core.context import Context
 from simgpu.core.handle import record_of
 from simgpu.core.stream.commands import Command, CommandQueue
-from simgpu.errors import BackendError, Finding, Site, caller_site
+from simgpu.errors import BackendError, Site, caller_site
 
 if TYPE_CHECKING:
     from simgpu.compat.pyopencl.memory import Storage
@@ -28,18 +27,11 @@ _lock = threading.RLock()
 _sessions: list[Session] = []
 
 
-def _pass_on(reissued: set[Site], seed: int, finding: Finding) -> Finding:
-    finding = reword(finding, reissued)
-    delivery.hold(dataclasses.replace(finding, replay=f"SIMGPU_SEED={seed}"))
-    return finding
-
-
 class Session:
     """A simulated machine. It outlives `owner` until its pending commands have run."""
 
     def __init__(self, owner: object, profile: str, capacity: int) -> None:
-        seed = config.seed()
-        self.context = Context("sim", profile=profile, seed=seed, on_finding="collect")
+        self.context = Context("sim", profile=profile, on_finding="collect")
         self.commands = record_of(self.context).stream
         self.backend = backend = self.commands.backend
         assert backend.audit and backend.faults and backend.user_events
@@ -53,7 +45,10 @@ class Session:
         """Live `USE_HOST_PTR` memory."""
         self.reissued: set[Site] = set()
         self.callbacks: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        self.commands.findings.reword = functools.partial(_pass_on, self.reissued, seed)
+        findings = self.commands.findings
+        findings.behind_driver = True
+        findings.reword = functools.partial(reword, reissued=self.reissued)
+        findings.judges.append(functools.partial(delivery.hold, oversight.current()))
         self._host = CommandQueue(backend, None, 0, True, "host")
         self._unset: dict[Command, None] = {}
         with _lock:

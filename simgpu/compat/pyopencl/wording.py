@@ -47,21 +47,12 @@ _IN_PYOPENCL: dict[tuple[str, str, str | None], str] = {
 }
 
 
-def _fault_of_pyopencl(finding: Finding) -> str | None:
-    return _IN_PYOPENCL.get((finding.kind, finding.cause, finding.variable))
-
-
-def is_pyopencls_own(finding: Finding) -> bool:
-    return _fault_of_pyopencl(finding) is not None
-
-
 def reword(finding: Finding, reissued: Container[Site]) -> Finding:
     """`reissued` are the lines that took a pool's block which has had several owners."""
     kind = finding.kind
     fix = _FIXES.get((kind, finding.cause)) or _FIXES.get((kind, None), finding.fix)
     if kind == "queue-race" and finding.allocated_at in reissued:
         fix = _POOLED
-    if fault := _fault_of_pyopencl(finding):
-        option = f"--allow {kind}:{finding.kernel}"
-        fix = f"none in your program: {fault}; silence it with simgpu run {option}"
-    return dataclasses.replace(finding, fix=fix)
+    if fault := _IN_PYOPENCL.get((kind, finding.cause, finding.variable), ""):
+        fix = f"none in your program: {fault}"
+    return dataclasses.replace(finding, fix=fix, upstream=fault)

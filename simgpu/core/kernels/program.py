@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simgpu.backend import contract
-from simgpu.backend.loader import suggestion
 from simgpu.clc import clean_source, decode_source
 from simgpu.core.explicit.level import ExplicitLevel
 from simgpu.core.handle import PublicHandle, record_of
 from simgpu.core.kernels.kernel import Kernel
-from simgpu.errors import ArgumentError, shown
+from simgpu.errors import ArgumentError, shown, suggestion
 
 Options = str | Sequence[str]
 _SOURCE_SUFFIXES = (".cl", ".ocl", ".clh", ".c", ".h")

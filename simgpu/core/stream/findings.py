@@ -8,24 +8,16 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 
-from simgpu.backend.loader import suggestion
 from simgpu.errors import (
-    FIXES,
     WARNING_KINDS,
     ArgumentError,
     Error,
     Finding,
     HazardError,
     HazardWarning,
+    check_kind,
     repeat_key,
-    shown,
 )
-
-
-def check_kind(kind: object) -> None:
-    if not isinstance(kind, str) or kind not in FIXES:
-        hint = suggestion(kind if isinstance(kind, str) else "", FIXES)
-        raise ArgumentError(f"there is no finding {shown(kind)}; {hint}")
 
 
 class Findings:
@@ -35,6 +27,12 @@ class Findings:
         self.collect = collect
         self.reword: Callable[[Finding], Finding] | None = None
         """Lets another front end phrase the fix in its own terms."""
+        self.judges: list[Callable[[Finding], bool]] = []
+        """They are asked in turn whether a finding counts, until one says no."""
+        self.expected: list[str] = []
+        """A test is waiting for findings of these kinds, so no judge is asked about them."""
+        self.behind_driver = False
+        """The program does not see this context, but a simulated driver on top of it."""
         self._replay = replay
         self._lock = threading.Lock()
         self._thread = threading.local()
@@ -61,13 +59,16 @@ class Findings:
             return False
         if self.reword is not None:
             finding = self.reword(finding)
+        finding = dataclasses.replace(finding, replay=self._replay)
+        if finding.kind not in self.expected and not all(judge(finding) for judge in self.judges):
+            return False
         key = repeat_key(finding)
         with self._lock:
             earlier = self._merged.get(key)
             count = finding.count + (earlier.count if earlier else 0)
             # What is raised anew describes the new occurrence, not one that was already handled.
             told = earlier if earlier and (self.collect or key in self._undelivered) else finding
-            self._merged[key] = dataclasses.replace(told, count=count, replay=self._replay)
+            self._merged[key] = dataclasses.replace(told, count=count)
             if not self.collect:
                 self._undelivered[key] = None
         return True
