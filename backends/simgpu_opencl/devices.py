@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import pyopencl as cl
 
+from simgpu.backend import features
 from simgpu.backend.contract import DeviceInfo, Limits
 from simgpu.errors import BackendError, shown
 from simgpu_opencl.driver import Process, translated
@@ -70,11 +73,39 @@ def describe(devices: list[cl.Device]) -> list[DeviceInfo]:
     ]
 
 
-def _limits(device: cl.Device) -> Limits:
+def _optional(device: cl.Device, query: str, default: Any) -> Any:
+    """Return the answer to a query that a driver, or pyopencl's build, may lack."""
     try:
-        unified = bool(device.host_unified_memory)
-    except cl.Error:  # the query is deprecated since OpenCL 2.0
-        unified = bool(device.type & cl.device_type.CPU)
+        return getattr(device, query)
+    except (cl.Error, AttributeError):
+        return default
+
+
+def _features(device: cl.Device, major: int) -> set[str]:
+    """Return the optional features of OpenCL 3.0 that a device of any version has."""
+    if major < 3:
+        return set(features.OPENCL_2) if major == 2 else set()
+    found = {feature.name for feature in _optional(device, "opencl_c_features", ())}
+    if _optional(device, "svm_capabilities", 0):
+        found.add(features.SVM)
+    if _optional(device, "non_uniform_work_group_support", False):
+        found.add(features.NON_UNIFORM_GROUPS)
+    return found
+
+
+def _warp_size(device: cl.Device) -> int:
+    for query in ("warp_size_nv", "wavefront_width_amd", "preferred_work_group_size_multiple"):
+        size: int = _optional(device, query, 0)
+        if 0 < size <= 128 and size & (size - 1) == 0:
+            return size
+    return Limits.warp_size
+
+
+def _limits(device: cl.Device) -> Limits:
+    # The query is deprecated since OpenCL 2.0.
+    unified = bool(_optional(device, "host_unified_memory", device.type & cl.device_type.CPU))
+    major = int(device.version.split()[1].partition(".")[0])
+    listed = {*device.extensions.split(), *_features(device, major)}
     return Limits(
         global_memory=device.global_mem_size,
         max_allocation=device.max_mem_alloc_size,
@@ -85,4 +116,8 @@ def _limits(device: cl.Device) -> Limits:
         max_work_item_sizes=tuple(device.max_work_item_sizes[:3]),
         fp64="cl_khr_fp64" in device.extensions,
         unified_memory=unified,
+        compute_units=device.max_compute_units,
+        opencl="1.2" if major < 2 else "3.0",
+        extensions=frozenset(listed - features.DOUBLE),
+        warp_size=_warp_size(device),
     )

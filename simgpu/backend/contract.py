@@ -18,6 +18,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from simgpu.backend import features
 from simgpu.backend.fft import FFT
 from simgpu.backend.operands import (
     Argument,
@@ -47,6 +48,21 @@ class Limits:
     max_work_item_sizes: tuple[int, ...]
     fp64: bool
     unified_memory: bool
+    compute_units: int = 1
+    opencl: str = "1.2"
+    """Either "1.2" or "3.0". OpenCL 2 counts as 3.0, with the features that 2 requires."""
+    extensions: frozenset[str] = features.BASIC
+    """With the optional features of OpenCL 3.0. Whether `double` exists is for `fp64` to say."""
+    warp_size: int = 32
+    """How many work-items run in step. It is also the size of a sub-group."""
+    sector_bytes: int = 32
+    """The unit in which global memory is fetched."""
+    local_banks: int = 32
+
+    @property
+    def simulated_extensions(self) -> frozenset[str]:
+        """The extensions and features that the simulator offers in place of this device."""
+        return features.offered(self.extensions, self.opencl, self.fp64)
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,23 @@ import functools
 import itertools
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from simgpu.backend import features
 from simgpu.backend.contract import DeviceInfo, Limits
 from simgpu.errors import ArgumentError, shown, suggestion
 from simgpu.textfiles import Rule, TextFile
 
 VERSION = 1
-SHIPPED = ("discrete", "integrated", "quad", "islands")
+SHIPPED = ("discrete", "integrated", "quad", "islands", "modern")
 _FOLDER = Path(__file__).with_name("profiles")
 _MAX_DEVICES = 64
 _MAX_ENGINES = 128
+_MAX_BASES = 16
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,16 @@ def _real(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < 1e300
 
 
+def _power_of_two(value: Any, most: int = 2**63) -> bool:
+    return _count(value) and value & (value - 1) == 0 and value <= most
+
+
+def _names(value: Any) -> bool:
+    return type(value) is list and all(
+        type(name) is str and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in value
+    )
+
+
 _BYTES: Rule = (_count, "a whole number of bytes above 0, such as 65_536")
 _FLAG: Rule = (lambda v: type(v) is bool, "true or false, without quotes")
 _SECONDS: Rule = (_real, "a number of seconds, such as 12e-6")
@@ -65,6 +78,7 @@ _TABLES: Rule = (
 )
 _TOP_RULES: dict[str, Rule] = {
     "version": (_count, f"a whole number, such as {VERSION}"),
+    "based_on": (lambda v: type(v) is str and v != "", 'a profile in quotes, such as "modern"'),
     "device": _TABLES,
     "link": _TABLES,
 }
@@ -75,7 +89,7 @@ _DEVICE_RULES: dict[str, Rule] = {
     "max_allocation": _BYTES,
     "local_memory": _BYTES,
     "constant_memory": _BYTES,
-    "alignment": (lambda v: _count(v) and v & (v - 1) == 0, "a power of two, in bytes"),
+    "alignment": (_power_of_two, "a power of two, in bytes"),
     "max_work_group_size": (_count, "a whole number above 0"),
     "max_work_item_sizes": (
         lambda v: type(v) is list and len(v) == 3 and all(map(_count, v)),
@@ -83,6 +97,12 @@ _DEVICE_RULES: dict[str, Rule] = {
     ),
     "fp64": _FLAG,
     "unified_memory": _FLAG,
+    "compute_units": (lambda v: _count(v) and v < 2**32, "a whole number above 0"),
+    "opencl": (lambda v: v in features.VERSIONS, '"1.2" or "3.0", with the quotes'),
+    "extensions": (_names, 'a list of single names in quotes, such as ["cl_khr_fp16"]'),
+    "warp_size": (lambda v: _power_of_two(v, 128), "a power of two, up to 128"),
+    "sector_bytes": (lambda v: _power_of_two(v, 4096), "a power of two, up to 4096"),
+    "local_banks": (lambda v: _power_of_two(v, 128), "a power of two, up to 128"),
     "copy_engines": _ENGINES,
     "compute_engines": _ENGINES,
     "launch_latency": _SECONDS,
@@ -128,7 +148,39 @@ def _links(
     return links
 
 
-def _parse(path: Path) -> Profile:
+def _locate(choice: str, folder: Path = Path()) -> Path:
+    """Return the file of a profile. A path is taken from `folder`."""
+    if choice in SHIPPED:
+        return _FOLDER / f"{choice}.toml"
+    path = folder / os.path.expanduser(choice)
+    if not path.suffix and path.name == choice and not os.path.exists(path):
+        raise ArgumentError(f"there is no profile {shown(choice)}; {suggestion(choice, SHIPPED)}")
+    return path
+
+
+def _device(
+    file: TextFile, where: str, given: dict[str, Any], base: dict[str, Any]
+) -> dict[str, Any]:
+    """Return all the keys of one [[device]]."""
+    if "based_on" in given:
+        file.refuse(f"unknown key 'based_on'{where}; put it at the top, above [[device]]")
+    file.check(where, given, _DEVICE_RULES)
+    table = base | given
+    listed = frozenset(given.get("extensions", ()))
+    if listed & features.DOUBLE:
+        if given.get("fp64") is False:
+            file.refuse(f"extensions{where} lists double, but fp64 is false; drop one of them")
+        table["fp64"] = True
+    if table["opencl"] == "1.2" and (late := listed & features.NEED_3_0):
+        file.refuse(f'extensions{where} lists {min(late)}, which needs opencl = "3.0"')
+    for name in sorted(listed - features.KNOWN):
+        if meant := [known for known in features.KNOWN if known.lower() == name.lower()]:
+            file.refuse(f"extensions{where} lists {name!r}; did you mean {meant[0]!r}?")
+    return table
+
+
+def _tables(path: Path, depth: int = 0) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Return a file's [[device]] and [[link]] tables, with all that it takes from its base."""
     file = TextFile("profile", path)
     document = file.toml()
     version = document.get("version")
@@ -139,20 +191,44 @@ def _parse(path: Path) -> Profile:
     file.check("", document, _TOP_RULES)
     if version is None:
         file.refuse(f"the key version is missing; start the file with version = {VERSION}")
-    tables = []
-    for number, given in enumerate(document.get("device", ()), 1):
-        file.check(f" in [[device]] {number}", given, _DEVICE_RULES)
-        table = _defaults() | given
-        table["max_work_item_sizes"] = tuple(table["max_work_item_sizes"])
-        table["max_allocation"] = min(table["max_allocation"], table["global_memory"])
-        tables += [table] * table.get("count", 1)
+    bases = [_defaults()]
+    links: list[dict[str, Any]] = []
+    devices = document.get("device", [])
+    if "based_on" in document:
+        if depth == _MAX_BASES:
+            file.refuse("is based on itself, or on too long a chain of profiles")
+        try:
+            base = _locate(document["based_on"], path.parent)
+        except ArgumentError as error:
+            file.refuse(f"based_on: {error}")
+        bases, links = _tables(base, depth + 1)
+        devices = devices + [{}] * (len(bases) - len(devices))
+    return [
+        _device(file, f" in [[device]] {index + 1}", given, bases[min(index, len(bases) - 1)])
+        for index, given in enumerate(devices)
+    ], document.get("link", links)
+
+
+def _limits(table: dict[str, Any]) -> Limits:
+    exact = {
+        "max_work_item_sizes": tuple(table["max_work_item_sizes"]),
+        "max_allocation": min(table["max_allocation"], table["global_memory"]),
+        "extensions": frozenset(table["extensions"]) - features.DOUBLE,
+    }
+    return Limits(**_pick(Limits, table | exact))
+
+
+def _parse(path: Path) -> Profile:
+    file = TextFile("profile", path)
+    kinds, link_tables = _tables(path)
+    tables = [table for table in kinds for _ in range(table.get("count", 1))]
     if not 0 < len(tables) <= _MAX_DEVICES:
         file.refuse(f"has {len(tables)} devices; give 1 to {_MAX_DEVICES} under [[device]]")
-    links = _links(file, document.get("link", []), len(tables))
+    links = _links(file, link_tables, len(tables))
     devices = tuple(
         DeviceInfo(
             f"{table['name']} {index}" if table.get("count", 1) > 1 else table["name"],
-            Limits(**_pick(Limits, table)),
+            _limits(table),
             frozenset(other for one, other in links if one == index),
         )
         for index, table in enumerate(tables)
@@ -162,17 +238,17 @@ def _parse(path: Path) -> Profile:
 
 @functools.cache
 def _shipped(name: str) -> Profile:
-    return _parse(_FOLDER / f"{name}.toml")
+    return _parse(_locate(name))
 
 
 def load_profile(choice: str) -> Profile:
     """Return a shipped profile by name, or the one in a file."""
-    if choice in SHIPPED:
-        return _shipped(choice)
-    path = Path(os.path.expanduser(choice))
-    if not path.suffix and path.name == choice and not os.path.exists(path):
-        raise ArgumentError(f"there is no profile {shown(choice)}; {suggestion(choice, SHIPPED)}")
-    return _parse(path)
+    return _shipped(choice) if choice in SHIPPED else _parse(_locate(choice))
+
+
+def shipped_with(feature: str) -> list[str]:
+    """Return the shipped profiles that offer an extension or a feature."""
+    return [n for n in SHIPPED if feature in _shipped(n).devices[0].limits.simulated_extensions]
 
 
 def format_profile(profile: Profile) -> str:
@@ -180,9 +256,12 @@ def format_profile(profile: Profile) -> str:
     lines = [f"version = {VERSION}"]
     for device, speeds in zip(profile.devices, profile.speeds, strict=True):
         table = {"name": device.name} | vars(device.limits) | vars(speeds)
-        # JSON spells these strings, numbers, flags and lists as TOML does.
-        values = (f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in table.items())
-        lines += ["", "[[device]]", *values]
+        table["extensions"] = sorted(device.limits.extensions)
+        lines += ["", "[[device]]"]
+        for key, value in table.items():
+            # JSON spells these strings, numbers, flags and lists as TOML does.
+            indent = 4 if key == "extensions" else None
+            lines.append(f"{key} = {json.dumps(value, ensure_ascii=False, indent=indent)}")
     for (one, other), bandwidth in sorted(profile.links.items()):
         if one < other:
             lines += ["", "[[link]]", f"devices = [{one}, {other}]", f"bandwidth = {bandwidth}"]

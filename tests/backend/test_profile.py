@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import simgpu
+from simgpu.backend import features
 from simgpu.backend.profile import SHIPPED, format_profile, load_profile
 
 SAMPLE = Path(__file__).with_name("profile-v1.toml")
@@ -23,6 +24,20 @@ def test_a_version_1_profile_opens_whole():
         "max_work_item_sizes": (128, 64, 1),
         "fp64": False,
         "unified_memory": True,
+        "compute_units": 132,
+        "opencl": "1.2",
+        "extensions": {
+            "cl_khr_3d_image_writes",
+            "cl_khr_byte_addressable_store",
+            *(
+                f"cl_khr_{what}_{level}_atomics"
+                for what in ("global_int32", "local_int32", "int64")
+                for level in ("base", "extended")
+            ),
+        },
+        "warp_size": 32,
+        "sector_bytes": 32,
+        "local_banks": 32,
     }
     assert list(vars(profile.speeds[0]).values()) == [3, 2, 1e-6, 2e-6, 1e9, 2e9, 3e9, 4e9, 5e9]
     assert second.limits.local_memory == 49_152
@@ -65,6 +80,15 @@ def test_a_written_profile_reads_back(tmp_path, name):
         ("version = 1", "version = 2", "upgrade"),
         ("version = 1", "", "version is missing"),
         ("version = 1", "version = 1\nfp64 = true", r"under \[\[device\]\]"),
+        ("fp64 = false", "opencl = 3.0", 'opencl.*"3.0", with the quotes'),
+        ("fp64 = false", "warp_size = 48", "warp_size.*power of two"),
+        ("fp64 = false", 'extensions = ["a b"]', "extensions.*single names"),
+        ("fp64 = false", 'extensions = ["CL_KHR_FP16"]', "did you mean 'cl_khr_fp16'"),
+        ("fp64 = false", 'extensions = ["__opencl_c_subgroups"]', 'needs opencl = "3.0"'),
+        ("fp64 = false", 'fp64 = false\nextensions = ["cl_khr_fp64"]', "fp64 is false"),
+        ("fp64 = false", 'based_on = "modern"', "at the top"),
+        ("version = 1", 'version = 1\nbased_on = "modren"', "did you mean 'modern'"),
+        ("version = 1", 'version = 1\nbased_on = "mine.toml"', "based on itself"),
         ("16_384", "16,384", r"not valid TOML.*line \d"),
     ],
 )
@@ -73,6 +97,24 @@ def test_a_wrong_profile_is_refused_with_file_key_and_suggestion(tmp_path, old, 
     path.write_text(SAMPLE.read_text("utf-8").replace(old, new), "utf-8")
     with pytest.raises(simgpu.ArgumentError, match=f"mine.toml.*{message}"):
         simgpu.Context("sim", profile=path)
+
+
+def test_a_profile_starts_from_its_base(tmp_path):
+    (tmp_path / "base.toml").write_text(
+        'version = 1\nbased_on = "islands"\n[[device]]\nwarp_size = 64'
+    )
+    (tmp_path / "p.toml").write_text(
+        'version = 1\nbased_on = "base.toml"\n[[device]]\ncompute_units = 4'
+    )
+    profile = load_profile(str(tmp_path / "p.toml"))
+    assert [(d.limits.warp_size, d.limits.compute_units) for d in profile.devices] == [(64, 4)] * 4
+    assert profile.links == load_profile("islands").links
+    (tmp_path / "same.toml").write_text('version = 1\nbased_on = "modern"')
+    assert load_profile(str(tmp_path / "same.toml")) == load_profile("modern")
+
+
+def test_modern_offers_all_that_the_simulator_has():
+    assert load_profile("modern").devices[0].limits.simulated_extensions == features.KNOWN
 
 
 def test_the_environment_gives_the_defaults(monkeypatch):
