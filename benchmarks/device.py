@@ -3,6 +3,7 @@
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
+import pyopencl.reduction
 import pyopencl.tools
 
 import simgpu
@@ -169,12 +170,39 @@ class Bench:
         yield "add, three aligned 256 MiB views", aligned, "raw kernel", peer, "at most 1.05"
         yield "add, three unaligned 256 MiB views", unaligned, "raw kernel", peer, ""
 
+    def reductions(self):
+        """A dot product whose result the host reads, as a convergence test does."""
+        arguments = "__global const float *x, __global const float *y"
+        ours = self.ctx.reduction(arguments, "x[i] * y[i]", "a + b", "0", np.float32)
+        theirs = cl.reduction.ReductionKernel(
+            self.context, np.float32, "0", "a + b", "x[i] * y[i]", arguments
+        )
+        for power in (10, 16, 20, 23, 26):
+            data = np.random.default_rng(0).random((2, 1 << power), np.float32)
+            buffers = [self.ctx.array(row) for row in data]
+            arrays = [cla.to_device(self.queue, row, allocator=self.pool) for row in data]
+            np.testing.assert_allclose(float(ours(*buffers)), theirs(*arrays).get(), rtol=1e-4)
+            mine, peer = race(
+                lambda buffers=buffers: ours(*buffers).item(),
+                lambda arrays=arrays: theirs(*arrays, allocator=self.pool).get(),
+                rounds=101 if power < 23 else 21,
+            )
+            work = f"dot product of 2^{power} floats, read"
+            yield work, mine, "`ReductionKernel` with a pool", peer, "at most 1.2"
+
 
 def main():
     with simgpu.Context("opencl", timing=False) as ctx:
         print(f"Device: {ctx.device.name}\n")
         bench = Bench(ctx)
-        parts = (bench.launches, bench.pipeline, bench.pinned, bench.pageable, bench.bandwidth)
+        parts = (
+            bench.launches,
+            bench.pipeline,
+            bench.pinned,
+            bench.pageable,
+            bench.bandwidth,
+            bench.reductions,
+        )
         rows = [
             (work, duration(mine), peer, duration(theirs), f"{mine / theirs:.3g}", target)
             for part in parts

@@ -21,6 +21,10 @@ from simgpu.errors import (
 )
 
 if TYPE_CHECKING:
+    from simgpu import compat as compat
+    from simgpu import fft as fft
+    from simgpu import interop as interop
+    from simgpu import testing as testing
     from simgpu.core.buffer import Buffer
     from simgpu.core.context import Context
     from simgpu.core.explicit.device import Device
@@ -70,13 +74,17 @@ _HOMES = {
 _MODULES = ("compat", "fft", "interop", "testing")
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"simgpu.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'simgpu' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"simgpu.core.{_HOMES[name]}"), name)
     return value
+
+
+if not TYPE_CHECKING:  # else a type checker would accept every misspelt name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

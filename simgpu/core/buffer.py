@@ -45,6 +45,14 @@ class _NeedsCopy(ArgumentError, ValueError):
     """Also a ValueError, which is what NumPy's protocol asks for."""
 
 
+class _NotOneElement(ArgumentError, TypeError, ValueError):
+    """Also what NumPy raises: a ValueError from `item`, and a TypeError from `float`."""
+
+
+class _NotShared(ArgumentError, BufferError):
+    """Also a BufferError, which is what DLPack asks for."""
+
+
 class Buffer(PublicHandle[View]):
     """An array that is current wherever it is used. Get one from a `Context`."""
 
@@ -202,6 +210,33 @@ class Buffer(PublicHandle[View]):
             raise _NeedsCopy("a Buffer is read without a copy only in `with buf.host('r')`")
         array = self.numpy()
         return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Export a current copy in the host's memory."""
+        if copy is False:
+            raise _NotShared("a Buffer is read without a copy only in `with buf.host('r')`")
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def item(self) -> Any:
+        """Return the only element, as a Python value."""
+        if self.size != 1:
+            raise _NotOneElement(
+                f"only a buffer of one element is a number, and this has shape {self.shape};"
+                " index it first, or use buf.numpy()"
+            )
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def host(self, mode: Mode = "rw") -> AbstractContextManager[NDArray[Any]]:
         """Open the host's own memory for a `with` block, with no copy.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -24,6 +24,7 @@ from simgpu.core.explicit.level import ExplicitLevel
 from simgpu.core.handle import PublicHandle
 from simgpu.core.kernels.elementwise import Elementwise
 from simgpu.core.kernels.program import Options, Program, build
+from simgpu.core.kernels.reduction import Reduction
 from simgpu.core.layout import Layout, dense_order
 from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import HOST, PATTERN
@@ -37,6 +38,7 @@ from simgpu.core.validate import (
     as_array,
     flag,
     host_bytes,
+    imported,
     integer,
     pattern_of,
     plain_dtype,
@@ -46,6 +48,12 @@ from simgpu.errors import ArgumentError, Error, Finding, Site, shown, suggestion
 
 ShapeLike = int | tuple[int, ...] | list[int]
 _FAULTS = ("alloc", "copy", "launch", "device")
+
+
+class Exporter(Protocol):
+    """An array of any library that offers DLPack."""
+
+    def __dlpack__(self) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -208,30 +216,44 @@ class Context(PublicHandle[Runtime]):
 
     # Buffers
 
-    def empty(self, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Buffer:
-        """Return a buffer that was never written."""
-        return Buffer(new_view(self._manager, shape, dtype))
+    def empty(
+        self, shape: ShapeLike, dtype: DTypeLike = np.float32, *, name: str | None = None
+    ) -> Buffer:
+        """Return a buffer that was never written. `name` is what a trace calls it."""
+        return Buffer(new_view(self._manager, shape, dtype, 0, name))
 
-    def zeros(self, shape: ShapeLike, dtype: DTypeLike = np.float32) -> Buffer:
+    def zeros(
+        self, shape: ShapeLike, dtype: DTypeLike = np.float32, *, name: str | None = None
+    ) -> Buffer:
         """Return a buffer of zeros, which is filled where it is first used."""
-        return Buffer(new_view(self._manager, shape, dtype, PATTERN))
+        return Buffer(new_view(self._manager, shape, dtype, PATTERN, name))
 
-    def full(self, shape: ShapeLike, value: Any, dtype: DTypeLike = np.float32) -> Buffer:
+    def full(
+        self,
+        shape: ShapeLike,
+        value: Any,
+        dtype: DTypeLike = np.float32,
+        *,
+        name: str | None = None,
+    ) -> Buffer:
         """Return a buffer of one value, which is filled where it is first used."""
-        view = new_view(self._manager, shape, dtype, PATTERN)
+        view = new_view(self._manager, shape, dtype, PATTERN, name)
         view.storage.pattern = pattern_of(value, view.dtype)
         return Buffer(view)
 
-    def array(self, data: ArrayLike | Buffer, dtype: DTypeLike | None = None) -> Buffer:
+    def array(
+        self, data: ArrayLike | Exporter, dtype: DTypeLike | None = None, *, name: str | None = None
+    ) -> Buffer:
         """Return a buffer with a copy of `data`, which moves to a device when it is used there."""
+        data = data if isinstance(data, Buffer) else imported(data)
         values = as_array(data, None if dtype is None else plain_dtype(dtype).base)
         element = plain_dtype(values.dtype)
         native = element if element.isnative else element.newbyteorder("=")
-        view = new_view(self._manager, values.shape, native, HOST)
+        view = new_view(self._manager, values.shape, native, HOST, name)
         copy_array(view.on(self._manager.host_sides.array(view.storage)), values)
         return Buffer(view)
 
-    def wrap(self, array: NDArray[Any]) -> Buffer:
+    def wrap(self, array: NDArray[Any], *, name: str | None = None) -> Buffer:
         """Adopt `array` as a buffer's host side, with no copy. Touch it only in `host()` now."""
         if not isinstance(array, np.ndarray):
             raise ArgumentError(
@@ -245,7 +267,7 @@ class Context(PublicHandle[Runtime]):
             )
         dense = array.transpose(axes)
         data = host_bytes(dense, "the wrapped array", writable=True)
-        view = new_view(self._manager, dense.shape, dense.dtype, HOST)
+        view = new_view(self._manager, dense.shape, dense.dtype, HOST, name)
         view.lease = self._stream.locked_at_once(self._manager.wrapped.adopt, view.storage, data)
         return Buffer(view).transpose(np.argsort(axes).tolist())
 
@@ -257,9 +279,29 @@ class Context(PublicHandle[Runtime]):
         """Build OpenCL C from a `str` of code or from a path. Its kernels are its attributes."""
         return Program(build(self._record.explicit, source, options, name))
 
-    def elementwise(self, arguments: str, operation: str, *, preamble: str = "") -> Elementwise:
+    def elementwise(
+        self, arguments: str, operation: str, *, preamble: str = "", options: Options = ""
+    ) -> Elementwise:
         """Build a kernel that runs `operation` for each index `i` of its first buffer."""
-        return Elementwise(self._record.explicit, arguments, operation, preamble)
+        return Elementwise(self._record.explicit, arguments, operation, preamble, options)
+
+    def reduction(
+        self,
+        arguments: str,
+        map: str,
+        reduce: str,
+        neutral: str,
+        dtype: DTypeLike,
+        *,
+        preamble: str = "",
+        options: Options = "",
+    ) -> Reduction:
+        """Build a kernel that works out `map` for each `i`, and combines the values by `reduce`.
+
+        `reduce` is an associative and commutative expression of `a` and `b`, such as "a + b".
+        """
+        level = self._record.explicit
+        return Reduction(level, arguments, map, reduce, neutral, dtype, preamble, options)
 
     # What happened
 

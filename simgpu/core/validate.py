@@ -121,6 +121,31 @@ def as_array(value: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         raise _unfit(value, dtype, error) from None
 
 
+def imported(value: Any) -> Any:
+    """Return another library's array as NumPy's if it offers DLPack, and else `value` itself."""
+    if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack__"):
+        return value
+    # Only NumPy 2.1 and later can ask a producer to copy from its device, and not all can do it.
+    failure = None
+    for options in ({}, {"device": "cpu"}):
+        try:
+            return np.from_dlpack(value, **options)  # type: ignore[arg-type]
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            failure = failure or error
+    if hasattr(value, "__array__"):
+        return value
+    raise ArgumentError(
+        f"cannot read this {type(value).__name__} through DLPack ({failure!s:.200});"
+        " copy it to the host with its own library first"
+    )
+
+
+def optional_name(name: Any) -> str | None:
+    if name is not None and not (isinstance(name, str) and name):
+        raise ArgumentError(f'name must be text such as "image", not {shown(name)}')
+    return name
+
+
 def converted(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Convert as an assignment to a NumPy array does."""
     if not isinstance(value, np.generic):

@@ -7,16 +7,19 @@ backend has, `plans` keeps the backend's plans, and `run` enqueues them through 
 
 from __future__ import annotations
 
+import itertools
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from simgpu.backend.fft import Norm
 from simgpu.core.buffer import Buffer
 from simgpu.core.explicit.queue import Queue, queue_from
 from simgpu.core.handle import record_of
 from simgpu.core.managed import assign
-from simgpu.core.validate import entries, integer, integers
+from simgpu.core.validate import MAX_AXES, entries, integer, integers
 from simgpu.errors import ArgumentError, shown
 from simgpu.fft.run import Run
 from simgpu.fft.stages import Lengths, stages_of
@@ -39,7 +42,7 @@ __all__ = [
 _NORMS = typing.get_args(Norm)
 # Whether the signal is real, and whether the transform is the inverse.
 _COMPLEX, _INVERSE, _REAL, _TO_REAL = (False, False), (False, True), (True, False), (True, True)
-_Sizes = Sequence[int] | None
+_Sizes = Iterable[int] | None
 
 
 def fft(
@@ -205,6 +208,13 @@ def _length(n: Any) -> Lengths:
     return (n,)
 
 
+def _listed(values: Any) -> Any:
+    """Return any iterable as a tuple. One that is too long is cut, and refused later."""
+    if isinstance(values, str | bytes | np.ndarray | Buffer) or not isinstance(values, Iterable):
+        return values
+    return tuple(itertools.islice(values, MAX_AXES + 1))
+
+
 def _lengths(s: Any) -> Lengths:
     return tuple([None if n is None else integer(n, "each entry of s") for n in entries(s, "s")])
 
@@ -221,8 +231,8 @@ def _transform(
         raise ArgumentError(f'norm must be "backward", "ortho" or "forward", not {shown(norm)}')
     source, target = record_of(a), None
     stream, form = source.manager.stream, (source.layout.shape, source.dtype)
-    axes = None if axes is None else integers(axes, "the axes")
-    stages = stages_of(form, None if s is None else _lengths(s), axes, *kind)
+    axes = None if axes is None else integers(_listed(axes), "the axes")
+    stages = stages_of(form, None if s is None else _lengths(_listed(s)), axes, *kind)
     if out is not None:
         shape, dtype = stages[-1].result
         if not isinstance(out, Buffer) or (out.shape, out.dtype) != (shape, dtype):

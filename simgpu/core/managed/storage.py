@@ -100,6 +100,8 @@ def _stop_of(replica: Replica) -> tuple[int, int]:
 class Storage:
     """One array: where it is current, the memory that it has, and who holds parts of it."""
 
+    name: str | None = None
+    """What the user calls it, if they said so."""
     host: Bytes | None = None
     pinned = False
     host_history: History | None = None

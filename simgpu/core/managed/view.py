@@ -13,7 +13,7 @@ from simgpu.core.managed.device_access import Packing, Use
 from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import Storage
 from simgpu.core.managed.wrapped import Lease
-from simgpu.core.validate import check_shape, integers
+from simgpu.core.validate import check_shape, integers, optional_name
 from simgpu.errors import caller_site
 
 
@@ -58,7 +58,9 @@ class View:
         return np.ndarray(layout.shape, self.dtype, host, layout.offset, layout.strides)
 
 
-def new_view(manager: MemoryManager, shape: Any, dtype: Any, places: int = 0) -> View:
+def new_view(
+    manager: MemoryManager, shape: Any, dtype: Any, places: int = 0, name: Any = None
+) -> View:
     """Return all of a new storage, which has no memory yet and is current in `places`."""
     shape = integers(shape, "the shape")
     try:
@@ -66,6 +68,8 @@ def new_view(manager: MemoryManager, shape: Any, dtype: Any, places: int = 0) ->
     except TypeError:  # a dtype that is spelled as a list cannot be a key
         layout, element, key, nbytes, validity = manager.blueprint.__wrapped__(shape, dtype, places)
     storage = Storage(nbytes, validity, caller_site(3))
+    if name is not None:
+        storage.name = optional_name(name)
     if manager.stream.closed:
         manager.stream.check_open()
     if manager.coherence.observer is not None:

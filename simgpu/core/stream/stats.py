@@ -25,6 +25,12 @@ class Stats:
     bytes_compared: int = 0
     bytes_not_compared: int = 0
 
+    def __sub__(self, earlier: Stats) -> Stats:
+        """Return how each counter has changed since an earlier snapshot."""
+        if not isinstance(earlier, Stats):
+            return NotImplemented
+        return Stats(*(getattr(self, name) - getattr(earlier, name) for name in _NAMES))
+
 
 _NAMES = tuple(field.name for field in dataclasses.fields(Stats))
 
