@@ -53,7 +53,7 @@ GROWING = {
     "pasting": "#define P(x) x ## x\n#define D(x) P(x)\n" + "D(" * 60 + "x" + ")" * 60,
     "strings": "#define S(x) #x\n#define D(x) S(x)\n" + "D(" * 60 + "x" + ")" * 60,
     "tokens": ";" * 60_000,
-    "characters": " " * (limits.SOURCE_CHARACTERS + 1),
+    "characters": " " * 100_001,
     "structs": doubling("typedef int T0;", "typedef struct {{ T{i} a, b; }} T{j};"),
     "a type": "typedef int T[1 << 20][1 << 20];",
     "pointers": doubling("typedef int T0;", "typedef T{i} *T{j};"),
@@ -67,6 +67,7 @@ GROWING = {
 def test_growth_is_refused_by_its_limit(kind, monkeypatch):
     monkeypatch.setattr(limits, "MACRO_TOKENS", 50_000)
     monkeypatch.setattr(limits, "SOURCE_TOKENS", 50_000)
+    monkeypatch.setattr(limits, "SOURCE_CHARACTERS", 100_000)
     with pytest.raises(UnsupportedError, match="limit of"):
         compile_source(GROWING[kind])
 
@@ -76,6 +77,37 @@ def test_a_file_that_includes_itself_is_refused(tmp_path):
     path.write_text('#include "k.cl"\n#include "k.cl"')
     with pytest.raises(BuildError, match="does a file include itself"):
         compile_source(path.read_text(), name=str(path))
+
+
+def declared_by(header, uses, folder):
+    """Return the types that a source declares, which has `uses` with `@` for the header."""
+    (folder / "h.h").write_text(header)
+    source = uses.replace("@", '\n#include "h.h"\n')
+    names = compile_source(source, options=[f"-I{folder}"]).named_types
+    return sorted(name for name in names if name.startswith("t_"))
+
+
+@pytest.mark.parametrize("test", ["#ifndef H", "#if !defined(H)", "/* why */\n# if ! defined H"])
+def test_a_guarded_header_counts_once(test, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SOURCE_TOKENS", 2000)
+    header = f"{test}\n#define H\n#if 1\ntypedef int t_a;\n#else\n{';' * 1000}\n#endif\n#endif\n"
+    assert declared_by(header, "@" * 50, tmp_path) == ["t_a"]
+
+
+@pytest.mark.parametrize(
+    ("header", "between"),
+    [
+        ("#ifndef H\n#define H\ntypedef int T;\n#endif", "#undef H"),
+        ("#ifndef H\n#define H\ntypedef int T;\n#else\ntypedef int T;\n#endif", ""),
+        ("#ifndef H\n#define H\n#endif\ntypedef int T;", ""),
+        ("typedef int T;\n#ifndef H\n#define H\n#endif", ""),
+        ("#if !defined(H) || 1\n#define H\ntypedef int T;\n#endif", ""),
+        ("#ifndef H\ntypedef int T;\n#endif", ""),
+    ],
+)
+def test_a_header_that_only_looks_guarded_is_read_again(header, between, tmp_path):
+    uses = f"#define T t_a@#undef T\n#define T t_b\n{between}@"
+    assert declared_by(header, uses, tmp_path) == ["t_a", "t_b"]
 
 
 def test_a_long_sum_is_no_nesting():

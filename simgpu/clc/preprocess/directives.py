@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from simgpu.clc import limits
 from simgpu.clc.options import Options
 from simgpu.clc.preprocess.conditions import is_true
+from simgpu.clc.preprocess.files import Files
 from simgpu.clc.preprocess.macros import Expander, parse_definition
 from simgpu.clc.preprocess.predefined import predefined_macros
 from simgpu.clc.source import Position, Source, decode_source
@@ -37,25 +37,30 @@ class _File:
     source: Source
     lines: Iterator[list[Token]]
     conditionals: list[_Conditional] = field(default_factory=list)
+    begun: bool = False
+    guard: str | None = None
+    """All that was read of the file lies in one conditional, which needs this macro undefined."""
 
     @property
     def live(self) -> bool:
         return not self.conditionals or self.conditionals[-1].live
 
 
-def preprocess(source: Source, options: Options) -> list[Token]:
+def preprocess(source: Source, options: Options, files: Files | None = None) -> list[Token]:
     """Return the tokens that the parser reads."""
-    return _Preprocessor(options).run(source)
+    return _Preprocessor(options, files or Files()).run(source)
 
 
 class _Preprocessor:
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, files: Files) -> None:
+        self._options, self._disk = options, files
         self._macros = predefined_macros(options)
         self._expander = Expander(self._macros)
         self._files: list[_File] = []
         self._once: set[str] = set()
-        self._characters = self._tokens = self._includes = 0
+        self._guards: dict[str, str] = {}
+        """While its macro is defined, a file with this real path gives nothing and is not read."""
+        self._characters = self._includes = 0
         self._handlers: dict[str, Callable[[Token, list[Token]], None]] = {
             "define": self._define,
             "undef": self._undef,
@@ -93,10 +98,14 @@ class _Preprocessor:
                 if file.conditionals:
                     opener = file.conditionals[-1].opener
                     raise opener.pos.error(f"this #{opener.text} has no #endif")
+                if file.guard:
+                    self._guards[self._disk.real_path(file.source.name)] = file.guard
                 self._files.pop()
                 continue
-            self._tokens += len(line)
-            if self._tokens > limits.SOURCE_TOKENS:
+            if not file.conditionals:
+                file.guard, file.begun = None if file.begun else _guard_in(line), True
+            self._expander.source_tokens += len(line)
+            if self._expander.source_tokens > limits.SOURCE_TOKENS:
                 raise too_many_tokens(line[0].pos)
             if line[0].text != "#":
                 if file.live:
@@ -127,6 +136,8 @@ class _Preprocessor:
         if name.text == "endif":
             file.conditionals.pop()
             return
+        if len(file.conditionals) == 1:
+            file.guard = None
         if conditional.had_else:
             raise name.pos.error(f"#{name.text} after #else")
         conditional.had_else = name.text == "else"
@@ -158,29 +169,30 @@ class _Preprocessor:
         folders = [*self._options.include_dirs, os.curdir]
         if rest and rest[0].kind == STRING:
             name = rest[0].text[1:-1]
-            if os.path.isfile(including := self._files[-1].source.name):
+            if self._disk.exists(including := self._files[-1].source.name):
                 folders.insert(0, os.path.dirname(including) or os.curdir)
         elif rest and rest[0].text == "<" and rest[-1].text == ">":
             name = spell(rest[1:-1])
         else:
             raise pos.error('expected "file" or <file> after #include')
-        path = next(filter(os.path.isfile, (os.path.join(f, name) for f in folders)), None)
+        path = next(filter(self._disk.exists, (os.path.join(f, name) for f in folders)), None)
         if path is None:
             raise pos.error(f"cannot find '{name}' in {', '.join(folders)}; add its folder with -I")
+        real_path = self._disk.real_path(path)
+        if real_path in self._once or self._guards.get(real_path) in self._macros:
+            return
         self._includes += 1
         if self._includes > limits.INCLUDES:
             raise pos.unsupported(f"the source passes the limit of {limits.INCLUDES:,} includes")
-        if os.path.realpath(path) in self._once:
-            return
         if len(self._files) > limits.INCLUDE_DEPTH:
             raise pos.error(
                 f"#include is nested past the limit of {limits.INCLUDE_DEPTH}; "
                 "does a file include itself?"
             )
         try:
-            if os.path.getsize(path) > limits.SOURCE_CHARACTERS:
+            if self._disk.size(path) > limits.SOURCE_CHARACTERS:
                 raise _too_long(pos)
-            data = Path(path).read_bytes()
+            data = self._disk.read(path)
         except OSError as error:
             raise pos.error(f"cannot read '{path}': {error.strerror}") from None
         self._open(Source(path, decode_source(data)), pos)
@@ -197,7 +209,7 @@ class _Preprocessor:
     def _pragma(self, directive: Token, rest: list[Token]) -> None:
         match [token.text for token in rest]:
             case ["once"]:
-                self._once.add(os.path.realpath(directive.pos.source.name))
+                self._once.add(self._disk.real_path(directive.pos.source.name))
             case ["OPENCL", "EXTENSION", extension, ":", "enable"]:
                 self._options.extensions.add(extension)
             case [name, *_] if name in _REFUSED_PRAGMAS:
@@ -221,6 +233,16 @@ class _Preprocessor:
             output += tokens[done:index]
             done = index + 4
         return output + tokens[done:]
+
+
+def _guard_in(line: list[Token]) -> str | None:
+    """Return the macro whose absence a line tests, as the first line of a guarded header does."""
+    match [token.text for token in line[:8]]:
+        case ["#", "ifndef", name] | ["#", "if", "!", "defined", name]:
+            return name
+        case ["#", "if", "!", "defined", "(", name, ")"]:
+            return name
+    return None
 
 
 def _macro_name(directive: Token, rest: list[Token]) -> Token:

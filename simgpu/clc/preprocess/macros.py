@@ -76,6 +76,8 @@ class Expander:
         self.macros = macros
         self._active: set[str] = set()
         self._work = 0
+        self.source_tokens = 0
+        """This many tokens have been read, and the work allowed grows with them."""
         self._depth = 0
 
     def expand(
@@ -228,8 +230,9 @@ class Expander:
 
     def _spend(self, tokens: int, pos: Position) -> None:
         self._work += tokens
-        if self._work > limits.MACRO_TOKENS:
-            raise pos.unsupported(f"macros grow past the limit of {limits.MACRO_TOKENS:,} tokens")
+        limit = limits.MACRO_TOKENS + limits.MACRO_TOKENS_PER_TOKEN * self.source_tokens
+        if self._work > limit:
+            raise pos.unsupported(f"macros grow past the limit of {limit:,} tokens")
 
 
 def _follows_defined(output: list[Token]) -> bool:

@@ -215,8 +215,8 @@ class _Lowering:
         ways_out: dict[type[ir.Stmt], Label] = {ir.Break: Label(pos), ir.Continue: Label(pos)}
         span = _retarget(span, ways_out)
         self._depth += 1
-        if self._depth > limits.NESTING // 4:
-            raise pos.unsupported(f"more than {limits.NESTING // 4} backward jumps overlap")
+        if self._depth > limits.BACKWARD_JUMPS:
+            raise pos.unsupported(f"more than {limits.BACKWARD_JUMPS} backward jumps overlap")
         body = self.block(span, True, looping | again)
         self._depth -= 1
         leave = ir.If(pos, negate(self._seeking(again, pos)), (ir.Break(pos),))

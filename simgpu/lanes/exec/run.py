@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from simgpu.clc import limits
 from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
 from simgpu.errors import UnsupportedError
 from simgpu.lanes.access.faults import Overrun
@@ -13,15 +14,13 @@ from simgpu.lanes.exec.machine import Machine
 from simgpu.lanes.exec.progress import Progress
 from simgpu.lanes.findings import Findings, Stopped
 from simgpu.lanes.launch import Launch, Outcome
-from simgpu.lanes.races.clock import ITEM_BITS, StampFormat
+from simgpu.lanes.races.clock import StampFormat
 from simgpu.lanes.races.detector import RaceDetector
 from simgpu.lanes.values.geometry import Chunk, Chunks, Grid, Lanes
 
 # This many lanes hide the cost of a call into NumPy, and their values still stay in the cache.
 CHUNK_LANES = 1 << 14
 _CHUNK_BYTES = 1 << 25
-_MAX_GROUP_BYTES = 1 << 30
-_MAX_GROUP_SIZE = 1 << ITEM_BITS - 1
 
 
 class Run:
@@ -84,11 +83,11 @@ class Run:
     def _groups_per_chunk(self) -> int:
         group_size = max(self._grid.group_size, 1)
         nbytes = self._binding.bytes_per_group(group_size)
-        if self._grid.count and (group_size > _MAX_GROUP_SIZE or nbytes > _MAX_GROUP_BYTES):
+        if self._grid.count and (group_size > limits.GROUP_SIZE or nbytes > limits.GROUP_BYTES):
             raise UnsupportedError(
                 f"a work-group of kernel `{self._code.name}` has {group_size} work-items and "
                 f"{nbytes:,} bytes of private and local memory; the simulator's limits are "
-                f"{_MAX_GROUP_SIZE} and {_MAX_GROUP_BYTES:,}. Use a smaller local size"
+                f"{limits.GROUP_SIZE} and {limits.GROUP_BYTES:,}. Use a smaller local size"
             )
         return max(1, min(CHUNK_LANES // group_size, _CHUNK_BYTES // max(nbytes, 1)))
 

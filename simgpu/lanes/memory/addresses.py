@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from simgpu.clc import limits
 from simgpu.lanes.values import taint as taints
 from simgpu.lanes.values.affine import INTEGER_TYPES, Affine, Value, linear
 from simgpu.lanes.values.taint import Tainted, plain, taint_of, tainted
 
 ADDRESS = np.dtype(np.uint64)
 TAG_SHIFT = 38
-MAX_OBJECTS = 1 << 13
+MAX_OBJECTS = limits.MEMORY_OBJECTS
 """The tags of a kernel's own objects are made from the numbers below this."""
 
 # With 24 bits of tag, an address stays within the range that an `Affine` can hold.
