@@ -99,10 +99,33 @@ def test_long_chains_need_no_deep_python():
     assert np.array_equal(out, ids * ids + 601 * ids)
 
 
-def test_loops_nested_too_deeply_are_refused_with_the_line():
-    loops = "for (int j = 0; j < n; j++) " * 25
-    with pytest.raises(UnsupportedError, match=r"k.cl:2:.*20 loops"):
-        compiled(f"\nkernel void k(global int *out, int n) {{ {loops} out[0]++; }}")
+@both_ways
+def test_loops_nest_deeper_than_pythons(optimize):
+    loops = "".join(f"for (int j = 0; j < 1 + (i == {k} || {k} == 30); j++) " for k in range(50))
+    source = f"""kernel void k(global int *out) {{
+        int i = get_global_id(0), s = 0;
+        {loops} {{ if (++s == 3) {{ out[i] = -1; return; }} }}
+        out[i] = s;
+    }}"""
+    out = np.zeros(64, np.int32)
+    assert not run(source, out, size=64, optimize=optimize).findings
+    assert out.tolist() == [-1 if i < 50 and i != 30 else 2 for i in range(64)]
+
+
+@both_ways
+def test_branches_nest_deeper_than_pythons(optimize):
+    depth = limits.NESTING - 10
+    inward = "".join(f"if (i > {k}) {{ s += {k}; " for k in range(depth))
+    source = f"""kernel void k(global int *out) {{
+        int i = get_global_id(0), s = 0;
+        {inward} {"out[i]++; } else s = -s;" * depth}
+        out[i] += 1000 * s;
+    }}"""
+    out, ids = np.zeros(256, np.int32), np.arange(256)
+    assert not run(source, out, size=256, optimize=optimize).findings
+    passed = np.minimum(ids, depth)
+    sums = passed * (passed - 1) // 2 * np.where(ids < depth, -1, 1)
+    assert np.array_equal(out, passed + 1000 * sums)
 
 
 def test_calls_that_multiply_without_end_are_refused_quickly():

@@ -130,6 +130,8 @@ class Callee(NamedTuple):
     """This record is passed unless it is None."""
     extra: tuple[Any, ...] = ()
     builtin: Builtin | None = None
+    wrapped: bool = False
+    """A probe has wrapped the function, so it may do more than the opcode says."""
 
 
 def method(unit: str, function: Callable[..., Any], site: Any = None, *extra: Any) -> Callee:
@@ -305,6 +307,8 @@ class Loop(Step):
     """These are needed in the next turn."""
     comparisons: list[Op] = field(default_factory=list)
     """These may end the loop. The watchdog samples their operands at the end of a turn."""
+    shortcut: Any = None
+    """If this is not None, it is the plan by which the `shortcuts` unit may run some turns."""
 
 
 @dataclass(eq=False, slots=True)
@@ -312,6 +316,11 @@ class Exit(Step):
     """Jumps to the end of an enclosing scope."""
 
     scope: Scope = field(repr=False)
+
+
+@dataclass(eq=False, slots=True)
+class Return(Step):
+    """Ends a generated function that has results. They are the lanes, and then `args`."""
 
 
 Body = list[Step]

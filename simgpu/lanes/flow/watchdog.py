@@ -11,7 +11,7 @@ a budget of its own, and is not charged while a counter runs toward a fixed boun
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -47,6 +47,16 @@ _RAISE_LIMIT = (
 )
 
 
+class Allowance(NamedTuple):
+    """The turns that each lane may take before the watchdog must have another look."""
+
+    turns: int
+    blind: int
+    """Unless the loop is known to end, it may take no more than this, with its inner loops."""
+    with_inner: int | None
+    """Under a step limit, this holds for the turns of the loop and of those inside it."""
+
+
 class _Run:
     """One run of a loop, from its entry to its exit, or one serialized batch of that."""
 
@@ -65,12 +75,14 @@ class _Run:
 class Watch:
     """The watchdog's record of one loop in one chunk."""
 
-    __slots__ = ("fuel", "run", "sample", "site", "stride", "tests", "work")
+    __slots__ = ("due", "fuel", "run", "sample", "site", "stride", "tests", "work")
 
     def __init__(self, site: LoopSite, stride: int) -> None:
         self.site = site
         self.fuel = self.stride = stride
         """A stride is the number of turns from one review to the next."""
+        self.due = False
+        """The shortcuts are offered the next turn: at the loop's entry, and after a review."""
         self.work = 0
         """The watchdog had counted this much work at the last review."""
         self.run: _Run | None = None
@@ -105,7 +117,7 @@ class Watchdog:
         self.start_chunk()
 
     def start_chunk(self) -> None:
-        self._watches: list[Watch] = []
+        self._watches: dict[LoopSite, Watch] = {}
         self._turns = 0
         self._work = 0
         """This counts the turns of all loops, each by its weight."""
@@ -115,14 +127,50 @@ class Watchdog:
         self._contention: tuple[Indices, Indices] | None = None
 
     def watch(self, site: LoopSite) -> Watch:
-        self._watches.append(Watch(site, 1 if site.has_loop else self._longest))
-        return self._watches[-1]
+        """Return the record of a loop, which all calls of its function share."""
+        if site not in self._watches:
+            self._watches[site] = Watch(site, 1 if site.has_loop else self._longest)
+        return self._watches[site]
+
+    def allowance(self, watch: Watch, batches: Batches) -> Allowance:
+        """Return how far a shortcut may run a loop, so that no verdict of a review is passed by."""
+        run = watch.run if watch.run is not None and watch.run.batches is batches else None
+        if run is not None and watch.tests:  # the test compares one turn with the next
+            return Allowance(0, 0, 0)
+        blind = 4 * max(self._turns, _FIRST_TEST)
+        if self._limit is None:
+            left = DEFAULT_BUDGET // _SLICES - (run.spent if run else 0)
+            return Allowance(left // watch.site.weight + 1, blind, None)
+        # Each loop may have turns that no review has counted yet.
+        left = self._limit - int(np.max(self._steps)) - self._longest * (len(self._watches) + 1)
+        return Allowance(max(left, 0), blind, left)
+
+    def skipped(
+        self, lanes: Lanes, watch: Watch, batches: Batches, turns: int, all_turns: Indices | int
+    ) -> None:
+        """Hear that a shortcut has run `turns` of a loop: with its inner loops, `all_turns`."""
+        site, most = watch.site, all_turns if isinstance(all_turns, int) else int(all_turns.max())
+        self._turns += most
+        self._work += most * site.weight
+        watch.work += most * site.weight
+        if (run := watch.run) is not None and run.batches is batches:
+            run.turns += turns
+            run.spent += min(most * site.weight, turns * _HEAVIEST_TURN)
+            turns = run.turns
+        if self._limit is not None:
+            self._charge_limit(lanes, site, all_turns, self._limit)
+        self._pulse(site, turns)
+
+    @property
+    def work(self) -> int:
+        """The turns of all loops in this chunk that it has heard of, each by its weight."""
+        return self._work
 
     def note_contention(self, lanes: Lanes, cells: Indices, losers: int, winners: int) -> None:
         """Hear from a compare-and-swap how many lanes will have to try again."""
         if self._fast_paths and losers > _CROWD * winners:
             self._contention = (lanes.ids, cells)
-            for watch in self._watches:
+            for watch in self._watches.values():
                 if watch.site.retries:
                     watch.hurry()
 
@@ -150,6 +198,7 @@ class Watchdog:
         else:
             stride = min(stride, self._charge_limit(lanes, site, taken, self._limit))
         watch.fuel = watch.stride = stride
+        watch.due = True
         self._test_if_stuck(lanes, watch, carried)
 
         batch_of = self._plan_batches(lanes, site, run)
@@ -160,6 +209,7 @@ class Watchdog:
 
     def next_batch(self, watch: Watch, batches: Batches, variables: int) -> State:
         """Return the lanes that run the loop next, now that the last batch has left it."""
+        watch.due = True
         if watch.run is not None:
             watch.run = _Run(watch.site, batches, self._work, watch.run.scouts)
         while batches:
@@ -177,9 +227,9 @@ class Watchdog:
             what = f"is still in this loop after {run.turns:,} turns, with no counter near a bound"
             self._stop(lanes, 0, site, what, _RAISE_LIMIT)
 
-    def _charge_limit(self, lanes: Lanes, site: LoopSite, taken: int, limit: int) -> int:
+    def _charge_limit(self, lanes: Lanes, site: LoopSite, taken: Indices | int, limit: int) -> int:
         """Add turns to the lanes' steps, and return how many more would pass the limit."""
-        if isinstance(self._steps, int) and lanes.full:
+        if isinstance(self._steps, int) and isinstance(taken, int) and lanes.full:
             self._steps += taken
             busiest, most = 0, self._steps
         else:
@@ -197,7 +247,7 @@ class Watchdog:
         """Now and then, see whether a turn changes nothing that the loop's branches depend on."""
         if self._turns >= self._test_at:
             self._test_at = 2 * self._turns
-            for each in self._watches:
+            for each in self._watches.values():
                 each.tests, each.sample = _TEST_TURNS, None
                 each.hurry()
         if not watch.tests:

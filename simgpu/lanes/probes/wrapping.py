@@ -47,7 +47,8 @@ def inspect_operations(
             return inspect(args[:count], inner(*args))
 
         label = f"{prefix}_{callee.label or inner.__name__}"
-        return callee._replace(function=of_op if isinstance(node, Op) else of_call, label=label)
+        function = of_op if isinstance(node, Op) else of_call
+        return callee._replace(function=function, label=label, wrapped=True)
 
     def rewrite(op: Op) -> Op:
         if op.at is not None:

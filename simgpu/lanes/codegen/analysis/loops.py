@@ -63,9 +63,12 @@ def _is_convergent(inside: list[Step]) -> bool:
 
 def _own_steps(loop: Loop) -> list[Step]:
     """Return the steps of a loop that are in no inner loop."""
-    inside = list(steps.walk(loop.body))
-    nested = {step for each in inside if isinstance(each, Loop) for step in steps.walk(each.body)}
-    return [step for step in inside if step not in nested]
+    own, stack = [], loop.body[::-1]
+    while stack:
+        own.append(step := stack.pop())
+        for inner in () if isinstance(step, Loop) else reversed(steps.bodies(step)):
+            stack += reversed(inner)
+    return own
 
 
 def _cost(step: Step) -> int:

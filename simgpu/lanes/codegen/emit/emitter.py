@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from simgpu.clc.source import Position, printable
@@ -36,10 +37,13 @@ from simgpu.lanes.values.taint import never_written
 
 _COMMENT_WIDTH = 90
 _LARGEST_SHIFT = 1 << 32
+# Python allows a function 100 levels of indentation and 20 nested loops. A construct that starts
+# deeper than this becomes an inner function.
+_DEEPEST, _MOST_LOOPS = 80, 16
 _METHODS = {AccessKind.WRITE: "store", AccessKind.REWRITE: "rewrite"}
 
 
-def _split_address(address: Expr) -> tuple[Expr, Expr | None, int, int]:
+def split_address(address: Expr) -> tuple[Expr, Expr | None, int, int]:
     """Return pointer, index, scale and shift, so that the access need not add them lane by lane."""
     index, scale, shift = None, 0, 0
     while isinstance(address, Op) and address.opcode is Opcode.OFFSET:
@@ -68,7 +72,12 @@ class Emitter:
         self._read = {reg for step in steps.walk(body) for reg in steps.registers(step.args)}
         self._lines: list[str] = []
         self._prologue: list[str] = []
-        self._depth = 1
+        self._depth, self._loops = 1, 0
+        self._parts: list[str] = []
+        """These are the lines of the inner functions."""
+        self._locals = {"lanes", *self._regs.values()}
+        self._shared: set[str] = set()
+        """The inner functions use these of the locals."""
         self._commented: tuple[Any, int] | None = None
         self._spare: dict[str, list[str]] = {}
         self._parked: dict[Scope, str] = {}
@@ -78,15 +87,21 @@ class Emitter:
         # A branch that no lane finishes hands over registers that it may not have set.
         joins = [step for step in steps.walk(body) if isinstance(step, steps.Join)]
         unset = {self._regs[reg] for step in joins for reg in step.changed}
-        if unset := unset - {self._regs[reg] for reg in kernel.inputs}:
-            self._prologue.append(f"    {' = '.join(sorted(unset))} = None")
         self._body(body)
+        if unset := (unset | self._shared) - {"lanes", *(self._regs[reg] for reg in kernel.inputs)}:
+            self._prologue.insert(0, f"    {' = '.join(sorted(unset))} = None")
 
         self.name = self._names.fresh(kernel.name)
         self.units = tuple(sorted(self._units))
         self.namespace = self._names.namespace
         header = f"def {self.name}({self._listed(kernel.inputs, 'lanes', *self.units)}):"
-        self.source = "\n".join([header, *self._prologue, *(self._lines or ["    pass"])]) + "\n"
+        lines = [header, *self._prologue, *self._parts, *(self._lines or ["    pass"])]
+        self.source = "\n".join(lines) + "\n"
+
+    def function(self) -> Callable[..., Any]:
+        exec(compile(self.source, f"<kernel {self.name}>", "exec"), self.namespace)
+        function: Callable[..., Any] = self.namespace[self.name]
+        return function
 
     def _line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -109,6 +124,7 @@ class Emitter:
         """Lend a name to a construct. The next takes it over, which frees what this one saved."""
         spare = self._spare.setdefault(stem, [])
         name = spare.pop() if spare else self._names.fresh(stem)
+        self._locals.add(name)
         yield name
         spare.append(name)
 
@@ -175,7 +191,23 @@ class Emitter:
     def _may_lose_lanes(self, step: Step) -> bool:
         return isinstance(step, steps.Join) and bool(self._summaries.of(step).exits)
 
+    def _outline(self, step: Step) -> None:
+        """Write a construct as an inner function, which shares the locals, and call that."""
+        name, around = self._names.fresh("nested"), (self._lines, self._depth, self._loops)
+        self._lines, self._depth, self._loops = [], 2, 0
+        self._step(step)
+        code = " ".join(line for line in self._lines if not line.lstrip().startswith("#"))
+        shared = self._locals.intersection(re.findall(r"\w+", code)) | {"lanes"}
+        self._shared |= shared
+        self._parts += [f"    def {name}():", f"        nonlocal {', '.join(sorted(shared))}"]
+        self._parts += self._lines
+        self._lines, self._depth, self._loops = around
+        self._line(f"{name}()")
+
     def _step(self, step: Step) -> None:
+        if steps.bodies(step) and (self._depth > _DEEPEST or self._loops >= _MOST_LOOPS):
+            self._outline(step)
+            return
         if isinstance(step, Scope):
             with self._holder("done") as parked, self._holder("entry") as entry:
                 self._scope(step, parked, entry)
@@ -191,6 +223,8 @@ class Emitter:
                 party = f"(lanes, {self._packed(step.scope.changed)})"
                 self._line(f"{self._parked[step.scope]}.append({party})")
             self._line("lanes = None")
+        elif isinstance(step, steps.Return):
+            self._line(f"return [{', '.join(['lanes', *map(self._expr, step.args)])}]")
         else:
             value, unpack = self._operation(step)
             targets = f"[{self._listed(step.targets)}]" if unpack else self._listed(step.targets)
@@ -210,7 +244,7 @@ class Emitter:
         return args[0], False
 
     def _access(self, step: Access) -> str:
-        pointer, index, scale, shift = _split_address(step.args[0])
+        pointer, index, scale, shift = split_address(step.args[0])
         used = not self._read.isdisjoint(step.targets)
         site = dataclasses.replace(step.site, scale=scale, shift=shift, used=used)
         verb = site.atomic.value if site.atomic else site.check.role
@@ -262,8 +296,20 @@ class Emitter:
         self._prologue.append(f"    {watch} = {self._method('watchdog', 'watch', site)}")
         compared = [operand for comparison in loop.comparisons for operand in comparison.args]
         self._line(f"{batches} = []")
+        if loop.shortcut:
+            self._line(f"{watch}.due = True")
         with self._indented("while lanes is not None:"):
+            if loop.shortcut:
+                with self._indented(f"if {watch}.due:"):
+                    plan, values = (
+                        self._names.bind("plan", loop.shortcut),
+                        self._packed(loop.carried),
+                    )
+                    call = self._method("shortcuts", "take", "lanes", plan, watch, batches, values)
+                    self._line(f"[{self._listed(loop.carried)}] = {call}")
+            self._loops += 1
             self._body(loop.body)
+            self._loops -= 1
             with self._indented("if lanes is not None:"):
                 self._line(f"{watch}.fuel -= 1")
                 with self._indented(f"if not {watch}.fuel:"):
