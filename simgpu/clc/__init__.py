@@ -20,12 +20,13 @@ def compile_source(
     name: str = "<source>",
     fp64: bool = True,
     origin: Provenance | None = None,
+    debug: bool = False,
 ) -> ir.Program:
     """Compile `source`, or raise `BuildError` or `UnsupportedError`.
 
     `options` are words, already split. If `name` is the path of a file, quoted includes are
-    searched beside it too.
+    searched beside it too. Counters, coverage and replay need a `debug` build.
     """
     from simgpu.clc.program import build_program  # decoding a file should not load the compiler
 
-    return build_program(Source(name, clean_source(source), origin), options, fp64)
+    return build_program(Source(name, clean_source(source), origin), options, fp64, debug)

@@ -7,6 +7,7 @@
 - Nodes compare by identity and are never changed. One expression object may appear twice, as
   `a[i]` does in `a[i] += x`.
 - Values of struct type are assigned, passed and returned. Values of array type are only assigned.
+- Only a debug build has `Reached` and `Tested`, which do nothing but say what the source wrote.
 
 `Var`, `Deref`, and `Member`, `Index` or `Swizzle` of one of those, are *places*. A place is
 written as the target of `Assign`, not touched under `AddressOf`, and read anywhere else. Only the
@@ -217,6 +218,17 @@ class Conditional(Expr):
 
 
 @dataclass(slots=True, eq=False)
+class Tested(Expr):
+    """The value of `operand`, a condition on which the source branches. It is no constant."""
+
+    operand: Expr
+    negated: bool
+    """The source's condition is the opposite."""
+    whole: bool
+    """It belongs to an `if`, a loop or a `?:`, and is not the left side of `&&` or `||`."""
+
+
+@dataclass(slots=True, eq=False)
 class Builtin(Expr):
     """A call of a built-in function that writes nothing; `vload*` and `read_image*` are among them.
 
@@ -236,6 +248,17 @@ class Stmt:
 
 
 Block = tuple[Stmt, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Reached(Stmt):
+    """A statement of the source starts here."""
+
+    visible: tuple[Variable, ...]
+    """These variables of its function are in scope after it, in the order of their declarations."""
+    declared: tuple[Variable, ...] = ()
+    turn: bool = False
+    """It is the head of a loop, which a turn has come back to."""
 
 
 @dataclass(slots=True, eq=False)
@@ -380,6 +403,8 @@ class Function:
     body: Block = ()
     variables: list[Variable] = field(default_factory=list)
     """Its private and local variables and its temporaries, without the parameters."""
+    end: Position | None = None
+    """This is where its closing brace stands."""
 
 
 @dataclass(slots=True, eq=False)
@@ -392,6 +417,8 @@ class Program:
     named_types: dict[str, Type]
     finite_math: bool = False
     """The build options promise that no operand and no result is a NaN or an infinity."""
+    functions: tuple[Function, ...] = ()
+    """Every function that is defined, whether or not a kernel calls it."""
 
     @property
     def constant_bytes(self) -> int:

@@ -39,6 +39,8 @@ class Options:
     include_dirs: list[str] = field(default_factory=list)
     extensions: set[str] = field(default_factory=set)
     """Those that a pragma of the source asks for."""
+    debug: bool = False
+    """The IR is to say where statements start and which conditions the source wrote."""
 
     @property
     def finite_math(self) -> bool:

@@ -26,8 +26,9 @@ _TEXEL_OF_CALL: dict[str, Texel] = {
 }
 
 
-def build_program(source: Source, words: Sequence[str], fp64: bool) -> ir.Program:
+def build_program(source: Source, words: Sequence[str], fp64: bool, debug: bool) -> ir.Program:
     options = parse_options(words, fp64)
+    options.debug = debug
     with limits.deep_stack():
         tokens = preprocess(source, options)
         parser = Parser(tokens, tokens[-1].end if tokens else Position(source, 0), options)
@@ -40,6 +41,7 @@ def build_program(source: Source, words: Sequence[str], fp64: bool) -> ir.Progra
             constants=tuple(v for v in parser.build.constants if v.data is not None),
             named_types=_named_types(parser),
             finite_math=options.finite_math,
+            functions=tuple(r.function for r in parser.routines.values() if r.defined),
         )
 
 

@@ -57,7 +57,7 @@ class _Body:
     def parse(self) -> ir.Block:
         build = self._p.build
         with build.capture() as body:
-            self._block()
+            self._function.end = self._block()
         for name, pos in self._gotos.items():
             if name not in self._defined:
                 raise pos.error(f"this function has no label '{name}'")
@@ -82,19 +82,39 @@ class _Body:
         """Return the marks for a place that a jump may reach from the latest blocks."""
         return tuple(ir.Expire(variable.pos, variable) for variable in self._gone[since:])
 
-    def _block(self) -> None:
+    def _block(self) -> Position:
+        """Read a block, and return where it ends."""
         p = self._p
         opening = p.expect("{")
-        while not p.accept("}"):
+        while p.token.text != "}":
             if p.token.kind == END:
                 raise p.token.pos.error(
                     f"expected '}}', to close the '{{' on line {opening.pos.line}"
                 )
             attributes.read_into(p, Attributes())
             if self._at_declaration():
-                declarations.declaration(p)
+                self._declaration()
             else:
                 self._statement()
+        return p.advance().pos
+
+    def _reached(self, pos: Position, *, turn: bool = False) -> list[ir.Reached]:
+        """Return the mark that starts a statement, if this is a debug build."""
+        if not self._p.options.debug:
+            return []
+        names = {name: symbol for scope in self._p.scopes[1:] for name, symbol in scope.items()}
+        visible = tuple(symbol for symbol in names.values() if isinstance(symbol, ir.Variable))
+        return [ir.Reached(pos, visible, turn=turn)]
+
+    def _declaration(self, *, in_for: bool = False) -> None:
+        """Read a declaration, which counts as a statement if it has anything to do."""
+        p = self._p
+        pos, start, known = p.token.pos, p.build.mark(), len(p.build.variables)
+        declarations.declaration(p)
+        if in_for or not all(isinstance(s, ir.Declare) for s in p.build.statements[start:]):
+            for mark in self._reached(pos):
+                mark.declared = tuple(p.build.variables[known:])
+                p.build.statements.insert(start, mark)
 
     def _at_declaration(self) -> bool:
         p = self._p
@@ -110,6 +130,8 @@ class _Body:
             pass
         attributes.read_into(p, Attributes())
         token = p.token
+        if token.text not in ("{", ";", "do", "for"):
+            p.build.statements += self._reached(token.pos)
         if token.text in self._keywords:
             p.descend()
             self._keywords[token.text](p.advance())
@@ -174,7 +196,7 @@ class _Body:
 
     def _test(self) -> ir.Expr:
         self._p.expect("(")
-        condition = expressions.condition(self._p)
+        condition = self._p.build.tested(expressions.condition(self._p))
         self._p.expect(")")
         return condition
 
@@ -200,7 +222,8 @@ class _Body:
             body, condition = (*effects, _leave_unless(condition), *body), None
         elif isinstance(condition, ir.Const) and condition.value:
             condition = None
-        self._p.build.statements += (ir.Loop(pos, condition, body, (*expired, *step)), *expired)
+        step = (*expired, *self._reached(pos, turn=True), *step)
+        self._p.build.statements += (ir.Loop(pos, condition, body, step), *expired)
 
     def _while(self, keyword: Token) -> None:
         with self._p.build.capture() as effects:
@@ -212,11 +235,13 @@ class _Body:
         p.expect("(")
         with self._scope():
             if self._at_declaration():
-                declarations.declaration(p)
+                self._declaration(in_for=True)
             else:
+                p.build.statements += self._reached(keyword.pos)
                 self._clause(";")
             with p.build.capture() as effects:
-                condition = None if p.token.text == ";" else expressions.condition(p)
+                endless = p.token.text == ";"
+                condition = None if endless else p.build.tested(expressions.condition(p))
             p.expect(";")
             with p.build.capture() as step:
                 self._clause(")")
@@ -231,7 +256,7 @@ class _Body:
     def _do(self, keyword: Token) -> None:
         p = self._p
         body, expired = self._loop_body()
-        p.expect("while")
+        reached = self._reached(p.expect("while").pos, turn=True)
         with p.build.capture() as step:
             condition = self._test()
         p.expect(";")
@@ -239,8 +264,8 @@ class _Body:
         if once and not jumps.breaks_or_continues(body):  # the usual wrapping of a macro
             p.build.statements += (*body, *step)
         else:
-            loop = ir.Loop(keyword.pos, None, body, (*expired, *step, _leave_unless(condition)))
-            p.build.statements += (loop, *expired)
+            tail = (*expired, *reached, *step, _leave_unless(condition))
+            p.build.statements += (ir.Loop(keyword.pos, None, body, tail), *expired)
 
     def _switch(self, keyword: Token) -> None:
         p = self._p

@@ -92,6 +92,15 @@ class Builder:
         self.emit(ir.Assign(value.pos, held, value))
         return held
 
+    def tested(self, condition: ir.Expr, *, whole: bool = True) -> ir.Expr:
+        """In a debug build, mark a condition on which the source branches."""
+        if not self.options.debug or isinstance(condition, ir.Const):
+            return condition
+        type, pos = condition.type, condition.pos
+        if isinstance(condition, ir.Unary):  # which stays outermost, where `negate` looks for it
+            return ir.Unary(type, pos, "!", ir.Tested(type, pos, condition.operand, True, whole))
+        return ir.Tested(type, pos, condition, False, whole)
+
     def mark(self) -> int:
         return len(self.statements)
 

@@ -166,7 +166,7 @@ def logical(build: Builder, op: str, left: ir.Expr, right: Branch, pos: Position
         sides = (change(side, type) for side in (build.as_of(mark, left), right.value))
         first, second = (_against_zero("!=", side, pos) for side in sides)
         return binary(op[0], first, second, pos)
-    first, second = truth(left), truth(right.value)
+    first, second = build.tested(truth(left), whole=False), truth(right.value)
     if isinstance(first, ir.Const):
         if first.value == (op == "||"):
             return change(first, INT)
@@ -188,7 +188,7 @@ def conditional(
         raise pos.error(f"the condition of '?:' cannot be '{condition.type}'; compare it with 0")
     if isinstance(condition.type, Vector):
         return _select(build, condition, then, otherwise, pos)
-    condition = truth(condition)
+    condition = build.tested(truth(condition))
     type = _branch_type(then.value, otherwise.value, pos)
     if type is VOID:
         build.emit(ir.If(pos, condition, tuple(then.effects), tuple(otherwise.effects)))

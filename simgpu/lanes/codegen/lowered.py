@@ -17,6 +17,8 @@ class LoweredKernel:
 
     name: str
     at: Location
+    marked: bool = False
+    """The steps have the markers of a debug build."""
     body: Body = field(default_factory=list)
     params: list[MemoryObject | ValueParam] = field(default_factory=list)
     inputs: list[Reg] = field(default_factory=list)

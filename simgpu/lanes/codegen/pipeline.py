@@ -31,6 +31,9 @@ class Probe:
     `kernel.units`. Probes are compared by value, so a subclass is a frozen dataclass.
     """
 
+    needs_marks = False
+    """It reads the markers of `marks`, so the program must be a debug build."""
+
     def on_source(self, kernel: LoweredKernel) -> None:
         """Instrument the steps while they are as the source wrote them."""
 
@@ -53,7 +56,7 @@ def generate(function: ir.Function, probes: Sequence[Probe], optimize: bool) -> 
 
 
 def _generate(function: ir.Function, probes: Sequence[Probe], optimize: bool) -> Code:
-    kernel = lower(function)
+    kernel = lower(function, marked=any(probe.needs_marks for probe in probes))
     written = _analyse(kernel)
     for probe in probes:
         probe.on_source(kernel)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from simgpu.clc import types
 from simgpu.clc.source import Position
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.marks import Copied, InMemory
 from simgpu.lanes.codegen.ops import INDEX, address, binary, bitcast, cast, offset, short_name
 from simgpu.lanes.codegen.steps import BOOL, Body, Callee, Expr, Lit, Op, Opcode, Reg, Step, number
 from simgpu.lanes.intrinsics import operators
@@ -34,13 +35,6 @@ BYTE = WORDS[1]
 
 # An aggregate with more scalars than this is copied by a loop.
 _UNROLLED = 64
-
-
-class InMemory(NamedTuple):
-    """A place in memory, and the alignment that its address must have."""
-
-    pointer: Expr
-    align: int
 
 
 def dtype_of(type: types.Type) -> DType:
@@ -88,6 +82,11 @@ class Builder:
 
     def add(self, step: Step) -> None:
         self.out.append(step)
+
+    def mark(self, marker: Callable[..., steps.Marker], *fields: Any) -> None:
+        """Add one of the markers of a debug build, if a probe has asked for them."""
+        if self.kernel.marked:
+            self.add(marker(self.at, (), (), *fields))
 
     @contextlib.contextmanager
     def into(self, body: Body) -> Iterator[None]:
@@ -233,6 +232,14 @@ class Builder:
     def copy(self, target: InMemory, source: InMemory, type: types.Type) -> None:
         """Copy an object member by member, so that each can later move to a register."""
         target, source = (InMemory(self.once(p.pointer), p.align) for p in (target, source))
+        parts: Body = []
+        with self.into(parts):
+            self._copy_members(target, source, type)
+        self.mark(Copied, target, source, type.size, parts)
+        self.out += parts
+
+    def _copy_members(self, target: InMemory, source: InMemory, type: types.Type) -> None:
+        target, source = (InMemory(self.once(p.pointer), p.align) for p in (target, source))
 
         def copy_part(at: Expr | int, scale: int, part: types.Type) -> None:
             aligned = at * scale if isinstance(at, int) else scale
@@ -240,11 +247,11 @@ class Builder:
                 InMemory(offset(place.pointer, at, scale), lowest_bit(aligned, place.align))
                 for place in (target, source)
             ]
-            self.copy(places[0], places[1], part)
+            self._copy_members(places[0], places[1], part)
 
         if isinstance(type, types.Struct) and type.union:
             word = types.UNSIGNED[min(type.align, 8)]
-            self.copy(target, source, types.Array(word, type.size // word.size))
+            self._copy_members(target, source, types.Array(word, type.size // word.size))
         elif isinstance(type, types.Struct):
             for member in type.fields:
                 copy_part(member.offset, 1, member.type)

@@ -12,8 +12,9 @@ from simgpu.clc import ir, types
 from simgpu.lanes.access.loadstore import LoadStore
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lower import library
-from simgpu.lanes.codegen.lower.builder import Builder, Exprs, InMemory, dtype_of, lowest_bit
+from simgpu.lanes.codegen.lower.builder import Builder, Exprs, dtype_of, lowest_bit
 from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.marks import InMemory, Place, Tested
 from simgpu.lanes.codegen.ops import INDEX, binary, cast, offset, scale_of, truth_in
 from simgpu.lanes.codegen.steps import (
     BOOL,
@@ -30,8 +31,6 @@ from simgpu.lanes.codegen.steps import (
 from simgpu.lanes.intrinsics import operators
 from simgpu.lanes.memory.addresses import ADDRESS
 from simgpu.lanes.sites import DType, Location
-
-Place = tuple[Reg, ...] | InMemory
 
 # Python's parser and our passes recurse over an expression, so deep ones are cut in pieces.
 _MAX_DEPTH = 8
@@ -88,7 +87,7 @@ class Expressions(Builder):
         super().__init__(kernel, first_object)
         self.frame: dict[ir.Variable, Place] = {}
         """This says where the variables are of the function that is being inlined."""
-        self._shared: dict[ir.Variable, InMemory] = {}
+        self._shared: dict[ir.Variable, Place] = {}
         """These variables have one object, however often their function is inlined."""
         self._known: dict[ir.Expr, Place] = {}
         """This has the target of the assignment being lowered, which its value may name again."""
@@ -244,6 +243,10 @@ class Expressions(Builder):
                 return self._compare(expr)
             case ir.Conditional():
                 return self._conditional(expr)
+            case ir.Tested():
+                condition = self.scalar(expr.operand)
+                self.mark(Tested, expr, condition)
+                return (condition,)
             case ir.Builtin():
                 args = [self.value(arg) for arg in expr.args]
                 return library.lower(self, expr.name, expr.args, args, expr.type)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from simgpu.clc import ir, types
 from simgpu.lanes.codegen import steps
-from simgpu.lanes.codegen.lower.builder import Builder, Exprs, InMemory, dtype_of
+from simgpu.lanes.codegen.lower.builder import Builder, Exprs, dtype_of
+from simgpu.lanes.codegen.marks import InMemory
 from simgpu.lanes.codegen.ops import binary, bitcast, offset, with_taint
 from simgpu.lanes.codegen.steps import Body, Callee, Expr, Lit, Op, Opcode, Reg, method, number
 from simgpu.lanes.intrinsics import math, workitems

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,11 +11,12 @@ import numpy as np
 from simgpu.clc import ir, types
 from simgpu.clc.source import printable
 from simgpu.errors import UnsupportedError
-from simgpu.lanes.codegen import steps
+from simgpu.lanes.codegen import marks, steps
 from simgpu.lanes.codegen.lower import library
-from simgpu.lanes.codegen.lower.builder import InMemory, dtype_of, innermost
-from simgpu.lanes.codegen.lower.expressions import Expressions, Place, is_aggregate
+from simgpu.lanes.codegen.lower.builder import dtype_of, innermost
+from simgpu.lanes.codegen.lower.expressions import Expressions, is_aggregate
 from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.marks import InMemory, Place
 from simgpu.lanes.codegen.ops import address, binary
 from simgpu.lanes.codegen.steps import Callee, Lit, Op, Opcode, Reg, Undef, method, number
 from simgpu.lanes.exec.code import ValueParam
@@ -74,18 +76,19 @@ def _inlined_size(function: ir.Function, known: dict[ir.Function, int]) -> int:
         known[function] = sum(
             1 + (_inlined_size(each.function, known) if isinstance(each, ir.Call) else 0)
             for each in _statements(function.body)
+            if not isinstance(each, ir.Reached)
         )
     return known[function]
 
 
-def lower(function: ir.Function) -> LoweredKernel:
-    """Return the steps of a kernel."""
+def lower(function: ir.Function, marked: bool = False) -> LoweredKernel:
+    """Return the steps of a kernel, with the markers of a debug build if it is to be `marked`."""
     if (size := _inlined_size(function, {})) > _MAX_STATEMENTS:
         raise function.pos.unsupported(
             f"with its calls inlined, kernel `{function.name}` has {size:,} statements, "
             f"and the simulator's limit is {_MAX_STATEMENTS:,}"
         )
-    kernel = LoweredKernel(function.name, Location(function.pos))
+    kernel = LoweredKernel(function.name, Location(function.pos), marked)
     _Statements(kernel, function).lower_kernel()
     library.let_copies_outlast_barriers(kernel.body)
     return kernel
@@ -165,9 +168,12 @@ class _Statements(Expressions):
     def _inline(self, function: ir.Function, result: Place | None) -> None:
         for param in function.params:
             self._begin_restrict(param, of_kernel=not self.calls)
+        self.mark(marks.Entered, function, ChainMap(self.frame, self._shared))
         with self.scope() as end:
             self.function, self.targets = function, _Targets(end, result)
             self.statements(function.body)
+        if self.calls:
+            self.mark(marks.Returned)
         for variable in (*function.params, *function.variables) if self.calls else ():
             self._expire(variable)
 
@@ -208,6 +214,8 @@ class _Statements(Expressions):
 
     def _statement(self, statement: ir.Stmt) -> None:
         match statement:
+            case ir.Reached():
+                self.mark(marks.Reached, statement)
             case ir.Declare():
                 self._undefine(self.variable(statement.variable))
                 self._begin_restrict(statement.variable)
@@ -308,6 +316,7 @@ class _Statements(Expressions):
         entry = self.temporary(
             Op(_CASE, Opcode.FIND_CASE, (value,), Callee(table.find, "find_case"))
         )
+        self.mark(marks.Tested, statement, entry)
         with self.scope() as end:
             self.targets = _Targets(outer.end, outer.result, end, outer.continues)
             for at, case in enumerate(cases):
