@@ -16,8 +16,10 @@ outermost part is accessed: `p[i].x` reads the bytes of `x` alone.
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -430,18 +432,28 @@ class Program:
         return None if type is None else dtype_of(type)
 
 
-def children(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
-    """Yield the expressions and statements directly inside `node`, in the order of its fields."""
-    for name in node.__match_args__:
+@functools.cache
+def _inner_fields(kind: type) -> tuple[str, ...]:
+    """Return the fields of a kind of node that can hold others."""
+    holders = re.compile(r"\b(Expr|Stmt|Block|Case)\b")
+    return tuple(each.name for each in fields(kind) if holders.search(str(each.type)))
+
+
+def children(node: Expr | Stmt) -> list[Expr | Stmt]:
+    """Return the expressions and statements directly inside `node`, in the order of its fields."""
+    found: list[Expr | Stmt] = []
+    kind: type = type(node)
+    for name in _inner_fields(kind):
         value = getattr(node, name)
         if isinstance(value, Expr):
-            yield value
+            found.append(value)
         elif type(value) is tuple:
             for item in value:
-                if isinstance(item, Expr | Stmt):
-                    yield item
+                if isinstance(item, (Expr, Stmt)):
+                    found.append(item)
                 elif isinstance(item, Case):
-                    yield from item.body
+                    found += item.body
+    return found
 
 
 def walk(*nodes: Expr | Stmt) -> Iterator[Expr | Stmt]:
@@ -450,4 +462,4 @@ def walk(*nodes: Expr | Stmt) -> Iterator[Expr | Stmt]:
     while stack:
         node = stack.pop()
         yield node
-        stack += reversed(list(children(node)))
+        stack += reversed(children(node))

@@ -21,7 +21,7 @@ NESTED = {
     "assignments": lambda n: "i = " * n + "1;",
     "conditionals": lambda n: "i = " + "i ? 1 : " * n + "i;",
     "blocks": lambda n: "{" * n + "}" * n,
-    "else if": lambda n: "if (i) i++; else " * n + ";",
+    "ifs": lambda n: "if (i) " * n + ";",
     "loops around a goto": lambda n: "while (i) " * n + "goto end; end:;",
     "declarators": lambda n: "int " + "(" * n + "a" + ")" * n + ";",
     "initialisers": lambda n: "int a = " + "{" * n + "1" + "}" * n + ";",

@@ -85,6 +85,24 @@ def test_packed_and_large_structs_are_copied_whole(optimize):
     assert data["x"].tolist() == [2, 3, -8] and (data["many"] == [1] * 69 + [2]).all()
 
 
+def test_a_long_chain_of_else_ifs_takes_one_arm_and_may_be_jumped_into():
+    arms = [f"if (tests++, i <= {k}) out[i] += {k};" for k in range(400)]
+    arms[70] = "if (tests++, i <= 70) { inside: out[i] += 70; }"
+    arms[90] = "if (tests++, i <= 90) continue;"
+    source = f"""kernel void k(global int *out) {{
+        int i = get_global_id(0), tests = 0;
+        do {{
+            if (i == 5) goto inside;
+            {" else ".join(arms)} else out[i] = -1;
+            out[i] += 1000 * tests;
+        }} while (0);
+    }}"""
+    out, expected = np.zeros(401, np.int32), np.arange(401) * 1001 + 1000
+    expected[[5, 90, 400]] = 70, 0, 399_999
+    assert not run(source, out, size=401).findings
+    assert np.array_equal(out, expected)
+
+
 def test_long_chains_need_no_deep_python():
     chain = " else ".join(f"if (i == {k}) out[i] = {k * k};" for k in range(120))
     cases = " ".join(f"case {k}: out[i] += {k}; break;" for k in range(300))

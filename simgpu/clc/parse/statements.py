@@ -10,7 +10,7 @@ from simgpu.clc import ir, limits
 from simgpu.clc.parse import attributes, declarations, expressions
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Attributes
-from simgpu.clc.semantics import convert, fold, jumps
+from simgpu.clc.semantics import chains, convert, fold, jumps
 from simgpu.clc.semantics.jumps import Goto, Label
 from simgpu.clc.semantics.operators import negate
 from simgpu.clc.semantics.unknown import unknown_name
@@ -201,10 +201,20 @@ class _Body:
         return condition
 
     def _if(self, keyword: Token) -> None:
-        condition = self._test()
-        then = self._inner()
-        otherwise = self._inner() if self._p.accept("else") else ()
-        self._p.build.emit(ir.If(keyword.pos, condition, then, otherwise))
+        """Read an `if` and all its `else if`s, which are no nesting."""
+        p = self._p
+        arms = [chains.Arm(keyword.pos, (), self._test(), self._inner())]
+        otherwise: ir.Block = ()
+        while p.accept("else"):
+            if p.token.text != "if":
+                otherwise = self._inner()
+                break
+            pos = p.advance().pos
+            with p.build.capture() as effects:
+                effects += self._reached(pos)
+                condition = self._test()
+            arms.append(chains.Arm(pos, tuple(effects), condition, self._inner()))
+        p.build.statements += chains.joined(p.build, arms, otherwise)
 
     def _loop_body(self) -> tuple[ir.Block, ir.Block]:
         """Return the body, and the marks for where its `continue` and its `break` land."""
