@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyopencl as cl
 
+from simgpu.backend.builds import BuildCache
 from simgpu.backend.contract import Backend
 from simgpu.backend.fft import FFT
 from simgpu.backend.operands import (
@@ -29,7 +30,7 @@ from simgpu_opencl.fft import VkFFT
 from simgpu_opencl.handles import CLMemory, CLQueue, is_over, wait_list
 from simgpu_opencl.late import upload_late
 from simgpu_opencl.launches import Launcher
-from simgpu_opencl.program import CLKernel, CLProgram
+from simgpu_opencl.program import CLKernel, CLProgram, build_once
 from simgpu_opencl.transfers import After, Transfers, scratch
 
 _MAP_FLAGS = {
@@ -58,6 +59,7 @@ class OpenCLBackend(Backend):
         Process.started = True
         self.context = context
         self._timing = timing
+        self._builds = BuildCache[CLProgram]()
         first = first_queue.device if first_queue is not None else None
         self.cl_devices = sorted(context.devices, key=lambda device: device != first)
         self.devices = describe(self.cl_devices)
@@ -144,7 +146,7 @@ class OpenCLBackend(Backend):
 
     def build(self, source: str, options: Sequence[str], name: str) -> CLProgram:
         Process.check()
-        return CLProgram(self.context, source, options, name)
+        return build_once(self._builds, self.context, source, options, name)
 
     def copy(self, order: Order, dst: Window, src: Window) -> cl.Event:
         queue = order.queue
@@ -313,3 +315,4 @@ class OpenCLBackend(Backend):
             for queue in list(self._copying):
                 self.finish(queue)
             self._pinner.close()
+            self._builds.clear()

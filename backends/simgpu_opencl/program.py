@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -10,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
+from simgpu.backend.builds import BuildCache
 from simgpu.backend.signature import Param, ParamKind, Signature
 from simgpu.errors import BuildError, UnsupportedError
 from simgpu_opencl.driver import translated
 from simgpu_opencl.layouts import SourceTypes, built_in_type
 from simgpu_opencl.private import DriverBuildError, bytes_setter, compile_quietly
-from simgpu_opencl.sources import driver_source
+from simgpu_opencl.sources import driver_source, included_texts
 
 if TYPE_CHECKING:
     from simgpu.clc import ir
@@ -42,8 +44,8 @@ def _build(context: cl.Context, source: str, options: Sequence[str], name: str) 
             return compile_quietly(context, text, [*words, "-cl-kernel-arg-info"])
         except DriverBuildError as error:
             log = error.log
-    for copy, original in originals.items():
-        log = log.replace(copy, original)
+    for clean, original in originals.items():
+        log = log.replace(clean, original)
     log = _OWN_NAMES.sub(lambda _: name, log)
     found = next(filter(None, (pattern.search(log) for pattern in _ERROR_LINES)), None)
     raise BuildError(f"the OpenCL driver cannot build {name}:\n{log}", found and int(found[1]))
@@ -69,15 +71,24 @@ class CLProgram:
     """The driver says what the parameters are. Our front end only adds what it leaves out."""
 
     def __init__(self, context: cl.Context, source: str, options: Sequence[str], name: str) -> None:
-        self._context = context
+        self._context, self._source = context, source
         fp64 = all("cl_khr_fp64" in device.extensions for device in context.devices)
         self._types = SourceTypes(source, options, name, fp64)
         try:
-            program = _build(context, source, options, name)
-            self._kernels = _all_kernels(program, source)
+            self._program = _build(context, source, options, name)
+            self._kernels = _all_kernels(self._program, source)
             self.signatures = {name: self._signature(name, k) for name, k in self._kernels.items()}
         except cl.Error as error:
             raise translated(error, f"build {name}") from None
+
+    def twin(self) -> CLProgram:
+        """Return the same build with kernels of its own, since a kernel holds its arguments."""
+        twin = copy.copy(self)
+        try:
+            twin._kernels = _all_kernels(self._program, self._source)
+        except cl.Error as error:
+            raise translated(error, "make a kernel") from None
+        return twin
 
     def kernel(self, name: str) -> CLKernel:
         return CLKernel(self._kernels[name], self.signatures[name])
@@ -133,6 +144,26 @@ class CLProgram:
             return self._types.ask(ours)
         except UnsupportedError:
             return param
+
+
+def build_once(
+    cache: BuildCache[CLProgram],
+    context: cl.Context,
+    source: str,
+    options: Sequence[str],
+    name: str,
+) -> CLProgram:
+    """Build a program, unless the cache has it from the same text in all of its files."""
+    texts = included_texts(source, options)
+    # From OpenCL C 2.0 on, a build may own variables, which a second build must not share.
+    if texts is None or any(word.startswith(("-cl-std=CL2", "-cl-std=CL3")) for word in options):
+        return CLProgram(context, source, options, name)
+    key = (source, tuple(options), name, tuple(texts.items()))
+    if (program := cache.get(key)) is not None:
+        return program.twin()
+    program = CLProgram(context, source, options, name)
+    cache.put(key, program, len(source) + sum(map(len, texts.values())))
+    return program
 
 
 def _all_kernels(program: Any, source: str) -> dict[str, cl.Kernel]:

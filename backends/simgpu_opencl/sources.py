@@ -16,6 +16,7 @@ from typing import NamedTuple
 from simgpu.clc import decode_source
 
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', re.MULTILINE)
+_ANY_INCLUDE = re.compile(r"#[\s\\]*(?:/\*|inc)|__has_include")
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 _NEEDS_QUOTING = re.compile(r"""[\s"']""")
 _NO_ASSERTIONS = "#ifndef SIMGPU_ASSERT\n#define SIMGPU_ASSERT(condition) ((void)0)\n#endif\n"
@@ -39,8 +40,9 @@ def _find(name: str, folders: Sequence[Path]) -> Path | None:
 class _Includes:
     """Every file that the source may include, whatever its conditionals decide."""
 
-    def __init__(self, source: str, folders: Sequence[Path]) -> None:
-        self.folders = folders
+    def __init__(self, source: str, options: Sequence[str]) -> None:
+        folders = [Path(word[2:]) for word in options if word.startswith("-I")]
+        self.folders = [*folders, Path()]
         self.texts: dict[Path, str] = {}
         self.clean = not any(_NEEDS_QUOTING.search(str(folder)) for folder in folders)
         unread: list[tuple[str, Path | None]] = [(source, None)]
@@ -66,6 +68,16 @@ class _Includes:
         return _INCLUDE.sub(redirect, text)
 
 
+def included_texts(source: str, options: Sequence[str]) -> dict[Path, str] | None:
+    """Return every file that the source may include, or None if only a driver can tell."""
+    texts = _Includes(source, options).texts
+    plain = all(
+        len(_ANY_INCLUDE.findall(text)) == len(_INCLUDE.findall(text))
+        for text in (source, *texts.values())
+    )
+    return texts if plain else None
+
+
 @contextlib.contextmanager
 def driver_source(source: str, options: Sequence[str]) -> Iterator[DriverSource]:
     """Yield what to build. Clean copies of included files last as long as the block."""
@@ -80,8 +92,7 @@ def driver_source(source: str, options: Sequence[str]) -> Iterator[DriverSource]
             # Spliced lines keep the whole value in the macro, as it is in an option.
             body = " \\\n".join(value.splitlines()) if equals else "1"
             defines += f"#define {name} {body}\n"
-    folders = [Path(word[2:]) for word in options if word.startswith("-I")]
-    includes = _Includes(source, [*folders, Path()])
+    includes = _Includes(source, options)
     if any("SIMGPU_ASSERT" in each for each in (source, *options, *includes.texts.values())):
         defines = _NO_ASSERTIONS + defines
     # A driver takes the text as a C string in UTF-8, and some refuse an empty one.

@@ -9,6 +9,7 @@ from simgpu.clc.source import Provenance, Source, clean_source, decode_source
 
 if TYPE_CHECKING:
     from simgpu.clc import ir
+    from simgpu.clc.preprocess.files import Files
 
 __all__ = ["clean_source", "compile_source", "decode_source"]
 
@@ -21,12 +22,14 @@ def compile_source(
     fp64: bool = True,
     origin: Provenance | None = None,
     debug: bool = False,
+    files: Files | None = None,
 ) -> ir.Program:
     """Compile `source`, or raise `BuildError` or `UnsupportedError`.
 
     `options` are words, already split. If `name` is the path of a file, quoted includes are
-    searched beside it too. Counters, coverage and replay need a `debug` build.
+    searched beside it too. Counters, coverage and replay need a `debug` build. `files` notes what
+    the build reads.
     """
     from simgpu.clc.program import build_program  # decoding a file should not load the compiler
 
-    return build_program(Source(name, clean_source(source), origin), options, fp64, debug)
+    return build_program(Source(name, clean_source(source), origin), options, fp64, debug, files)

@@ -12,6 +12,7 @@ from simgpu.clc.parse import declarations
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Declared, Routine
 from simgpu.clc.preprocess.directives import preprocess
+from simgpu.clc.preprocess.files import Files
 from simgpu.clc.source import Position, Source
 from simgpu.clc.types import SAMPLER, Image, Pointer, Struct, Type, dtype_of, width_of
 
@@ -26,11 +27,13 @@ _TEXEL_OF_CALL: dict[str, Texel] = {
 }
 
 
-def build_program(source: Source, words: Sequence[str], fp64: bool, debug: bool) -> ir.Program:
+def build_program(
+    source: Source, words: Sequence[str], fp64: bool, debug: bool, files: Files | None
+) -> ir.Program:
     options = parse_options(words, fp64)
     options.debug = debug
     with limits.deep_stack():
-        tokens = preprocess(source, options)
+        tokens = preprocess(source, options, files)
         parser = Parser(tokens, tokens[-1].end if tokens else Position(source, 0), options)
         declarations.translation_unit(parser)
         linker = _Linker(parser)

@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from simgpu import clc, lanes
+from simgpu import lanes
 from simgpu.backend.contract import Limits
-from simgpu.clc import ir
 from simgpu.errors import BuildError
-from simgpu.sim.places.origin import Origin
+from simgpu.sim.builds import Build, build_once
 
 
 class SimKernel:
-    def __init__(self, program: ir.Program, name: str) -> None:
-        self.program = program
+    def __init__(self, build: Build, name: str) -> None:
+        self._build = build
+        self.program = program = build.program
         self.function = program.kernels[name]
         self.signature = program.signatures[name]
         self.label = f"kernel `{name}`"
 
     @functools.cached_property
     def compiled(self) -> lanes.CompiledKernel:
-        return lanes.compile_kernel(self.program, self.signature.name)
+        return self._build.compiled(self.signature.name)
 
 
 class SimProgram:
@@ -32,10 +32,8 @@ class SimProgram:
         self, source: str, options: Sequence[str], name: str, limits: Sequence[Limits]
     ) -> None:
         fp64 = all(device.fp64 for device in limits)
-        origin = Origin(source, options) if name.startswith("<") else None
-        self._program = clc.compile_source(
-            source, options=options, name=name, fp64=fp64, origin=origin
-        )
+        self._build = build_once(source, options, name, fp64=fp64)
+        self._program = self._build.program
         self.signatures = self._program.signatures
         room = min(device.constant_memory for device in limits)
         if self._program.constant_bytes > room:
@@ -45,7 +43,7 @@ class SimProgram:
             )
 
     def kernel(self, name: str) -> SimKernel:
-        return SimKernel(self._program, name)
+        return SimKernel(self._build, name)
 
     def dtype_of(self, type_name: str) -> np.dtype[Any] | None:
         return self._program.dtype_of(type_name)

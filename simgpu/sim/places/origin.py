@@ -31,6 +31,10 @@ class Origin:
     def __init__(self, text: str, options: Sequence[str]) -> None:
         self._text = clean_source(text)
         self._options = tuple(options)
+        self.built_again()
+
+    def built_again(self) -> None:
+        """Note who builds the text now. If it stands in several places, that decides among them."""
         self._stack = frames.stack()
         self._found: dict[int, tuple[Site | None, bool]] = {}
 
