@@ -26,7 +26,7 @@ __constant uint PRIMES[8] = {2, 3, 5, 7, 11, 13, 17, 19};
 """
 _FUNCTION = """\
 /* Function {number} of layer {layer}. */
-uint f{layer}_{number}(State *state, global const uint *table, uint x)
+__attribute__((noinline)) uint f{layer}_{number}(State *state, global const uint *table, uint x)
 {{
     uint slots[SLOTS];
     uint y = x * {0}u + table[(x >> {1}) & 255];

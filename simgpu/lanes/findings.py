@@ -10,7 +10,7 @@ import numpy as np
 
 from simgpu.clc.source import abridged
 from simgpu.errors import Finding
-from simgpu.lanes.sites import CheckSite
+from simgpu.lanes.sites import CheckSite, Location, quote_calls
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes, WorkItem
 
@@ -35,6 +35,8 @@ class Findings:
         self._counts: dict[tuple[str, str, int], int] = {}
         self.deferred: dict[int, Finding] = {}
         """These count only if the host reads what a store left. The key is its site's number."""
+        self.callers: list[Location] = []
+        """The calls that stayed calls and are under way, the outermost first."""
 
     def all(self) -> list[Finding]:
         """Return the findings in the order of their discovery."""
@@ -85,10 +87,13 @@ class Findings:
         """Return a finding on the line of `site`, which is quoted unless there are `details`."""
         pos = site.at.pos
         around = pos.origin.surroundings(pos.physical_line) if pos.origin else ()
+        # A race is found some time after its accesses, when other calls may be under way.
+        callers = () if kind == "data-race" else reversed(self.callers)
+        calls = quote_calls([call for at in callers for call in (at.pos, *at.calls)])
         return Finding(
             kind,
             abridged(f"in kernel `{self._kernel}`, {summary}"),
-            (*(details or site.quote()), *around),
+            (*(details or site.quote()), *calls, *around),
             abridged(fix),
             kernel=self._kernel,
             line=site.line,

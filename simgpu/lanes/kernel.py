@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from simgpu.clc import ir
 from simgpu.lanes import reruns
-from simgpu.lanes.codegen.pipeline import Probe, generate
+from simgpu.lanes.codegen.pipeline import Probe, Technique, generate
 from simgpu.lanes.exec.code import Code
 from simgpu.lanes.exec.run import Run
 from simgpu.lanes.launch import Launch, Outcome, overlapping, pointer_in
@@ -19,7 +21,10 @@ _CHECKS: dict[str, Probe] = {"nan": NanCheck(), "overflow": OverflowCheck()}
 class CompiledKernel:
     """A kernel as Python code. It keeps no state of a launch, so threads can share it."""
 
-    def __init__(self, program: ir.Program, name: str, optimize: bool) -> None:
+    def __init__(
+        self, program: ir.Program, name: str, optimize: bool, without: Collection[Technique]
+    ) -> None:
+        self._without = without
         self._function, self._optimize = program.kernels[name], optimize
         self._always: tuple[Probe, ...] = (FiniteMath(),) if program.finite_math else ()
         self._variants: dict[tuple[Probe, ...], Code] = {}
@@ -61,7 +66,9 @@ class CompiledKernel:
         # Two threads may both compile a variant, and either result will do.
         code = self._variants.get(probes)
         if code is None:
-            code = self._variants[probes] = generate(self._function, probes, self._optimize)
+            code = self._variants[probes] = generate(
+                self._function, probes, self._optimize, self._without
+            )
         return code
 
 
@@ -72,6 +79,8 @@ def _overlaps(launch: Launch) -> frozenset[frozenset[int]]:
     return frozenset(cluster for cluster in clusters if len(cluster) > 1)
 
 
-def compile_kernel(program: ir.Program, name: str, *, optimize: bool = True) -> CompiledKernel:
-    """Compile one kernel. Results and findings are the same without the optimiser."""
-    return CompiledKernel(program, name, optimize)
+def compile_kernel(
+    program: ir.Program, name: str, *, optimize: bool = True, without: Collection[Technique] = ()
+) -> CompiledKernel:
+    """Compile one kernel. Results and findings are the same without the optimiser or a part."""
+    return CompiledKernel(program, name, optimize, without)

@@ -6,6 +6,7 @@ They describe the kernel and hold no state of a launch, so threads can share com
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -62,10 +63,14 @@ class CheckSite:
     def quote(self, role: str = "", remark: str = "") -> list[str]:
         """Return the details of a finding that show this line and the calls that lead to it."""
         first = _quoted(role or self.role, self.at.pos) + (f"   ({remark})" if remark else "")
-        calls = [_quoted("  from", call) for call in self.at.calls]
-        if len(calls) > _DEEPEST_STACK:
-            calls[_DEEPEST_STACK - 2 : -1] = [f"  ... {len(calls) - _DEEPEST_STACK + 1} more calls"]
-        return [first, *calls]
+        return [first, *quote_calls(self.at.calls)]
+
+
+def quote_calls(positions: Sequence[Position]) -> list[str]:
+    calls = [_quoted("  from", call) for call in positions]
+    if len(calls) > _DEEPEST_STACK:
+        calls[_DEEPEST_STACK - 2 : -1] = [f"  ... {len(calls) - _DEEPEST_STACK + 1} more calls"]
+    return calls
 
 
 def _quoted(role: str, pos: Position) -> str:
@@ -112,6 +117,21 @@ class AccessKind(enum.IntEnum):
     SEED = 3
     """This read may miss an atomic update, because it seeds a compare-and-swap loop or polls."""
     READ = 4
+
+
+class Effects(enum.Flag):
+    """What a function may do, with all that it calls, that its callers must know of."""
+
+    NONE = 0
+    STORE = enum.auto()
+    """It stores to memory that is not private."""
+    ATOMIC = enum.auto()
+    BARRIER = enum.auto()
+    COPY = enum.auto()
+    GROUP_IDS = enum.auto()
+    GROUP_SIZES = enum.auto()
+    UNKNOWN = enum.auto()
+    """It does what the analyses must see for themselves, so it is always inlined."""
 
 
 class AtomicOp(enum.Enum):

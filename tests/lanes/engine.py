@@ -12,9 +12,11 @@ from simgpu.lanes.launch import Launch, Pointer
 
 
 @functools.cache
-def compiled(source, optimize=True, name=None, options=()):
+def compiled(source, optimize=True, name=None, options=(), without=()):
     program = compile_source(source, options=options, name="k.cl")
-    return compile_kernel(program, name or list(program.kernels)[-1], optimize=optimize)
+    return compile_kernel(
+        program, name or list(program.kernels)[-1], optimize=optimize, without=without
+    )
 
 
 def whole(allocation, **promises):
@@ -42,9 +44,9 @@ def launch(args, size, local=None, offset=None, **options):
     return Launch(tuple(map(argument, args)), size, local, offset or (0,) * len(size), **options)
 
 
-def run(source, *args, size, local=None, optimize=True, **options):
+def run(source, *args, size, local=None, optimize=True, without=(), **options):
     """Run the last kernel of `source`. An int among `args` is a size of local memory."""
-    return compiled(source, optimize).run(launch(args, size, local, **options))
+    return compiled(source, optimize, without=without).run(launch(args, size, local, **options))
 
 
 def found(outcome):

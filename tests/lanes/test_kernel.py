@@ -149,7 +149,7 @@ def test_branches_nest_deeper_than_pythons(optimize):
 def test_calls_that_multiply_without_end_are_refused_quickly():
     calls = "".join(f"int f{k + 1}(int x) {{ return f{k}(f{k}(x)); }}\n" for k in range(40))
     source = f"int f0(int x) {{ return x + 1; }}\n{calls}kernel void k(int x) {{ f40(x); }}"
-    with pytest.raises(UnsupportedError, match="with its calls inlined"):
+    with pytest.raises(UnsupportedError, match="its calls multiply"):
         compiled(source)
 
 

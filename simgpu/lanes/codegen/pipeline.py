@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import enum
+import functools
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 
-from simgpu.clc import ir, limits
+from simgpu.clc import ir, limits, types
 from simgpu.lanes.codegen import passes, steps
 from simgpu.lanes.codegen.analysis.definitions import Definitions
 from simgpu.lanes.codegen.analysis.groups import find_group_use
@@ -15,12 +19,14 @@ from simgpu.lanes.codegen.analysis.points_to import PointsTo
 from simgpu.lanes.codegen.analysis.seeds import find_seeds
 from simgpu.lanes.codegen.analysis.updates import find_updates
 from simgpu.lanes.codegen.emit.emitter import Emitter
-from simgpu.lanes.codegen.lower.statements import lower
-from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.lower.callgraph import CallGraph
+from simgpu.lanes.codegen.lower.statements import lower, lower_routine
+from simgpu.lanes.codegen.lowered import LoweredKernel, Tables
 from simgpu.lanes.codegen.ops import retaint
 from simgpu.lanes.codegen.steps import Lit
+from simgpu.lanes.exec.calls import Routine
 from simgpu.lanes.exec.code import Code
-from simgpu.lanes.sites import MemoryObject
+from simgpu.lanes.sites import Location, MemoryObject
 from simgpu.lanes.values.taint import plain
 
 
@@ -33,6 +39,11 @@ class Probe:
 
     needs_marks = False
     """It reads the markers of `marks`, so the program must be a debug build."""
+    per_function = False
+    """It works on one function at a time, and needs no sight of the steps that it leaves alone.
+
+    Only if every probe says so may calls stay calls, and loops take shortcuts.
+    """
 
     def on_source(self, kernel: LoweredKernel) -> None:
         """Instrument the steps while they are as the source wrote them."""
@@ -41,52 +52,123 @@ class Probe:
         """Instrument the steps that will run. Nothing is optimised afterwards."""
 
 
-def generate(function: ir.Function, probes: Sequence[Probe], optimize: bool) -> Code:
+class Technique(enum.Enum):
+    """These can be switched off one by one. None changes a result or a finding."""
+
+    CALLS = "calls stay calls in a large kernel"
+    TURNS = "the turns of a loop run as lanes"
+    LONE = "a lane on its own runs a loop on Python's integers"
+
+
+def generate(
+    function: ir.Function,
+    probes: Sequence[Probe],
+    optimize: bool,
+    without: Collection[Technique] = (),
+) -> Code:
     """Compile one variant of a kernel."""
+    with _room_for(function):
+        return _Variant(function, probes, optimize, without).code()
+
+
+@contextlib.contextmanager
+def _room_for(function: ir.Function) -> Iterator[None]:
+    """Give the compiler a deep stack. Only one thread at a time has it."""
     try:
         with limits.deep_stack():
-            return _generate(function, probes, optimize)
-    except (RecursionError, SyntaxError) as error:
-        if isinstance(error, SyntaxError) and "too many" not in error.msg:
-            raise
+            yield
+    except RecursionError:
         raise function.pos.unsupported(
-            f"with its calls inlined, kernel `{function.name}` nests deeper than the simulator's "
-            "limits of 20 loops and about 45 branches"
+            f"with its calls inlined, `{function.name}` nests too deeply for the simulator"
         ) from None
 
 
-def _generate(function: ir.Function, probes: Sequence[Probe], optimize: bool) -> Code:
-    kernel = lower(function, marked=any(probe.needs_marks for probe in probes))
-    written = _analyse(kernel)
-    for probe in probes:
-        probe.on_source(kernel)
-    markers = {step for step in steps.walk(kernel.body) if isinstance(step, steps.Marker)}
-    if markers:
-        steps.replace_steps(kernel.body, lambda step: [] if step in markers else None)
-    if optimize:
-        passes.optimize(kernel.body)
-    else:
-        steps.rewrite_ops(kernel.body, lambda x: retaint(plain, x) if x.opcode in steps.IDS else x)
-    group_use = find_group_use(kernel)
-    for probe in probes:
-        probe.on_optimized(kernel)
+class _Variant:
+    """Compiles a kernel, and later each function that stays a call."""
 
-    emitter = Emitter(kernel, _prepare(kernel))
-    exec(compile(emitter.source, f"<kernel {kernel.name}>", "exec"), emitter.namespace)
-    return Code(
-        name=kernel.name,
-        function=emitter.namespace[emitter.name],
-        source=emitter.source,
-        units=emitter.units,
-        probe_units=kernel.units,
-        sites=tuple(kernel.sites.values()),
-        params=tuple(kernel.params),
-        variables=_variables(kernel),
-        written=written,
-        group_use=group_use,
-        has_restrict=any(isinstance(step, steps.BeginRestrict) for step in markers),
-        fast_paths=optimize,
-    )
+    def __init__(
+        self,
+        function: ir.Function,
+        probes: Sequence[Probe],
+        optimize: bool,
+        without: Collection[Technique],
+    ) -> None:
+        self._function, self._probes, self._optimize = function, probes, optimize
+        self._techniques = set(Technique).difference(without)
+        if not all(probe.per_function for probe in probes):
+            self._techniques.clear()
+        self._graph = graph = CallGraph(function, Technique.CALLS in self._techniques)
+        self._tables = Tables(objects=len(function.params))
+        self._outputs: list[MemoryObject] = []
+        self._routines: dict[ir.Function, Routine] = {}
+        self._staying = {
+            each: (graph.effects[each], functools.partial(self._routine, each))
+            for each in graph.staying
+        }
+
+    def code(self) -> Code:
+        kernel = self._new(self._function)
+        lower(kernel, self._function, self._staying)
+        has_restrict = any(isinstance(x, steps.BeginRestrict) for x in steps.walk(kernel.body))
+        written = self._instrument_and_optimize(kernel)
+        self._outputs = [x for x in kernel.pointers.values() if x.number in written]
+        group_use = find_group_use(kernel)
+        routine = self._emit(kernel)
+        return Code(
+            name=kernel.name,
+            function=routine.function,
+            source=routine.source,
+            units=routine.units,
+            probe_units=kernel.units,
+            sites=self._tables.sites,
+            params=tuple(kernel.params),
+            variables=routine.variables,
+            called_bytes=self._graph.private_bytes,
+            written=written,
+            group_use=group_use,
+            has_restrict=has_restrict,
+            fast_paths=self._optimize,
+        )
+
+    def _routine(self, function: ir.Function) -> Routine:
+        if function not in self._routines:
+            with _room_for(function):
+                if function not in self._routines:  # another thread may have been first
+                    kernel = self._new(function)
+                    lower_routine(kernel, function, self._staying)
+                    self._instrument_and_optimize(kernel)
+                    self._note_casts(function, kernel)
+                    self._routines[function] = self._emit(kernel)
+        return self._routines[function]
+
+    def _note_casts(self, function: ir.Function, kernel: LoweredKernel) -> None:
+        """Tell the outputs of types that a function casts to, whose padding it need not write."""
+        declared = {x.type.target for x in function.params if isinstance(x.type, types.Pointer)}
+        used = (x.used_as for x in kernel.outside.values() if x.space not in ("private", "local"))
+        for output, type in itertools.product(self._outputs, set().union(*used) - declared):
+            output.used_as.add(type)
+
+    def _new(self, function: ir.Function) -> LoweredKernel:
+        marked = any(probe.needs_marks for probe in self._probes)
+        return LoweredKernel(function.name, Location(function.pos), self._tables, marked)
+
+    def _instrument_and_optimize(self, kernel: LoweredKernel) -> frozenset[int]:
+        """Return the objects that a store may reach."""
+        written, body = _analyse(kernel), kernel.body
+        for probe in self._probes:
+            probe.on_source(kernel)
+        steps.replace_steps(body, lambda step: [] if isinstance(step, steps.Marker) else None)
+        if self._optimize:
+            passes.optimize(body)
+        else:
+            steps.rewrite_ops(body, lambda x: retaint(plain, x) if x.opcode in steps.IDS else x)
+        return written
+
+    def _emit(self, kernel: LoweredKernel) -> Routine:
+        for probe in self._probes:
+            probe.on_optimized(kernel)
+        emitter = Emitter(kernel, _prepare(kernel))
+        return Routine(emitter.function(), emitter.source, emitter.units, _variables(kernel))
 
 
 def _analyse(kernel: LoweredKernel) -> frozenset[int]:

@@ -1,7 +1,7 @@
 """The form in which a kernel is analysed and optimised: steps on scalar registers.
 
-Calls are inlined, vectors are split into components, and aggregates lie in memory. The only jump
-is an `Exit` to the end of an enclosing `Scope`, so lanes always reconverge at a known place.
+Most calls are inlined, vectors are split into components, and aggregates lie in memory. The only
+jump is an `Exit` to the end of an enclosing `Scope`, so lanes always reconverge at a known place.
 """
 
 from __future__ import annotations
@@ -16,7 +16,15 @@ import numpy as np
 
 from simgpu.lanes.intrinsics.math import Builtin
 from simgpu.lanes.memory.addresses import address_of, object_tag
-from simgpu.lanes.sites import AccessKind, AccessSite, CheckSite, DType, Location, MemoryObject
+from simgpu.lanes.sites import (
+    AccessKind,
+    AccessSite,
+    CheckSite,
+    DType,
+    Effects,
+    Location,
+    MemoryObject,
+)
 
 BOOL = np.dtype(np.bool_)
 
@@ -73,6 +81,8 @@ class Opcode(enum.Enum):
     IMAGE_WRITE = enum.auto()
     PRINT = enum.auto()
     FAIL = enum.auto()
+    CALL = enum.auto()
+    """This calls a function of the program that is compiled on its own."""
     PROBE = enum.auto()
     """A probe has added this, and only that probe knows what it means."""
 
@@ -398,6 +408,18 @@ def cost_of(exprs: Iterable[Expr]) -> int:
 
 def is_call(step: Step, *opcodes: Opcode) -> bool:
     return isinstance(step, Call) and step.opcode in opcodes
+
+
+def effects_of(step: Step) -> Effects:
+    """Return what the function may do, if the step is a call that stayed one."""
+    if isinstance(step, Call) and step.opcode is Opcode.CALL:
+        effects: Effects = step.callee.site.effects
+        return effects
+    return Effects.NONE
+
+
+def is_convergent(step: Step) -> bool:
+    return is_call(step, *CONVERGENT) or Effects.BARRIER in effects_of(step)
 
 
 def kind_of(step: Step) -> AccessKind | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -50,19 +51,30 @@ class Binding:
 
     def start_chunk(self, chunk: Chunk) -> list[Segment]:
         """Give the chunk fresh private and local memory, and return the local segments."""
-        shared = []
-        for object, size in self._scratch:
-            local = object.space == "local"
-            copies = chunk.shape.group if local else chunk.shape.lane
-            # Copies that are a multiple of the cache's stride apart would evict each other.
-            distance = -(-size // 8) * 8 + (64 if size % 512 == 0 and not local else 0)
-            data = np.zeros((copies.span + 1) * distance, np.uint8)
-            segment = Segment(data, Shadow(data.size, FRESH, copies=(size, distance)), distance)
-            region = MemoryRegion(object, segment, object_tag(object.number), 0, size)
-            region.instances = copies.scaled(distance) if copies.span else None
-            self.space.add(region)
-            shared += [segment] * local
-        return shared
+        self._chunk = chunk
+        segments = [(object, self._add_copies(object, size)) for object, size in self._scratch]
+        return [segment for object, segment in segments if object.space == "local"]
+
+    def add_variables(self, variables: Iterable[MemoryObject]) -> None:
+        """Make room for the variables of a function that the current chunk is the first to call."""
+        for object in variables:
+            if object.data is None:
+                self._scratch.append((object, object.size))
+                self._add_copies(object, object.size)
+            elif object.number not in self.space.of_object:
+                self._add_constant(object, object.data)
+
+    def _add_copies(self, object: MemoryObject, size: int) -> Segment:
+        local = object.space == "local"
+        copies = self._chunk.shape.group if local else self._chunk.shape.lane
+        # Copies that are a multiple of the cache's stride apart would evict each other.
+        distance = -(-size // 8) * 8 + (64 if size % 512 == 0 and not local else 0)
+        data = np.zeros((copies.span + 1) * distance, np.uint8)
+        segment = Segment(data, Shadow(data.size, FRESH, copies=(size, distance)), distance)
+        region = MemoryRegion(object, segment, object_tag(object.number), 0, size)
+        region.instances = copies.scaled(distance) if copies.span else None
+        self.space.add(region)
+        return segment
 
     def footprints(self) -> dict[int, Footprint]:
         """Return what was touched of each argument, by its position, if the launch asked."""

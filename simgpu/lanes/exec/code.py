@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +10,11 @@ from simgpu.lanes.exec.machine import Machine
 from simgpu.lanes.launch import Launch, Outcome
 from simgpu.lanes.sites import CheckSite, DType, MemoryObject
 
-UNITS = ("atomics", "barriers", "branches", "copies", "images", "memory", "output", "watchdog")
-"""Generated code may call these attributes of a `Machine`."""
+UNITS = (
+    *("atomics", "barriers", "branches", "copies", "images", "memory", "output", "watchdog"),
+    *("calls", "shortcuts"),
+)
+"""Generated code may call these units. All but `calls` are attributes of a `Machine`."""
 
 
 class ProbeUnit:
@@ -52,9 +55,12 @@ class Code:
     source: str
     units: tuple[str, ...]
     probe_units: Mapping[str, type[ProbeUnit]]
-    sites: tuple[CheckSite, ...]
+    sites: Sequence[CheckSite]
+    """These and the probes' units grow as functions that stay calls are compiled."""
     params: tuple[MemoryObject | ValueParam, ...]
     variables: tuple[MemoryObject, ...]
+    called_bytes: int
+    """The variables of those functions take up to about this much in each work-item."""
     written: frozenset[int]
     """A store may reach the objects with these numbers."""
     group_use: GroupUse | None

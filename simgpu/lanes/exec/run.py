@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from simgpu.clc import limits
@@ -9,7 +11,8 @@ from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
 from simgpu.errors import UnsupportedError
 from simgpu.lanes.access.faults import Overrun
 from simgpu.lanes.exec.binding import Binding
-from simgpu.lanes.exec.code import Code
+from simgpu.lanes.exec.calls import Calls, Routine
+from simgpu.lanes.exec.code import Code, ProbeUnit
 from simgpu.lanes.exec.machine import Machine
 from simgpu.lanes.exec.progress import Progress
 from simgpu.lanes.findings import Findings, Stopped
@@ -34,7 +37,8 @@ class Run:
         self._findings = findings = Findings(code.name)
         self._progress = Progress(code.name, self._chunks.count, launch.on_progress)
         self._has_copies = "copies" in code.units
-        format = StampFormat(len(code.sites), self._has_copies, grid.group_size)
+        sites = limits.CHECK_SITES - 1 if "calls" in code.units else len(code.sites)
+        format = StampFormat(sites, self._has_copies, grid.group_size)
         self._races = RaceDetector(findings, format, self._chunks, code.fast_paths)
         self._machine = Machine(
             launch,
@@ -46,11 +50,9 @@ class Run:
             self._progress,
             code.fast_paths,
         )
-        self._probes = {
-            name: unit(launch, self._machine) for name, unit in code.probe_units.items()
-        }
-        units = vars(self._machine) | self._probes
-        self._inputs = [*(units[name] for name in code.units), *binding.values]
+        self._probes: dict[str, ProbeUnit] = {}
+        self._units = dict(vars(self._machine))
+        self._add_probes()
 
     @property
     def overruns(self) -> list[Overrun]:
@@ -60,6 +62,7 @@ class Run:
     def execute(self, only: Chunk | None = None) -> Outcome:
         """Run every chunk, or `only` one, for a rerun that is not about races."""
         outcome, ended = Outcome(), False
+        self._units["calls"] = Calls(self._findings, self._link)
         for window in self._binding.windows:
             if (self._grid.count > 1 or self._has_copies) and not (window.segment.frozen or only):
                 self._races.watch(window.segment, GLOBAL_FENCE)
@@ -71,6 +74,7 @@ class Run:
         except Stopped as stop:
             outcome.stopped = str(stop)
         finally:
+            self._units.pop("calls").close()
             for window in self._binding.windows:
                 outcome.notes += window.close(self._findings, ended, self._launch.track_unspecified)
         outcome.findings = self._findings.all()
@@ -79,6 +83,16 @@ class Run:
         for probe in self._probes.values():
             probe.finish(outcome)
         return outcome
+
+    def _add_probes(self) -> None:
+        for name, unit in list(self._code.probe_units.items()):
+            if name not in self._probes:
+                self._units[name] = self._probes[name] = unit(self._launch, self._machine)
+
+    def _link(self, routine: Routine) -> list[Any]:
+        self._add_probes()
+        self._binding.add_variables(routine.variables)
+        return [self._units[name] for name in routine.units]
 
     def _groups_per_chunk(self) -> int:
         group_size = max(self._grid.group_size, 1)
@@ -89,6 +103,8 @@ class Run:
                 f"{nbytes:,} bytes of private and local memory; the simulator's limits are "
                 f"{limits.GROUP_SIZE} and {limits.GROUP_BYTES:,}. Use a smaller local size"
             )
+        # A chunk seldom reaches most of the functions that stay calls.
+        nbytes += self._code.called_bytes * group_size // 8
         return max(1, min(CHUNK_LANES // group_size, _CHUNK_BYTES // max(nbytes, 1)))
 
     def _run_chunk(self, chunk: Chunk, last: bool) -> None:
@@ -98,8 +114,9 @@ class Run:
         for segment in self._binding.start_chunk(chunk):
             if self._grid.group_size > 1 or self._has_copies:
                 self._races.watch(segment, LOCAL_FENCE)
+        units = [self._units[name] for name in self._code.units]
         try:
-            self._code.function(Lanes.all_of(chunk), *self._inputs)
+            self._code.function(Lanes.all_of(chunk), *units, *self._binding.values)
         except Stopped:
             self._races.end_chunk(last=True, finished=False)
             raise

@@ -98,7 +98,7 @@ class ArgumentWindow:
         pattern = Allocation.fresh(pointer.nbytes + 4).data[pointer.offset % 4 :]
         np.copyto(self.segment.data[low : low + pointer.nbytes], pattern[: len(bits)], where=stale)
         bits[stale] &= ~np.uint8(NOTED)
-        for type in object.used_as:
+        for type in tuple(object.used_as):
             if 0 < type.size <= len(missed):
                 missed &= np.resize(types.value_bytes(type), len(missed))
         return missed

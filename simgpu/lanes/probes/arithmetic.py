@@ -63,6 +63,8 @@ def _computes_on_floats(operation: Operation) -> bool:
 class NanCheck(Probe):
     """Taints a NaN where it is made from numbers, so that a store to global memory reports it."""
 
+    per_function = True
+
     def on_source(self, kernel: LoweredKernel) -> None:
         def rule(operation: Operation) -> Inspector | None:
             if not (_computes_on_floats(operation) and operation.results[0].kind == "f"):
@@ -84,6 +86,8 @@ def _inspect_nan(taint: Value, operands: Values, results: Values) -> Values:
 @dataclass(frozen=True)
 class OverflowCheck(Probe):
     """Taints the result of signed arithmetic that does not fit its type."""
+
+    per_function = True
 
     def on_source(self, kernel: LoweredKernel) -> None:
         def rule(operation: Operation) -> Inspector | None:
@@ -119,6 +123,8 @@ class FiniteMath(Probe):
 
     The build options `-cl-finite-math-only` and `-cl-fast-relaxed-math` promise that there is none.
     """
+
+    per_function = True
 
     def on_source(self, kernel: LoweredKernel) -> None:
         def rule(operation: Operation) -> Inspector | None:

@@ -15,7 +15,7 @@ from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.analysis.definitions import Definitions, Spellings
 from simgpu.lanes.codegen.analysis.liveness import Liveness
 from simgpu.lanes.codegen.analysis.points_to import PointsTo
-from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.lowered import OUTSIDE, LoweredKernel
 from simgpu.lanes.codegen.ops import retaint
 from simgpu.lanes.codegen.steps import (
     BOOL,
@@ -35,7 +35,7 @@ from simgpu.lanes.codegen.steps import (
     number,
 )
 from simgpu.lanes.exec.code import ProbeUnit
-from simgpu.lanes.sites import AccessSite
+from simgpu.lanes.sites import AccessSite, MemoryObject
 from simgpu.lanes.values import taint as taints
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes
@@ -101,9 +101,10 @@ class _Tracker:
 
     def _exemptions(self, construct: Join) -> Iterator[Step]:
         exact: dict[tuple[int, int], Step] = {}
-        anywhere: set[int] = set()
+        anywhere: set[MemoryObject] = set()
         for step in steps.walk([construct]):
             if steps.kind_of(step) not in steps.STORES:
+                anywhere |= self._points_to.written_by(step)
                 continue
             address = self._outside(step.args[0], self._assigned[construct])
             if isinstance(step, Access) and address is not None and len(exact) < _MOST_STORES:
@@ -111,10 +112,10 @@ class _Tracker:
                 call = Call(construct.at, (), (address,), Opcode.PROBE, callee)
                 exact[self._spellings.of(address), step.site.nbytes] = call
             else:
-                anywhere.update(object.number for object in self._points_to.of(step.args[0]))
+                anywhere |= self._points_to.written_by(step)
         yield from exact.values()
-        for each in sorted(anywhere):
-            callee = method(_UNIT, _Exemptions.object, None, each)
+        for number_, space in sorted((object.number, object.space) for object in anywhere):
+            callee = method(_UNIT, _Exemptions.object, None, number_, space)
             yield Call(construct.at, (), (), Opcode.PROBE, callee)
 
     def _outside(self, address: Expr, assigned: set[Reg]) -> Expr | None:
@@ -143,6 +144,11 @@ class _Exemptions(ProbeUnit):
                     site.size, theirs, each, spread, allocation.UNSPECIFIED
                 )
 
-    def object(self, lanes: Lanes, number: int) -> None:
-        if (region := self.machine.space.of_object.get(number)) is not None:
-            region.distrust(lanes, True)
+    def object(self, lanes: Lanes, number: int, space: str) -> None:
+        regions = self.machine.space.of_object
+        if number == OUTSIDE:
+            for each in regions.values():
+                if each.object.space == space or space == "generic":
+                    each.distrust(lanes, True)
+        elif number in regions:
+            regions[number].distrust(lanes, True)

@@ -29,6 +29,8 @@ _NUDGE = (8, 16)
 class Perturbation(Probe):
     """Nudges inexact results, in directions that `Launch.nudge` seeds."""
 
+    per_function = True
+
     def on_source(self, kernel: LoweredKernel) -> None:
         kernel.units[_UNIT] = _Nudges
         steps.rewrite_ops(kernel.body, _nudged_op)

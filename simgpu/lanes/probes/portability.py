@@ -58,6 +58,8 @@ def _accuracy_of(operation: Operation) -> Builtin | None:
 class Portability(Probe):
     """Tracks rounding errors, the order of atomics, and what either decides."""
 
+    per_function = True
+
     def on_source(self, kernel: LoweredKernel) -> None:
         inspect_operations(kernel, "inexact", _rule)
 

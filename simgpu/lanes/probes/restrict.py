@@ -77,6 +77,8 @@ class _Logged(NamedTuple):
 class RestrictCheck(Probe):
     """Logs the accesses that may break a promise."""
 
+    per_function = True
+
     overlaps: frozenset[frozenset[int]] = frozenset()
     """In this launch, the arguments with each set of numbers overlap in memory."""
 

@@ -6,6 +6,7 @@ from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lowered import LoweredKernel
 from simgpu.lanes.codegen.steps import Op, Opcode, Step
 from simgpu.lanes.exec.code import GroupUse
+from simgpu.lanes.sites import Effects
 
 _ALL_AXES = frozenset(range(3))
 
@@ -15,6 +16,10 @@ def find_group_use(kernel: LoweredKernel) -> GroupUse | None:
     uses: dict[int, Step] = {}
     asked: set[int] = set()
     for step in steps.walk(kernel.body):
+        if Effects.GROUP_SIZES in steps.effects_of(step):
+            asked |= _ALL_AXES
+        if Effects.GROUP_IDS in steps.effects_of(step):
+            uses = dict.fromkeys(_ALL_AXES, step) | uses
         for op in steps.nodes(step.args):
             if not isinstance(op, Op) or op.callee is None:
                 continue
@@ -28,5 +33,5 @@ def find_group_use(kernel: LoweredKernel) -> GroupUse | None:
     else:
         # Work-items can also share through a barrier, with ids that they work out themselves.
         axes = _ALL_AXES
-        unasked += [x for x in steps.walk(kernel.body) if steps.is_call(x, *steps.CONVERGENT)]
+        unasked += [x for x in steps.walk(kernel.body) if steps.is_convergent(x)]
     return GroupUse(kernel.site(unasked[0].at, "assumes"), axes) if unasked else None

@@ -21,20 +21,34 @@ from simgpu.lanes.codegen.steps import (
     Lit,
     Loop,
     Op,
+    Opcode,
     Reg,
     Step,
     kind_of,
     registers,
 )
-from simgpu.lanes.sites import AccessKind, AtomicOp, LoopSite
+from simgpu.lanes.sites import AccessKind, AtomicOp, Effects, LoopSite
 
 # These say what a turn takes in one work-item, in tenths of the weight of the lightest loop.
-_TURN_COST, _BARRIER_COST = 10, 1200
+_TURN_COST, _CALL_COST, _BARRIER_COST = 10, 300, 1200
 _ACCESS_COSTS: dict[AccessKind | None, int] = dict.fromkeys(AccessKind, 25)
 _ACCESS_COSTS[AccessKind.ATOMIC] = 150
 # However heavy a loop is, the default budget leaves it 524,288 turns, or 65,536 with a barrier.
 _MAX_WEIGHT, _MAX_BARRIER_WEIGHT = 32, 256
 _MOST_COMPARISONS = 6
+
+
+def _is_call(step: Step) -> bool:
+    return steps.is_call(step, Opcode.CALL)
+
+
+def _may_store(step: Step) -> bool:
+    return kind_of(step) in STORES or _is_call(step)
+
+
+def _is_atomic(step: Step) -> bool:
+    atomic = isinstance(step, Access) and step.site.atomic is not None
+    return atomic or Effects.ATOMIC in steps.effects_of(step)
 
 
 def _deciding(inside: list[Step]) -> tuple[set[Reg], bool]:
@@ -48,9 +62,9 @@ def _deciding(inside: list[Step]) -> tuple[set[Reg], bool]:
     memory = False
     while pending:
         step = pending.pop()
-        if kind_of(step) is not None and not memory:
+        if (kind_of(step) is not None or _is_call(step)) and not memory:
             memory = True
-            pending += [each for each in inside if kind_of(each) in STORES]
+            pending += filter(_may_store, inside)
         for reg in set(registers(step.args)) - regs:
             regs.add(reg)
             pending += setters[reg]
@@ -58,7 +72,7 @@ def _deciding(inside: list[Step]) -> tuple[set[Reg], bool]:
 
 
 def _is_convergent(inside: list[Step]) -> bool:
-    return any(steps.is_call(step, *steps.CONVERGENT) for step in inside)
+    return any(map(steps.is_convergent, inside))
 
 
 def _own_steps(loop: Loop) -> list[Step]:
@@ -73,7 +87,7 @@ def _own_steps(loop: Loop) -> list[Step]:
 
 def _cost(step: Step) -> int:
     cost = steps.cost_of(step.args) + 1 + _ACCESS_COSTS.get(kind_of(step), 0)
-    return cost + _BARRIER_COST * _is_convergent([step])
+    return cost + _CALL_COST * _is_call(step) + _BARRIER_COST * steps.is_convergent(step)
 
 
 def site_of(loop: Loop) -> LoopSite:
@@ -87,8 +101,8 @@ def site_of(loop: Loop) -> LoopSite:
         tuple(COMPARISONS[comparison.opcode].symbol for comparison in loop.comparisons),
         reads_memory,
         has_barrier=_is_convergent(inside),
-        has_atomic=any(isinstance(step, Access) and step.site.atomic for step in inside),
-        has_loop=any(isinstance(step, Loop) for step in own),
+        has_atomic=any(map(_is_atomic, inside)),
+        has_loop=any(isinstance(step, Loop) or _is_call(step) for step in own),
         retries=any(map(is_swap, own)),
         weight=min((_TURN_COST + sum(map(_cost, own))) // 10, heaviest),
     )
@@ -149,7 +163,7 @@ def _polls(loop: Loop) -> list[Access]:
     polls = [step for step in inside if isinstance(step, Access) and _only_reads(step)]
     if not polls or _is_convergent(inside):
         return []
-    if any(kind_of(step) in STORES and step not in polls for step in inside):
+    if any(_may_store(step) and step not in polls for step in inside):
         return []
     regs, _ = _deciding(inside)
     sources = graphlib.TopologicalSorter[Reg]()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.lowered import LoweredKernel
 from simgpu.lanes.codegen.steps import BOOL, STORES, Body, Expr, Lit, Op, Opcode, Reg, Step, kind_of
-from simgpu.lanes.sites import MemoryObject
+from simgpu.lanes.sites import Effects, MemoryObject
 
 Objects = frozenset[MemoryObject]
 NONE: Objects = frozenset()
@@ -19,7 +19,12 @@ class PointsTo:
         self._objects = kernel.objects
         # A pointer that was stored anywhere may come out of any load, and constants may hold some.
         self._stored = frozenset(x for x in kernel.objects.values() if x.data is not None)
-        flat = [step for step in steps.walk(kernel.body) if step.targets or kind_of(step) in STORES]
+        self._stored |= frozenset(kernel.outside.values())
+        flat = [
+            step
+            for step in steps.walk(kernel.body)
+            if step.targets or kind_of(step) in STORES or steps.is_call(step, Opcode.CALL)
+        ]
         while any([self._spread(step) for step in flat]):  # noqa: C419 (no short cut is wanted)
             pass
 
@@ -36,21 +41,27 @@ class PointsTo:
 
     def written(self, body: Body) -> Objects:
         """Return the objects that a store in `body` may reach."""
-        stores = (step for step in steps.walk(body) if kind_of(step) in STORES)
-        return NONE.union(*(self.of(step.args[0]) for step in stores))
+        return NONE.union(*map(self.written_by, steps.walk(body)))
+
+    def written_by(self, step: Step) -> Objects:
+        if not steps.is_call(step, Opcode.CALL):
+            return self.of(step.args[0]) if kind_of(step) in STORES else NONE
+        shared = Effects.STORE in steps.effects_of(step)
+        return frozenset(x for x in self._stored if shared or x.space == "private")
 
     def private(self, step: Step) -> list[MemoryObject]:
         """Return the private objects that an access may go to."""
         return [object for object in self.of(step.args[0]) if object.space == "private"]
 
     def _spread(self, step: Step) -> bool:
-        accesses = kind_of(step) is not None
+        # A call may store the pointers that it is passed, and return any that was stored.
+        accesses, calls = kind_of(step) is not None, steps.is_call(step, Opcode.CALL)
         found = NONE.union(*map(self.of, step.args[accesses:]))
         grew = False
-        if isinstance(step, steps.Access):
+        if calls or isinstance(step, steps.Access):
             grew = not found <= self._stored
             self._stored |= found
-        if accesses:
+        if accesses or calls:
             found = self._stored
         for reg in step.targets:
             known = self.regs.get(reg, NONE)

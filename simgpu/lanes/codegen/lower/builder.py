@@ -66,14 +66,13 @@ def _scalar_count(type: types.Type) -> int:
 class Builder:
     """Collects the steps of one kernel."""
 
-    def __init__(self, kernel: LoweredKernel, first_object: int) -> None:
+    def __init__(self, kernel: LoweredKernel) -> None:
         self.kernel = kernel
         self.pos = kernel.at.pos
         """This place in the source is being lowered."""
         self.calls: tuple[Position, ...] = ()
         """These calls have been inlined to get there, the innermost first."""
         self.out: Body = kernel.body
-        self._next_object = first_object
         self._exits: Counter[steps.Scope] = Counter()
 
     @property
@@ -166,10 +165,16 @@ class Builder:
             yield scope
 
     def new_object(
-        self, site: CheckSite, space: types.Space, type: types.Type, data: bytes | None
+        self,
+        site: CheckSite,
+        space: types.Space,
+        type: types.Type,
+        data: bytes | None,
+        number: int | None = None,
     ) -> Lit:
-        """Make room for a variable, and return its address."""
-        number, self._next_object = self._next_object, self._next_object + 1
+        """Make room for a variable, and return its address. It may have a `number` already."""
+        if number is None:
+            number = self.kernel.tables.objects = self.kernel.tables.objects + 1
         if number >= MAX_OBJECTS:
             raise self.pos.unsupported(
                 f"with its calls inlined, the kernel has more than the simulator's limit of "

@@ -83,8 +83,8 @@ def _from_component(place: InMemory, dtype: DType, first: int) -> tuple[InMemory
 class Expressions(Builder):
     """Turns an expression into one scalar expression for each component, and steps before it."""
 
-    def __init__(self, kernel: LoweredKernel, first_object: int) -> None:
-        super().__init__(kernel, first_object)
+    def __init__(self, kernel: LoweredKernel) -> None:
+        super().__init__(kernel)
         self.frame: dict[ir.Variable, Place] = {}
         """This says where the variables are of the function that is being inlined."""
         self._shared: dict[ir.Variable, Place] = {}
@@ -113,7 +113,10 @@ class Expressions(Builder):
             place = self.frame[variable] = self.registers(variable)
             return place
         site = self.declaration(variable.name, variable.pos)
-        address = self.new_object(site, variable.space, type, variable.data)
+        numbers = self.kernel.tables.constants
+        address = self.new_object(site, variable.space, type, variable.data, numbers.get(variable))
+        if variable.space == "constant" and address.object is not None:
+            numbers[variable] = address.object.number
         place = InMemory(address, type.align)
         # A small variable gets a new object in each call, which may then move to registers.
         if private and type.size <= 256:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +14,13 @@ from simgpu.errors import UnsupportedError
 from simgpu.lanes.codegen import marks, steps
 from simgpu.lanes.codegen.lower import library
 from simgpu.lanes.codegen.lower.builder import dtype_of, innermost
+from simgpu.lanes.codegen.lower.callgraph import root_of, statements_in
 from simgpu.lanes.codegen.lower.expressions import Expressions, is_aggregate
-from simgpu.lanes.codegen.lowered import LoweredKernel
+from simgpu.lanes.codegen.lowered import OUTSIDE, LoweredKernel
 from simgpu.lanes.codegen.marks import InMemory, Place
 from simgpu.lanes.codegen.ops import address, binary
 from simgpu.lanes.codegen.steps import Callee, Lit, Op, Opcode, Reg, Undef, method, number
+from simgpu.lanes.exec.calls import Calls, CallSite, Routine
 from simgpu.lanes.exec.code import ValueParam
 from simgpu.lanes.intrinsics.calls import Grouping
 from simgpu.lanes.intrinsics.math import NumberType
@@ -26,12 +28,14 @@ from simgpu.lanes.intrinsics.operators import CaseTable
 from simgpu.lanes.intrinsics.output import FAILED_ASSERTION, UNSEQUENCED, Output, PrintSite
 from simgpu.lanes.intrinsics.printf import Format
 from simgpu.lanes.memory.addresses import ADDRESS
-from simgpu.lanes.sites import CheckSite, Location, MemoryObject
+from simgpu.lanes.sites import CheckSite, Effects, Location, MemoryObject
 
 _CASE = np.dtype(np.int32)
 # Python limits indentation, so a longer chain of `else if` is laid out flat.
 _LONGEST_CHAIN = 6
-_MAX_STATEMENTS = 100_000
+
+Staying = Mapping[ir.Function, tuple[Effects, Callable[[], Routine]]]
+"""This has the functions that stay calls, each with what it may do and what compiles it."""
 
 
 @dataclass
@@ -44,26 +48,13 @@ class _Targets:
     continues: steps.Scope | None = None
 
 
-def _root(place: ir.Expr) -> ir.Variable | None:
-    while isinstance(place, ir.Member | ir.Index | ir.Swizzle):
-        place = place.base
-    return place.variable if isinstance(place, ir.Var) else None
-
-
-def _statements(body: ir.Block) -> Iterator[ir.Stmt]:
-    stack = list(body)
-    while stack:
-        statement = stack.pop()
-        yield statement
-        stack += [inner for inner in ir.children(statement) if isinstance(inner, ir.Stmt)]
-
-
 def _assignments(body: ir.Block) -> dict[ir.Variable | None, list[ir.Stmt]]:
     """Return the statements that name each variable as what they set."""
     found: dict[ir.Variable | None, list[ir.Stmt]] = {}
-    for statement in _statements(body):
+    for statement in statements_in(body):
         if isinstance(statement, ir.Assign):
-            found.setdefault(_root(statement.target), []).append(statement)
+            if isinstance(root := root_of(statement.target), ir.Var):
+                found.setdefault(root.variable, []).append(statement)
         elif isinstance(statement, ir.Call):
             found.setdefault(statement.result, []).append(statement)
         elif isinstance(statement, ir.Declare):
@@ -71,27 +62,15 @@ def _assignments(body: ir.Block) -> dict[ir.Variable | None, list[ir.Stmt]]:
     return found
 
 
-def _inlined_size(function: ir.Function, known: dict[ir.Function, int]) -> int:
-    if function not in known:
-        known[function] = sum(
-            1 + (_inlined_size(each.function, known) if isinstance(each, ir.Call) else 0)
-            for each in _statements(function.body)
-            if not isinstance(each, ir.Reached)
-        )
-    return known[function]
-
-
-def lower(function: ir.Function, marked: bool = False) -> LoweredKernel:
-    """Return the steps of a kernel, with the markers of a debug build if it is to be `marked`."""
-    if (size := _inlined_size(function, {})) > _MAX_STATEMENTS:
-        raise function.pos.unsupported(
-            f"with its calls inlined, kernel `{function.name}` has {size:,} statements, "
-            f"and the simulator's limit is {_MAX_STATEMENTS:,}"
-        )
-    kernel = LoweredKernel(function.name, Location(function.pos), marked)
-    _Statements(kernel, function).lower_kernel()
+def lower(kernel: LoweredKernel, function: ir.Function, staying: Staying) -> None:
+    """Fill in the steps of a kernel."""
+    _Statements(kernel, function, staying, is_kernel=True).lower_kernel()
     library.let_copies_outlast_barriers(kernel.body)
-    return kernel
+
+
+def lower_routine(kernel: LoweredKernel, function: ir.Function, staying: Staying) -> None:
+    """Fill in the steps of a function that stays a call."""
+    _Statements(kernel, function, staying, is_kernel=False).lower_routine()
 
 
 class _Statements(Expressions):
@@ -99,8 +78,11 @@ class _Statements(Expressions):
 
     targets: _Targets
 
-    def __init__(self, kernel: LoweredKernel, function: ir.Function) -> None:
-        super().__init__(kernel, len(function.params) + 1)
+    def __init__(
+        self, kernel: LoweredKernel, function: ir.Function, staying: Staying, is_kernel: bool
+    ) -> None:
+        super().__init__(kernel)
+        self._staying, self._is_kernel = staying, is_kernel
         self.function = function
         """This function is being inlined."""
         self._changes: dict[ir.Function, dict[ir.Variable | None, list[ir.Stmt]]] = {}
@@ -108,6 +90,48 @@ class _Statements(Expressions):
     def lower_kernel(self) -> None:
         self.kernel.params = [self._parameter(*each) for each in enumerate(self.function.params, 1)]
         self._inline(self.function, None)
+
+    def lower_routine(self) -> None:
+        """A struct comes as the address of the caller's copy, and a returned one goes to such."""
+        function, returns = self.function, self.function.returns
+        self._outside("global")
+        for param in function.params:
+            if is_aggregate(param.type):
+                self._fill(self.variable(param), self._passed(param.name, param.type), param.type)
+                continue
+            inputs = self._receive(param)
+            if isinstance(param.type, types.Pointer | types.Image):
+                space = param.type.space if isinstance(param.type, types.Pointer) else "global"
+                self.kernel.pointers[inputs[0]] = self._outside(space)
+        if is_aggregate(returns):
+            self._inline(function, self._passed("result", returns))
+            results: tuple[Reg, ...] = ()
+        else:
+            result = ir.Variable("result", returns, "private", function.pos)
+            results = () if returns is types.VOID else self.registers(result)
+            self._undefine(results, self.site("returned", function.name))
+            self._inline(function, results or None)
+        self.add(steps.Return(self.at, (), results))
+
+    def _outside(self, space: types.Space) -> MemoryObject:
+        site = self.declaration(self.function.name, self.function.pos)
+        return self.kernel.outside.setdefault(space, MemoryObject(OUTSIDE, site, space))
+
+    def _passed(self, name: str, type: types.Type) -> InMemory:
+        pointer = Reg(ADDRESS, name)
+        self.kernel.inputs.append(pointer)
+        self.kernel.pointers[pointer] = self._outside("private")
+        return InMemory(pointer, type.align)
+
+    def _receive(self, variable: ir.Variable) -> tuple[Reg, ...]:
+        """Add the inputs of a parameter that is no struct."""
+        inputs = self.registers(variable)
+        self.kernel.inputs += inputs
+        if variable.address_taken:
+            self.write(self.variable(variable), inputs)
+        else:
+            self.frame[variable] = inputs
+        return inputs
 
     def _settings(self, variable: ir.Variable) -> list[ir.Stmt] | None:
         """Return all that can change a variable of this function, unless a pointer could."""
@@ -131,12 +155,7 @@ class _Statements(Expressions):
                 self._fill(self.variable(variable), argument, type)
             return object
 
-        inputs = self.registers(variable)
-        kernel.inputs += inputs
-        if variable.address_taken:
-            self.write(self.variable(variable), inputs)
-        else:
-            self.frame[variable] = inputs
+        inputs = self._receive(variable)
         if isinstance(type, types.Pointer):
             const = type.space == "constant" or (type.const and type.space == "global")
             object = MemoryObject(position, site, type.space, innermost(type.target), const=const)
@@ -166,15 +185,16 @@ class _Statements(Expressions):
             self.set(reg, Undef(reg.dtype, blamed or reg.declared))
 
     def _inline(self, function: ir.Function, result: Place | None) -> None:
+        is_kernel = self._is_kernel and not self.calls
         for param in function.params:
-            self._begin_restrict(param, of_kernel=not self.calls)
+            self._begin_restrict(param, of_kernel=is_kernel)
         self.mark(marks.Entered, function, ChainMap(self.frame, self._shared))
         with self.scope() as end:
             self.function, self.targets = function, _Targets(end, result)
             self.statements(function.body)
         if self.calls:
             self.mark(marks.Returned)
-        for variable in (*function.params, *function.variables) if self.calls else ():
+        for variable in () if is_kernel else (*function.params, *function.variables):
             self._expire(variable)
 
     def _begin_restrict(self, variable: ir.Variable, of_kernel: bool = False) -> None:
@@ -190,7 +210,38 @@ class _Statements(Expressions):
         elif place is not None and variable.restrict:
             self.add(steps.EndRestrict(self.at, (), (), place[0]))
 
+    def _call_routine(self, call: ir.Call) -> None:
+        function, returns = call.function, call.function.returns
+
+        def new_place(type: types.Type) -> Place:
+            return self.variable(ir.Variable(function.name, type, "private", call.pos))
+
+        args: list[steps.Expr] = []
+        for arg in call.args:
+            if is_aggregate(arg.type):
+                self._pass(place := new_place(arg.type), arg)
+                assert isinstance(place, InMemory)
+                args.append(place.pointer)
+                continue
+            args += self.value(arg)
+            if isinstance(arg.type, types.Pointer) and arg.type.target is not types.VOID:
+                self.kernel.dereferenced.append((args[-1], arg.type.target))
+        callee = method("calls", Calls.call, CallSite(self.site("call"), *self._staying[function]))
+        if is_aggregate(returns):
+            place = self.variable(call.result) if call.result else new_place(returns)
+            assert isinstance(place, InMemory)
+            self._undefine(place)
+            self.call(Opcode.CALL, callee, [*args, place.pointer])
+            return
+        dtypes = [] if returns is types.VOID else [dtype_of(returns)] * types.width_of(returns)
+        results = self.call(Opcode.CALL, callee, args, *dtypes, unpack=True)
+        if call.result is not None:
+            self.write(self.variable(call.result), results)
+
     def _call(self, call: ir.Call) -> None:
+        if call.function in self._staying:
+            self._call_routine(call)
+            return
         caller = self.frame, self.function, self.targets, self.calls
         result = None if call.result is None else self.variable(call.result)
         if result is not None:
