@@ -26,6 +26,8 @@ def explicit_ring(kind, permit):
             event = device.queue.copy(blocks[index + 1], blocks[index], after=[event])
         result = np.zeros_like(DATA)
         devices[0].queue.copy(result, blocks[-1], after=[event]).wait()
+        if ctx.findings:  # `simgpu run` collects findings, where a plain run raises them
+            raise simgpu.HazardError(ctx.findings[0])
         return result
 
 
@@ -40,7 +42,7 @@ def managed_ring(profile):
 
 try:
     explicit_ring("device", permit=False)
-    print("this machine has one device, which needs no permission")
+    print("no permission was missed: this machine has one device, or the finding is allowed")
 except simgpu.HazardError as error:
     print(error, end="\n\n")
 

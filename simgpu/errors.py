@@ -8,12 +8,15 @@ import os
 import reprlib
 import sys
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, NamedTuple
 
 PACKAGE = os.path.dirname(__file__) + os.sep
 # Lessons and the demo are users of the library, so findings point at their lines.
 _USER_CODE = PACKAGE + "teach" + os.sep
+# What has called the `simgpu` command is its launcher, and no line of the user's.
+_COMMAND = os.path.join(PACKAGE, "cli", "__init__.py")
 _library_paths = [PACKAGE, contextlib.__file__]
 _is_library: dict[str, bool] = {}
 
@@ -29,7 +32,21 @@ class Site(NamedTuple):
         return linecache.getline(self.filename, self.lineno).strip()
 
     def __str__(self) -> str:
+        if (cell := _cell_number(self.filename)) is not None:
+            return f"cell {cell}, line {self.lineno}"
         return f"{os.path.basename(self.filename)}:{self.lineno}"
+
+
+def ipython_shell() -> Any:
+    """Return the shell that runs this notebook, or None. IPython is never imported for this."""
+    find = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return find and find()
+
+
+def _cell_number(filename: str) -> str | None:
+    name_of = getattr(getattr(ipython_shell(), "compile", None), "format_code_name", None)
+    name = name_of and name_of(filename)  # such as ("Cell", "In[3]")
+    return name[1].strip("In[]") if name else None
 
 
 NOWHERE = Site("<unknown>", 0)
@@ -45,22 +62,30 @@ def is_hidden(filename: str) -> bool:
     return filename.startswith(tuple(_library_paths)) and not filename.startswith(_USER_CODE)
 
 
-def caller_site(depth: int = 1) -> Site:
-    """Return the innermost line on the stack that belongs to the user, from `depth` calls up."""
+def caller_frame(depth: int = 1) -> FrameType | None:
+    """Return the innermost frame on the stack that belongs to the user, from `depth` calls up."""
     try:
         frame = sys._getframe(depth)
     except ValueError:  # the call came from a thread with no Python code of its own
-        return NOWHERE
+        return None
     while True:
         filename = frame.f_code.co_filename
         library = _is_library.get(filename)
         if library is None:
             library = _is_library[filename] = is_hidden(filename)
         if not library:
-            return tuple.__new__(Site, (filename, frame.f_lineno))
-        if frame.f_back is None:
-            return NOWHERE
+            return frame
+        if frame.f_back is None or filename == _COMMAND:
+            return None
         frame = frame.f_back
+
+
+def caller_site(depth: int = 1) -> Site:
+    """Return the line that `caller_frame` is running."""
+    frame = caller_frame(depth + 1)
+    if frame is None:
+        return NOWHERE
+    return tuple.__new__(Site, (frame.f_code.co_filename, frame.f_lineno))
 
 
 class _Brief(reprlib.Repr):
@@ -164,6 +189,10 @@ class Finding:
     """A digest of the source that `line` counts in."""
     upstream: str = ""
     """What PyOpenCL does wrong, if the finding is a known fault of its own kernels."""
+    repeats: tuple[tuple[int, ...], ...] = field(default=(), compare=False, repr=False)
+    """The `commands` of the other occurrences that were found in the same wait."""
+    addresses: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """For an `unmapped-write`, where in the host's memory the changed bytes start and stop."""
 
     def __str__(self) -> str:
         repeats = f" ({self.count} times)" if self.count > 1 else ""
@@ -198,6 +227,19 @@ def line_text(finding: Finding) -> str:
 
 class Error(Exception):
     """The base of every error that simgpu raises."""
+
+    def _render_traceback_(self) -> list[str]:
+        """Have IPython show the user's own lines and the message, and none of our frames."""
+        import traceback
+
+        sites = [
+            Site(frame.f_code.co_filename, line)
+            for frame, line in traceback.walk_tb(self.__traceback__)
+            if not is_hidden(frame.f_code.co_filename)
+            and not frame.f_globals.get("__name__", "").startswith("IPython.")
+        ]
+        lines = [f"{site}   {site.text}" for site in sites]
+        return [*lines, f"{type(self).__name__}: {self}", *getattr(self, "__notes__", ())]
 
 
 class ArgumentError(Error):

@@ -76,12 +76,13 @@ class Runtime:
         memory_limit: int | None = None,
         trace: bool = False,
         timing: bool = True,
+        profile: str = "",
     ) -> None:
         self.stream = stream = Stream(backend, findings, timing=timing)
         self.allocator = Allocator(stream, memory_limit)
         self.manager = MemoryManager(stream, self.allocator)
         self.explicit = self.manager.extension(ExplicitLevel)
-        self.recorder = Recorder(stream) if trace else None
+        self.recorder = Recorder(self.manager, profile) if trace else None
         stream.observer = self.manager.coherence.observer = self.recorder
         stream.on_failure = self.manager.repair
         stream.on_interrupt = self.explicit.recover
@@ -183,7 +184,14 @@ class Context(PublicHandle[Runtime]):
         )
         opened = open_backend(config.backend(backend), settings)
         self._start(
-            Runtime(opened, findings, memory_limit=memory_limit, trace=trace, timing=timing)
+            Runtime(
+                opened,
+                findings,
+                memory_limit=memory_limit,
+                trace=trace,
+                timing=timing,
+                profile=settings.profile,
+            )
         )
 
     def _start(self, runtime: Runtime) -> None:

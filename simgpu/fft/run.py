@@ -134,7 +134,8 @@ class Run:
                 stream.order(queue, after), ends[0], ends[1], self._inverse, self._norm
             )
             stream.counters.launches += 1
-            return stream.issued(handle, queue, after, "kernel", "FFT")
+            operands = (("from", ends[1]), ("to", ends[0]))
+            return stream.issued(handle, queue, after, "kernel", "FFT", operands=operands)
 
         if command := plans.replay(modes, views, queue, (), [None, None], enqueue):
             return command

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simgpu.region import Box, Shape
-from simgpu.report.records import FILL, Places
+from simgpu.report.records import FILL, LOST, Places
 
 
 class State(NamedTuple):
@@ -24,16 +24,18 @@ CURRENT = State("c", "#", "current")
 STALE = State("s", "x", "stale")
 NEVER_WRITTEN = State("n", ".", "never written")
 UNFILLED = State("f", "o", "filled at first use")
+GONE = State("l", "!", "lost")
 MIXED = State("m", "+", "mixed")
-STATES = (CURRENT, STALE, NEVER_WRITTEN, UNFILLED, MIXED)
+STATES = (CURRENT, STALE, NEVER_WRITTEN, UNFILLED, GONE, MIXED)
 OUTSIDE = State("o", " ", "outside the view")
 
 # A cell collects one bit for each state among its elements.
-_BITS = {CURRENT: 1, STALE: 2, NEVER_WRITTEN: 4, UNFILLED: 8}
-_CODES = np.full(16, ord(MIXED.code), np.uint8)
+_BITS = {CURRENT: 1, STALE: 2, NEVER_WRITTEN: 4, UNFILLED: 8, GONE: 16}
+_CODES = np.full(32, ord(MIXED.code), np.uint8)
 _CODES[[0, *_BITS.values()]] = [ord(state.code) for state in (OUTSIDE, *_BITS)]
 _MAX_PLANES = 4
 _MAX_CELLS_IN_A_ROW = 32
+_MAX_CUTS = 24
 
 
 class Picture(NamedTuple):
@@ -50,6 +52,8 @@ def state_in(memory: str, places: Places) -> State:
         return CURRENT
     if FILL in places:
         return UNFILLED
+    if LOST in places:
+        return GONE
     return STALE if places else NEVER_WRITTEN
 
 
@@ -78,17 +82,32 @@ def _layout(bounds: Box, rows: int, columns: int) -> tuple[tuple[tuple[int, ...]
 
 
 class Grid:
-    """The cells of a box of a storage, with at most `rows` and `columns` in a plane."""
+    """The cells of a box of a storage, with at most `rows` and `columns` in a plane.
 
-    def __init__(self, bounds: Box, memories: Sequence[str], rows: int, columns: int) -> None:
+    Rows and columns are also cut at the sides of the `exact` boxes, if there are few of them. So
+    one row of a large buffer, such as a halo, gets cells of its own.
+    """
+
+    def __init__(
+        self,
+        bounds: Box,
+        memories: Sequence[str],
+        rows: int,
+        columns: int,
+        exact: Sequence[Box] = (),
+    ) -> None:
         self._memories = memories
-        self._edges, self._shown = _layout(bounds, rows, columns)
-        self._bits = np.zeros((*(len(edges) - 1 for edges in self._edges), len(memories)), np.uint8)
+        edges, self.shown = _layout(bounds, rows, columns)
+        self.edges = list(edges)
+        for axis in self.shown[-2:]:
+            if len(cuts := {side for box in exact for side in box[axis]}) <= _MAX_CUTS:
+                self.edges[axis] = tuple(sorted({*edges[axis], *cuts}))
+        self._bits = np.zeros((*(len(edges) - 1 for edges in self.edges), len(memories)), np.uint8)
 
     def _cells(self, box: Box) -> tuple[slice, ...]:
         return tuple(
             slice(bisect_right(edges, lo) - 1, bisect_left(edges, hi))
-            for (lo, hi), edges in zip(box, self._edges, strict=True)
+            for (lo, hi), edges in zip(box, self.edges, strict=True)
         )
 
     def erase(self, box: Box) -> Box:
@@ -97,7 +116,7 @@ class Grid:
         self._bits[cells] = 0
         return tuple(
             (edges[cut.start], edges[cut.stop])
-            for cut, edges in zip(cells, self._edges, strict=True)
+            for cut, edges in zip(cells, self.edges, strict=True)
         )
 
     def paint(self, pieces: Iterable[tuple[Box, Places]]) -> None:
@@ -110,6 +129,6 @@ class Grid:
 
     def pictures(self) -> list[Picture]:
         """Return one picture for each memory."""
-        planes, rows, columns = (1, 1, 1, *(self._bits.shape[axis] for axis in self._shown))[-3:]
-        ordered = np.moveaxis(self._bits, (-1, *self._shown), range(len(self._shown) + 1))
+        planes, rows, columns = (1, 1, 1, *(self._bits.shape[axis] for axis in self.shown))[-3:]
+        ordered = np.moveaxis(self._bits, (-1, *self.shown), range(len(self.shown) + 1))
         return [Picture(planes, rows, columns, one.tobytes().decode()) for one in _CODES[ordered]]

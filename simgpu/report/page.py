@@ -1,55 +1,52 @@
-"""A recording as one HTML page that needs no network."""
+"""A recording as one HTML page.
+
+The page's data is private, and made to be small: steps that differ only in their times and their
+buffers share a *form*, and `assets/trace.js` puts them together again.
+"""
 
 from __future__ import annotations
 
-import html
-import json
 import linecache
 import textwrap
+from collections.abc import Hashable, Sequence
 from string import Template
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import quote
 
-from simgpu.errors import Site
-from simgpu.region import RegionMap, hull, whole
-from simgpu.report.grid import STATES, Grid, Picture
-from simgpu.report.perfetto import Json, stored_form
-from simgpu.report.records import HOST, BufferRecord, Change, Places, Recording, device_name
-from simgpu.report.residency import asset, legend_html
+from simgpu.errors import NOWHERE, Site
+from simgpu.region import hull
+from simgpu.report.document import Json, asset, document, framed
+from simgpu.report.films import Films
+from simgpu.report.grid import STATES
+from simgpu.report.records import BufferRecord, MemoryRecord, Operand, Recording, Ref, Step
+from simgpu.report.residency import legend_html
+from simgpu.report.timeline import Slot, slots
 
 _LINES_AROUND = 3
-_LINE_WIDTH = 200
-_CELLS = 16
+_LINE_WIDTH = 2000
+_MAX_BOXES = 32
+_ASSETS = ("cells.css", "trace.css", "trace.js", "timeline.js", "data.js", "panels.js", "main.js")
+_FORM_FIELDS = (
+    *("kind", "label", "queue", "bytes", "why", "status", "error", "listing", "track"),
+    *("operands", "changed", "variables"),
+)
+
+K = TypeVar("K", bound=Hashable)
 
 
-class _Replay:
-    """Follows one buffer through its changes. Only the cells that they touch are drawn anew."""
+class Sibling(NamedTuple):
+    """One of the contexts of a program, and the file that its page is in."""
 
-    def __init__(self, buffer: BufferRecord, memories: list[str]) -> None:
-        self._grid = Grid(whole(buffer.grid), memories, _CELLS, _CELLS)
-        self._validity = RegionMap(buffer.grid, 0)
-        self._numbers: dict[Places, int] = {(): 0}
-
-    def apply(self, changes: list[Change]) -> list[Picture]:
-        for _, box, places in changes:
-            number = self._numbers.setdefault(places, len(self._numbers))
-            self._validity = self._validity.updated((box,), lambda _, new=number: new)  # type: ignore[misc]
-        touched = self._grid.erase(hull(change.box for change in changes))
-        known = list(self._numbers)
-        self._grid.paint((box, known[n]) for box, n in self._validity.within((touched,)))
-        return self._grid.pictures()
+    file: str
+    recording: Recording
 
 
-def _frames(recording: Recording, memories: list[str]) -> Json:
-    """Return each distinct picture once, and for each buffer the steps that show new ones."""
-    pictures: dict[Picture, int] = {}
-    replays: dict[int, _Replay] = {}
-    frames: list[list[tuple[int, list[int]]]] = [[] for _ in recording.buffers]
-    for index, step in enumerate(recording.steps):
-        for buffer in dict.fromkeys(change.buffer for change in step.changes):
-            if buffer not in replays:
-                replays[buffer] = _Replay(recording.buffers[buffer], memories)
-            drawn = replays[buffer].apply([c for c in step.changes if c.buffer == buffer])
-            frames[buffer].append((index, [pictures.setdefault(p, len(pictures)) for p in drawn]))
-    return {"memories": memories, "pictures": list(pictures), "frames": frames}
+class _Table(dict[K, int], Generic[K]):
+    """Gives each distinct key the next number."""
+
+    def __missing__(self, key: K) -> int:
+        self[key] = len(self)
+        return self[key]
 
 
 def _listing(site: Site) -> Json:
@@ -57,31 +54,119 @@ def _listing(site: Site) -> Json:
     lines = linecache.getlines(site.filename)[first - 1 : site.lineno + _LINES_AROUND]
     text = textwrap.dedent("".join(lines)).removesuffix("\n")
     shown = [line[:_LINE_WIDTH] for line in text.split("\n")] if lines else []
-    return {"first": first, "line": site.lineno, "lines": shown}
+    name = "none: the program had ended" if site == NOWHERE else str(site)
+    return {"site": name, "first": first, "line": site.lineno, "lines": shown}
 
 
-def to_html(recording: Recording) -> str:
-    data = stored_form(recording)
-    sites: dict[Site, int] = {}
-    for step, stored in zip(recording.steps, data["steps"], strict=True):
-        stored["listing"] = sites.setdefault(step.site, len(sites))
-        del stored["changes"], stored["source"]
-    data["listings"] = [_listing(site) for site in sites]
-    used = sorted({queue.device for queue in recording.queues}) or [0]
-    data |= _frames(recording, [HOST, *map(device_name, used)])
-    return Template(asset("page.html")).substitute(
-        style=asset("cells.css") + asset("page.css"),
-        legend=legend_html(STATES),
-        # With no "<" in it, nothing of the user's can end the element that holds the data.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        script="".join(asset(name) for name in ("trace.js", "timeline.js", "panels.js", "main.js")),
-    )
+def _title(recording: Recording) -> str:
+    machine = recording.profile or recording.backend
+    made = "" if recording.site == NOWHERE else f", made at {recording.site}"
+    return f"{machine}{made}"
+
+
+class _Packer:
+    """Numbers the memories after the buffers, and calls both *items*."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self.films = Films(recording)
+        self.sites = _Table[Site]()
+        self.forms = _Table[tuple[Any, ...]]()
+        self.kinds = _Table[tuple[Any, ...]]()
+
+    def _item(self, ref: Ref) -> int:
+        return ref.number + ref.explicit * len(self._recording.buffers)
+
+    def item(self, ref: Ref) -> list[Any]:
+        record = self._recording.record(ref)
+        name, _, turn = record.name.rpartition(" #")
+        if not turn.isdecimal() or not name:
+            name, turn = record.name, "0"
+        kind = (name, _about(record), self.sites[record.site], self.films.film_of(ref))
+        return [self.kinds[kind], int(turn), record.created, record.dropped]
+
+    def step(self, index: int, step: Step, slot: Slot) -> list[Any]:
+        """A form names items by their positions in the list that ends the step."""
+        items = _Table[int]()
+
+        def operand(one: Operand) -> tuple[Any, ...]:
+            boxes = one.region if len(one.region) <= _MAX_BOXES else (hull(one.region),)
+            item = None if one.ref is None else items[self._item(one.ref)]
+            return one.role, one.text, item, boxes, one.mode, one.place
+
+        form = (
+            *(step.kind, "create" if step.kind == "create" else step.label, step.queue),
+            *(step.nbytes, step.why, "refused" if step.refused else step.status, step.error),
+            *(self.sites[step.site], slot.track, tuple(map(operand, step.operands))),
+            tuple(items[self._item(ref)] for ref in self.films.changed.get(index, ())),
+            tuple((items[self._item(ref)], name) for ref, name in step.variables),
+        )
+        after = [index - earlier for earlier in step.after]
+        return [self.forms[form], slot.start, slot.duration, after, list(items)]
+
+
+def _about(record: BufferRecord | MemoryRecord) -> str:
+    if isinstance(record, BufferRecord):
+        *shape, itemsize = record.grid
+        each = f"{itemsize} byte{'s' * (itemsize != 1)}"
+        return f"{' × '.join(map(str, shape))}, {each} each" if shape else each  # noqa: RUF001
+    lent = "used in place" if record.unified else "copied to the device"
+    where = {
+        "device": f"on device {record.device}",
+        "shared": "that every device can reach",
+        "host": "pinned on the host",
+        "use_host": f"of a lent array, {lent}",
+    }
+    return f"{record.nbytes:,} bytes {where[record.kind]}"
+
+
+def _data(recording: Recording, siblings: Sequence[Sibling]) -> Json:
+    packer = _Packer(recording)
+    refs = [Ref(False, n) for n in range(len(recording.buffers))]
+    refs += [Ref(True, n) for n in range(len(recording.memories))]
+    placed = zip(recording.steps, slots(recording), strict=True)
+    return {
+        "program": recording.program,
+        "context": _title(recording),
+        "backend": recording.backend,
+        "devices": recording.devices,
+        "siblings": [
+            {
+                "address": None if other is recording else quote(file, errors="surrogateescape"),
+                "title": _title(other),
+                "findings": len(other.findings),
+            }
+            for file, other in siblings
+        ],
+        "queues": [queue._asdict() for queue in recording.queues],
+        "firstMemory": len(recording.buffers),
+        "items": list(map(packer.item, refs)),
+        "steps": [packer.step(index, *pair) for index, pair in enumerate(placed)],
+        "findings": [
+            {
+                "kind": finding.kind,
+                "text": str(finding),
+                "listing": packer.sites[finding.site],
+                "occurrences": [occurrence.steps for occurrence in occurrences],
+            }
+            for finding, occurrences in zip(recording.findings, recording.occurrences, strict=True)
+        ],
+        "formFields": _FORM_FIELDS,
+        "forms": list(packer.forms),
+        "kinds": list(packer.kinds),
+        "films": [film._asdict() for film in packer.films.films],
+        "pictures": list(packer.films.pictures),
+        "listings": list(map(_listing, packer.sites)),
+    }
+
+
+def to_html(recording: Recording, siblings: Sequence[Sibling] = ()) -> str:
+    number = [n for n, sibling in enumerate(siblings, 1) if sibling.recording is recording]
+    which = f"context {number[0]} of {len(siblings)}, " if len(siblings) > 1 else ""
+    title = f"{recording.program or 'simgpu trace'}: {which}{_title(recording)}"
+    body = Template(asset("trace.html")).substitute(legend=legend_html(STATES))
+    return document(title, body, _ASSETS, _data(recording, siblings if which else ()))
 
 
 def to_notebook(recording: Recording) -> str:
-    """Return the page in a frame, which keeps its keys and styles apart from the notebook's."""
-    return (
-        '<iframe title="simgpu trace" sandbox="allow-scripts"'
-        ' style="width:100%;height:720px;border:0"'
-        f' srcdoc="{html.escape(to_html(recording))}"></iframe>'
-    )
+    return framed(to_html(recording), "simgpu trace", 720)

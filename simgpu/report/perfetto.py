@@ -5,16 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from simgpu.errors import Site
-from simgpu.report.records import HOST, Recording, Step, device_name
+from simgpu.report.document import Json
+from simgpu.report.records import HOST, Operand, Recording, Step, device_name
 from simgpu.report.timeline import Slot, slots
 
 FORMAT_VERSION = 1
 """Raised when a field is removed or changes its meaning; docs/traces.md has the format."""
-
-Json = dict[str, Any]
 
 
 def to_json(recording: Recording) -> str:
@@ -28,11 +26,14 @@ def to_json(recording: Recording) -> str:
 
 
 def stored_form(recording: Recording) -> Json:
-    """Return the versioned description of a run, which the HTML page is drawn from too."""
+    """Return the versioned description of a run."""
     return {
         "version": FORMAT_VERSION,
         "backend": recording.backend,
         "devices": recording.devices,
+        "program": recording.program,
+        "profile": recording.profile,
+        **_place(recording.site),
         "queues": [queue._asdict() for queue in recording.queues],
         "buffers": [
             {
@@ -44,6 +45,18 @@ def stored_form(recording: Recording) -> Json:
                 **_place(buffer.site),
             }
             for buffer in recording.buffers
+        ],
+        "memories": [
+            {
+                "name": memory.name,
+                "bytes": memory.nbytes,
+                "kind": memory.kind,
+                "device": memory.device,
+                "created": memory.created,
+                "dropped": memory.dropped,
+                **_place(memory.site),
+            }
+            for memory in recording.memories
         ],
         "steps": list(map(_step, recording.steps, slots(recording))),
         "findings": [
@@ -70,6 +83,22 @@ def _step(step: Step, slot: Slot) -> Json:
         **slot._asdict(),
         **_place(step.site),
         "changes": [change._asdict() for change in step.changes],
+        "operands": list(map(_operand, step.operands)),
+        "refused": step.refused,
+        "error": step.error,
+    }
+
+
+def _operand(operand: Operand) -> Json:
+    explicit, number = operand.ref or (False, None)
+    return {
+        "role": operand.role,
+        "text": operand.text,
+        "buffer": None if explicit else number,
+        "memory": number if explicit else None,
+        "boxes": operand.region,
+        "mode": operand.mode,
+        "place": operand.place,
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from simgpu.errors import Finding, Site
-from simgpu.region import Box, Shape
+from simgpu.region import Box, Region, Shape
 
 HOST = "host"
 FILL = "fill"
@@ -30,6 +30,36 @@ class Change(NamedTuple):
     places: Places
 
 
+class Ref(NamedTuple):
+    """A position in a recording's `memories` if it is `explicit`, and else in its `buffers`."""
+
+    explicit: bool
+    number: int
+
+
+class Operand(NamedTuple):
+    """What a command or the host works on."""
+
+    role: str
+    """A kernel's parameter, or "from", "to", "maps", "unmaps", "uses" or "size"."""
+    text: str
+    """The part of `ref`, such as `[33, :]`. With no `ref`, a value or a description."""
+    ref: Ref | None = None
+    region: Region = ()
+    mode: str = ""
+    """For memory: "r", "w" or "rw"."""
+    place: str | None = None
+    """Which copy is meant: `HOST` or a device's name."""
+
+
+class Occurrence(NamedTuple):
+    """One of the times that a finding was made."""
+
+    steps: tuple[int, ...]
+    stray: Operand | None = None
+    """The bytes of a lent array that the host wrote outside a map, before the first step."""
+
+
 class QueueRecord(NamedTuple):
     name: str
     device: int
@@ -45,6 +75,30 @@ class BufferRecord:
     created: int
     dropped: int | None = None
     """The first step at which no view of it was left."""
+
+
+@dataclass(frozen=True)
+class MemoryRecord:
+    """An explicit allocation. Its boxes have two axes, like those of a buffer of single bytes."""
+
+    name: str
+    nbytes: int
+    kind: str
+    """One of "device", "shared", "host" and "use_host"."""
+    device: int
+    site: Site
+    created: int
+    """The first step after its allocation."""
+    filled: bool = False
+    """It started as a copy of a host array."""
+    unified: bool = False
+    """Its device works on the host's own memory."""
+    dropped: int | None = None
+    """The first step after it was freed."""
+
+    @property
+    def grid(self) -> Shape:
+        return (self.nbytes, 1)
 
 
 @dataclass(frozen=True)
@@ -65,6 +119,15 @@ class Step:
     times: tuple[float, float] | None = None
     """Start and end in seconds, once the command is known to be over."""
     changes: tuple[Change, ...] = ()
+    operands: tuple[Operand, ...] = ()
+    variables: tuple[tuple[Ref, str], ...] = ()
+    """What the user's line calls a buffer or a memory, where that is not its name."""
+    refused: bool = False
+    """The command was not run, and this marker keeps its place."""
+    error: str = ""
+    """Why the command was refused, or why it failed."""
+    lost: tuple[int, ...] = ()
+    """The devices that are lost from this step on."""
 
 
 @dataclass(frozen=True)
@@ -77,23 +140,24 @@ class Recording:
     buffers: tuple[BufferRecord, ...]
     steps: tuple[Step, ...]
     findings: tuple[Finding, ...]
+    occurrences: tuple[tuple[Occurrence, ...], ...]
+    """For each finding, the times that it was made at a step."""
+    memories: tuple[MemoryRecord, ...]
+    program: str
+    profile: str
+    """It is empty if the backend has no use for one."""
+    site: Site
+    """The line that made the context."""
 
     def parties(self) -> list[list[int]]:
         """Return, for each finding, the steps that it is about."""
-        by_serial = {step.serial: index for index, step in enumerate(self.steps)}
-        by_site: dict[Site | None, list[int]] = {}
-        for index, step in enumerate(self.steps):
-            by_site.setdefault(step.site, []).append(index)
-        result = []
-        for finding in self.findings:
-            steps = [by_serial[serial] for serial in finding.commands if serial in by_serial]
-            if not steps:  # the core refused the command, and left a marker in its place
-                here = by_site.get(finding.site, [])
-                steps = [n for n in here if self.steps[n].kind == "marker"][:1] or here[-1:]
-            elif len(steps) == 1:  # the other party, if there is one, is the host
-                steps += [n for n in by_site.get(finding.other_site, []) if n > steps[0]][:1]
-            result.append(steps)
-        return result
+        return [
+            list(dict.fromkeys(step for one in occurrences for step in one.steps))
+            for occurrences in self.occurrences
+        ]
+
+    def record(self, ref: Ref) -> BufferRecord | MemoryRecord:
+        return self.memories[ref.number] if ref.explicit else self.buffers[ref.number]
 
     def digest(self) -> str:
         """Hash what the program did, without anything that the speed of a device decides."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
 
 from simgpu.region import Box, Shape, hull, volume
+from simgpu.report.document import asset
 from simgpu.report.grid import OUTSIDE, STATES, Grid, Picture, State
 from simgpu.report.records import FILL, HOST, LOST, Places
 
@@ -30,7 +30,7 @@ class Residency:
     closed: bool
 
 
-def _box_text(box: Box, grid: Shape) -> str:
+def box_text(box: Box, grid: Shape) -> str:
     axes = [
         ":" if hi - lo == extent else str(lo) if hi - lo == 1 else f"{lo}:{hi}"
         for (lo, hi), extent in zip(box[:-1], grid, strict=False)
@@ -57,7 +57,7 @@ def _regions(view: Residency) -> list[tuple[str, str]]:
         groups.setdefault(places, []).append(box)
     rows = []
     for places, boxes in groups.items():
-        named = " ".join(_box_text(box, view.grid) for box in boxes[:_MAX_BOXES_NAMED])
+        named = " ".join(box_text(box, view.grid) for box in boxes[:_MAX_BOXES_NAMED])
         rest = len(boxes) - _MAX_BOXES_NAMED
         amount = f"{_places_text(places)}, {sum(map(volume, boxes)):,} bytes"
         rows.append((amount, f"{named} and {rest:,} more" if rest > 0 else named))
@@ -127,11 +127,6 @@ def as_text(view: Residency) -> str:
         legend = "   ".join(f"{state.symbol} {state.name}" for state in _legend(pictures))
         lines += ["", *_text_map(pictures), f"  {legend}", ""]
     return "\n".join(lines + _consequences(view))
-
-
-def asset(name: str) -> str:
-    """Return a style sheet, script or template that ships beside this module."""
-    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
 def _figure(memory: str, picture: Picture) -> str:

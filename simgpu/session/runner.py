@@ -14,7 +14,7 @@ from simgpu import config
 from simgpu.backend.loader import backend_name
 from simgpu.compat.pyopencl import importing
 from simgpu.core.context import Context
-from simgpu.core.tracing.trace import FORMATS
+from simgpu.core.tracing.trace import FORMATS, save_all
 from simgpu.errors import ArgumentError, UnsupportedError
 from simgpu.session import script, settings, summary
 from simgpu.session.contexts import stream_of
@@ -44,9 +44,7 @@ def _output_path(name: str | None, option: str) -> Path | None:
 def _save_traces(contexts: Sequence[Context], path: Path) -> None:
     """Write a file for each context that did anything: trace.json, trace-2.json and so on."""
     busy = [each for each in contexts if stream_of(each).serial] or contexts[:1]
-    for number, each in enumerate(busy, 1):
-        target = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
-        each.trace.save(target)
+    for target in save_all([each.trace for each in busy], path):
         print(f"simgpu: wrote the trace {target}", file=sys.stderr)
     if not busy:
         print("simgpu: there is no trace to write", file=sys.stderr)

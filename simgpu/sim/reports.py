@@ -58,11 +58,13 @@ class Reports:
         self._pairs: tuple[Command | None, set[Command]] = (None, set())
         """The command that is running, and those it conflicts with: each pair counts once."""
         self._held: dict[object, tuple[int, Finding]] = {}
+        self._occurrences: dict[object, set[tuple[int, ...]]] = {}
 
     def hold(self, finding: Finding, command: Command) -> None:
         key = repeat_key(finding)
         number, first = self._held.get(key, (command.number, None))
         if first is not None:
+            self._occurrences.setdefault(key, {first.commands}).add(finding.commands)
             # The earliest command speaks for all, so that the text is the same under any seed.
             shown = first if number <= command.number else finding
             finding = dataclasses.replace(shown, count=first.count + finding.count)
@@ -75,6 +77,8 @@ class Reports:
         held = sorted(self._held.items(), key=lambda item: _urgency(*item[1]))
         raced = False
         for key, (_, finding) in held:
+            if others := self._occurrences.pop(key, set()) - {finding.commands}:
+                finding = dataclasses.replace(finding, repeats=tuple(sorted(others)))
             if not (raced and finding.kind == "uninitialized-read"):
                 counts = self._report(finding)
                 raced = raced or (finding.kind == "queue-race" and counts is not False)
@@ -151,14 +155,15 @@ class Reports:
         serials = (mapping.serial, command.serial)
         self.hold(dataclasses.replace(finding, other_site=mapping.site, commands=serials), command)
 
-    def unmapped_write(self, command: Command, changed: range, lent: Site) -> None:
+    def unmapped_write(self, command: Command, changed: range, lent: Site, address: int) -> None:
         summary = (
             f"the host wrote bytes {changed[0]}-{changed[-1]} of a lent array outside a map,"
             " so a device may go on with its old copy"
         )
         details = (*_describe([("used by", command)], self._several), _at("lent", lent))
         finding = self._add("unmapped-write", summary, details, command)
-        self.hold(dataclasses.replace(finding, other_site=lent), command)
+        addresses = (address + changed.start, address + changed.stop)
+        self.hold(dataclasses.replace(finding, other_site=lent, addresses=addresses), command)
 
     def wrapped_write(self, changed: range, used: Site, wrapped: Site) -> None:
         summary = (

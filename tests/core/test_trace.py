@@ -80,7 +80,7 @@ def test_validity_is_followed_through_commands_and_host_steps(tracing, stored):
 def test_buffers_go_by_their_variables(tracing, stored):
     left, right = tracing.empty(1), tracing.empty(2)
     listed = [tracing.empty(3)]
-    assert [b["name"] for b in stored(tracing)["buffers"]] == ["left", "right", "buffer 3"]
+    assert [b["name"] for b in stored(tracing)["buffers"]] == ["left", "right", "listed[0]"]
     del left, right, listed
     assert [b["dropped"] for b in stored(tracing)["buffers"]] == [3, 3, 3]
 

@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -8,14 +9,15 @@ from hypothesis import strategies as st
 import simgpu
 from simgpu.core.handle import record_of
 from simgpu.region import whole
+from simgpu.report.films import Films
 from simgpu.report.grid import Grid
-from simgpu.report.page import _frames
+from simgpu.report.records import Ref
 
 spans = st.tuples(st.integers(0, 32), st.integers(0, 32)).map(lambda ends: slice(*sorted(ends)))
 
 
 @settings(max_examples=40)
-@given(st.lists(st.tuples(st.booleans(), spans, spans), min_size=1, max_size=8))
+@given(st.lists(st.tuples(st.booleans(), spans, spans), min_size=1, max_size=20))
 def test_the_last_frame_shows_what_a_mask_says(writes):
     on_host = np.full((32, 32), "n")
     with simgpu.Context("sim", trace=True) as ctx:
@@ -26,10 +28,12 @@ def test_the_last_frame_shows_what_a_mask_says(writes):
                 buffer[rows, columns].fill(1)
             else:
                 buffer[rows, columns] = 1
-    drawn = _frames(record_of(ctx.trace).recording(), ["host"])
-    cells = on_host.reshape(16, 2, 16, 2).swapaxes(1, 2).reshape(256, 4)
-    expected = "".join(cell[0] if len(set(cell)) == 1 else "m" for cell in cells)
-    assert drawn["pictures"][drawn["frames"][0][-1][1][0]] == (1, 16, 16, expected)
+    films = Films(record_of(ctx.trace).recording())
+    film = films.films[films.film_of(Ref(False, 0))]
+    rows, columns = ([slice(*ends) for ends in itertools.pairwise(axis)] for axis in film.edges)
+    cells = [set(on_host[row, column].flat) for row in rows for column in columns]
+    expected = "".join(cell.pop() if len(cell) == 1 else "m" for cell in cells)
+    assert list(films.pictures)[film.frames[-1][0]] == (1, len(rows), len(columns), expected)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_keys_and_buttons_step_through_lines_and_buffers(show):
     assert page.each("#headline")[0].startswith("upload, 1,024 bytes, on queue “upload”")
     page.press("End")
     page.press("ArrowRight")
-    assert page.each("#position") == ["step 10 of 10"] and rows(page) == []
+    assert page.each("#position") == ["step 10 of 10"] and page.each("h3") == ["memory"]
     page.press("Home")
     page.click("#timeline [data-step='2'] rect")
     assert page.each("#position") == ["step 3 of 10"]
@@ -98,7 +98,7 @@ def test_both_themes_are_legible_and_the_button_switches(show, scheme):
 def test_states_differ_by_more_than_colour(show):
     look = "((s) => s.backgroundImage + s.borderTopWidth)(getComputedStyle(node))"
     looks = show(traced()).each(".legend i", look)
-    assert len({re.sub(r"rgba?\(.*?\)", "", one) for one in looks}) == len(looks) == 5
+    assert len({re.sub(r"rgba?\(.*?\)", "", one) for one in looks}) == len(looks) == 6
 
 
 def test_names_and_source_stay_text(show, tmp_path):
@@ -110,9 +110,10 @@ def test_names_and_source_stay_text(show, tmp_path):
     with simgpu.Context("sim", profile=profile, trace=True, on_finding="collect") as ctx:
         runpy.run_path(str(script), {"ctx": ctx})
     page = show(ctx)
+    page.press("f")
     assert all(markup in page.each(part)[0] for part in ("#source", "#summary", ".finding"))
     assert "<b>bold.py" in page.each("#facts")[0]
-    assert page.each("img") == [] and page.value("document.title") == "simgpu trace"
+    assert page.each("img") == [] and markup not in page.value("document.title")
 
 
 def test_an_empty_trace_says_so(show):

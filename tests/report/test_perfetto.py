@@ -41,9 +41,11 @@ def test_what_is_written_today_is_still_version_1(tmp_path):
 
 def test_the_documentation_names_every_field(tmp_path):
     trace = saved(traced(), tmp_path)["simgpu"]
-    parts = [trace[key][0] for key in ("queues", "buffers", "steps", "findings")]
+    parts = [trace[key][0] for key in ("queues", "buffers", "memories", "steps", "findings")]
     manual = (Path(__file__).parents[2] / "docs" / "traces.md").read_text()
-    fields = itertools.chain(trace, *parts, trace["steps"][0]["changes"][0])
+    fields = itertools.chain(
+        trace, *parts, trace["steps"][0]["changes"][0], trace["steps"][1]["operands"][0]
+    )
     assert [field for field in fields if f"`{field}`" not in manual] == []
 
 

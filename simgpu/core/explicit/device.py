@@ -14,7 +14,7 @@ from simgpu.core.explicit.level import ExplicitLevel, UserAllocation
 from simgpu.core.explicit.memory import ByteRange, Memory
 from simgpu.core.explicit.queue import Queue
 from simgpu.core.handle import PublicHandle, record_of
-from simgpu.core.validate import flag, host_bytes, integer
+from simgpu.core.validate import flag, host_bytes, integer, optional_name
 from simgpu.errors import ArgumentError, UnsupportedError, caller_site, shown
 from simgpu.report.names import assigned_names
 
@@ -56,19 +56,19 @@ class Device(PublicHandle[DeviceRecord]):
         name = names[0] if len(names) == 1 else f"queue {next(self._queue_numbers)}"
         return Queue(level, level.stream.locked(level.stream.new_queue, number, unordered, name))
 
-    def alloc(self, nbytes: int, kind: MemoryKind = "device") -> Memory:
+    def alloc(self, nbytes: int, kind: MemoryKind = "device", *, name: str | None = None) -> Memory:
         """Return never-written memory: "device", "shared" by all devices, or pinned "host"."""
         nbytes = integer(nbytes, "nbytes")
         if nbytes < 0:
             raise ArgumentError(f"nbytes cannot be negative, but is {nbytes}")
         if not isinstance(kind, str) or kind not in ("device", "shared", "host"):
             raise ArgumentError(f'kind must be "device", "shared" or "host", not {shown(kind)}')
-        return self._deliver(self._record.level.allocate, nbytes, kind)
+        return self._deliver(self._record.level.allocate, nbytes, kind, optional_name(name))
 
-    def use_host(self, array: NDArray[Any]) -> Memory:
+    def use_host(self, array: NDArray[Any], *, name: str | None = None) -> Memory:
         """Return memory backed by `array`, which the host may then touch only inside a map."""
         data = host_bytes(array, "the array of use_host", writable=True)
-        return self._deliver(self._record.level.use_host, data)
+        return self._deliver(self._record.level.use_host, data, optional_name(name))
 
     def _deliver(self, allocate: Callable[..., UserAllocation], *args: object) -> Memory:
         level, number, _ = self._record

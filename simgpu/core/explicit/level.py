@@ -59,7 +59,9 @@ class ExplicitLevel:
         """The `use_host` allocations, by address."""
         self.stream.drainers[UserAllocation] = self.leak
 
-    def allocate(self, device: int, nbytes: int, kind: MemoryKind) -> UserAllocation:
+    def allocate(
+        self, device: int, nbytes: int, kind: MemoryKind, name: str | None = None
+    ) -> UserAllocation:
         allocation = UserAllocation(device, kind, nbytes)
         site = allocation.site
         if nbytes and kind == "host":
@@ -68,9 +70,15 @@ class ExplicitLevel:
             allocation.pooled = self.manager.residency.obtain(device, nbytes, site, None, (), kind)
             allocation.handle = allocation.pooled.handle
         self.allocations[allocation] = None
+        self._announce(allocation, name)
         return allocation
 
-    def use_host(self, device: int, array: Bytes) -> UserAllocation:
+    def _announce(self, allocation: UserAllocation, name: str | None) -> None:
+        if (observer := self.stream.observer) is not None:
+            facts = (allocation.handle, allocation.nbytes, allocation.device, allocation.kind)
+            observer.allocated(allocation, *facts, address=allocation.address, name=name)
+
+    def use_host(self, device: int, array: Bytes, name: str | None = None) -> UserAllocation:
         allocation = UserAllocation(device, "use_host", array.size)
         if array.size:
             start: int = array.ctypes.data
@@ -86,6 +94,7 @@ class ExplicitLevel:
         self.allocations[allocation] = None
         if array.size:
             self._on_arrays.insert(position, allocation)
+        self._announce(allocation, name)
         return allocation
 
     def grant(self, here: int, there: int, enabled: bool) -> None:
@@ -107,9 +116,13 @@ class ExplicitLevel:
         One that has a finding, or for which `enqueue` has nothing to do, only keeps its place in
         the order.
         """
-        command = enqueue() if self._admit(queue, used, label) else None
+        admitted = self._admit(queue, used, label)
+        command = enqueue() if admitted else None
         if command is None:
-            return self.stream.nothing(queue, after)
+            command = self.stream.nothing(queue, after)
+            if not admitted and self.stream.observer is not None:
+                self.stream.observer.refused(command, label, used)
+            return command
         for allocation in used:
             allocation.users[queue] = command
         return command
@@ -185,6 +198,8 @@ class ExplicitLevel:
             if self._on_arrays[position : position + 1] == [allocation]:
                 del self._on_arrays[position]
         del self.allocations[allocation]
+        if self.stream.observer is not None:
+            self.stream.observer.freed(allocation)
         if allocation.pooled is not None:
             pending = [
                 command if queue.in_order else self.stream.marker(queue)

@@ -128,4 +128,4 @@ def _sized(
     sizes = check_sizes(signature, level.manager.limits[device], global_size, local_size, offset)
     if 0 in sizes.global_size:
         return None
-    return level.stream.launcher(handle, signature.name, sizes)
+    return level.stream.launcher(handle, signature.name, sizes, signature.params)

@@ -230,14 +230,18 @@ class Coherence:
                 self._fill(storage, tuple(boxes), target, queue)
             else:
                 if source != HOST:
-                    detour = f"{why}; the devices are no peers, so it goes through the host"
-                    self._download(storage, self._device_of[source], boxes, None, detour)
+                    origin = self._device_of[source]
+                    detour = (
+                        f"{why}; device {origin} has it, but is no peer of device {queue.device},"
+                        " so it goes through the host"
+                    )
+                    self._download(storage, origin, boxes, None, detour)
                 self._transfer(storage, tuple(boxes), None, target, queue, why)
 
     def _fill(self, storage: Storage, part: Region, target: Replica, queue: CommandQueue) -> None:
         around = hull(part)
         after = target.history.conflicts(around, True, queue)
-        why = "first use of a buffer from zeros() or full() on this device"
+        why = f"first use of a buffer from zeros() or full() on device {queue.device}"
         for box in part:
             window, pattern = target.window(box, storage.grid), storage.pattern_in(box)
             command = self._stream.fill(queue, after, window, pattern, why)

@@ -256,7 +256,7 @@ class DeviceAccess:
         storage, layout, mode, _ = item.use
         if mode != "w":
             self._host_sides.check(storage, item.region, layout)
-            why = f"{purpose} needs data that is stale on this device"
+            why = f"{purpose} needs data that is stale on device {queue.device}"
         elif not region_of(layout, storage.grid)[1]:
             why = f"{purpose} writes a view with gaps, which have to be current too"
         else:

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from simgpu.backend.contract import Backend
-from simgpu.backend.operands import Handle
+from simgpu.backend.operands import Argument, Handle, NDRange, Window
+from simgpu.backend.signature import Param
 
 Place = int | None
 """The index of a device, or None for the host."""
+Operands = Iterable[tuple[str | Param, Window | Argument | NDRange]]
+"""What a command works on, each with its role: "to", "from", "size" or a kernel's parameter."""
 
 
 class CommandQueue:
@@ -64,7 +67,34 @@ class Observer(Protocol):
         label: str,
         nbytes: int,
         why: str,
+        operands: Operands,
     ) -> None: ...
+
+    def refused(self, command: Command, label: str, owners: Sequence[object]) -> None:
+        """The newest command only keeps the place of one that was refused, with a finding."""
+
+    def allocated(
+        self,
+        owner: object,
+        handle: Handle,
+        nbytes: int,
+        device: int,
+        kind: str,
+        *,
+        filled: bool = False,
+        address: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        """There is new explicit memory. `owner` is the caller's record of it.
+
+        `kind` is a `MemoryKind` or "use_host", whose array starts at `address`. Memory that is
+        `filled` starts as a copy of a host array; for a known owner, the call adds only that fact.
+        """
+
+    def freed(self, owner: object) -> None: ...
+
+    def failed(self, error: Exception) -> None:
+        """A wait has met a failed command."""
 
     def waited(self, commands: Sequence[Command], why: str) -> None: ...
 

@@ -29,6 +29,8 @@ class Findings:
         """Lets another front end phrase the fix in its own terms."""
         self.judges: list[Callable[[Finding], bool]] = []
         """They are asked in turn whether a finding counts, until one says no."""
+        self.listeners: list[Callable[[Finding], None]] = []
+        """They hear of each occurrence that counts, in any thread and under any lock."""
         self.expected: list[str] = []
         """A test is waiting for findings of these kinds, so no judge is asked about them."""
         self.behind_driver = False
@@ -71,6 +73,8 @@ class Findings:
             self._merged[key] = dataclasses.replace(told, count=count)
             if not self.collect:
                 self._undelivered[key] = None
+        for listener in self.listeners:
+            listener(finding)
         return True
 
     @contextlib.contextmanager

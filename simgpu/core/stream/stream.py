@@ -8,8 +8,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
 from simgpu.backend.contract import Backend
-from simgpu.backend.operands import Argument, Bytes, Handle, Mode, NDRange, Order, Window, coalesce
-from simgpu.core.stream.commands import Command, CommandQueue, Observer, Place
+from simgpu.backend.operands import (
+    Argument,
+    Bytes,
+    Handle,
+    Mode,
+    NDRange,
+    Order,
+    Range,
+    Window,
+    coalesce,
+)
+from simgpu.backend.signature import Param
+from simgpu.core.stream.commands import Command, CommandQueue, Observer, Operands, Place
 from simgpu.core.stream.findings import Findings
 from simgpu.core.stream.stats import Counters
 from simgpu.errors import (
@@ -169,11 +180,12 @@ class Stream:
         label: str,
         nbytes: int = 0,
         why: str = "",
+        operands: Operands = (),
     ) -> Command:
         """Return the record of the command that `order` was last called for."""
         command = Command(handle, queue, self.serial)
         if self.observer is not None:
-            self.observer.enqueued(command, after, kind, label, nbytes, why)
+            self.observer.enqueued(command, after, kind, label, nbytes, why, operands)
         return command
 
     def _count(self, source: Place, target: Place, nbytes: int) -> str:
@@ -198,13 +210,15 @@ class Stream:
         why: str = "",
     ) -> Command:
         """Copy `src`, which lies at the first place of `route`, to `dst` at the second."""
+        ends = (("from", src), ("to", dst))
         if len(dst.shape) > 1:
             shape, dst_strides, src_strides = coalesce(dst.shape, dst.strides, src.strides)
             dst = Window(dst.memory, dst.offset, shape, dst_strides, dst.pinned)
             src = Window(src.memory, src.offset, shape, src_strides, src.pinned)
         handle = self.backend.copy(self.order(queue, after, why), dst, src)
         nbytes = dst.nbytes
-        return self.issued(handle, queue, after, "copy", self._count(*route, nbytes), nbytes, why)
+        label = self._count(*route, nbytes)
+        return self.issued(handle, queue, after, "copy", label, nbytes, why, ends)
 
     def fill(
         self,
@@ -218,10 +232,10 @@ class Stream:
             shape, strides, _ = coalesce(dst.shape, dst.strides, dst.strides)
             dst = Window(dst.memory, dst.offset, shape, strides)
         handle = self.backend.fill(self.order(queue, after, why), dst, pattern)
-        return self.issued(handle, queue, after, "fill", "fill", dst.nbytes, why)
+        return self.issued(handle, queue, after, "fill", "fill", dst.nbytes, why, (("to", dst),))
 
     def launcher(
-        self, kernel: Handle, name: str, sizes: NDRange
+        self, kernel: Handle, name: str, sizes: NDRange, params: Sequence[Param] = ()
     ) -> Callable[[CommandQueue, Sequence[Command], Sequence[Argument]], Command]:
         """Return what enqueues a kernel, given the queue, what to wait for, and the arguments."""
 
@@ -230,7 +244,11 @@ class Stream:
         ) -> Command:
             handle = self.backend.launch(self.order(queue, after), kernel, args, sizes)
             self.counters.launches += 1
-            return self.issued(handle, queue, after, "kernel", name)
+            if self.observer is None:
+                return Command(handle, queue, self.serial)
+            roles: Sequence[Param | str] = params or [f"argument {n + 1}" for n in range(len(args))]
+            operands: Operands = [("size", sizes), *zip(roles, args, strict=True)]
+            return self.issued(handle, queue, after, "kernel", name, 0, "", operands)
 
         return launch
 
@@ -247,7 +265,8 @@ class Stream:
         array, handle = self.backend.map(self.order(queue, after), window, mode)
         receive(array)
         self._count(place, None, window.nbytes)
-        return self.issued(handle, queue, after, "map", f"map {mode}", window.nbytes)
+        mapped = [("maps", Range(window.memory, window.offset, window.nbytes, mode))]
+        return self.issued(handle, queue, after, "map", f"map {mode}", window.nbytes, "", mapped)
 
     def unmap(
         self,
@@ -261,7 +280,9 @@ class Stream:
         handle = self.backend.unmap(self.order(queue, after), memory, array)
         moved = 0 if mode == "r" else array.nbytes
         self._count(None, place, moved)
-        return self.issued(handle, queue, after, "unmap", "unmap", moved)
+        # Only the observer knows the offset, from the map.
+        mapped = [("unmaps", Range(memory, 0, array.nbytes, mode))]
+        return self.issued(handle, queue, after, "unmap", "unmap", moved, "", mapped)
 
     def marker(
         self, queue: CommandQueue, after: Sequence[Command] = (), *, barrier: bool = False
@@ -327,8 +348,10 @@ class Stream:
     def _block(self, wait: Callable[[Any], None], subject: Any) -> None:
         try:
             wait(subject)
-        except BackendError:
+        except BackendError as error:
             self.locked_at_once(self.on_failure)
+            if self.observer is not None:
+                self.locked_at_once(self.observer.failed, error)
             raise
         except MemoryError as error:
             raise HostMemoryError.of(error) from None

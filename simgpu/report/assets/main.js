@@ -1,8 +1,19 @@
-// The controls.
+// The header and the controls.
 const lastStep = Math.max(steps.length - 1, 0);
+// Where the findings button stops: at each party to each finding, or once if it has none.
+const stops = data.findings.flatMap(({ occurrences }, finding) => (occurrences[0] ?? [null]).map((step) => ({ finding, step })));
+let addressTimer = null;
+
+// Browsers ignore addresses that come too fast, and a notebook's frame has none of its own.
+function keepAddress() {
+  const address = `#step=${view.step + 1}`;
+  if (addressTimer !== null || location.hash === address || location.protocol === "about:") return;
+  history.replaceState(null, "", address);
+  addressTimer = setTimeout(() => ((addressTimer = null), keepAddress()), 100);
+}
 
 function show(changes = {}) {
-  Object.assign(view, changes);
+  Object.assign(view, "step" in changes && { finding: null }, changes);
   view.step = clamp(view.step, 0, lastStep);
   byId("slider").value = view.step;
   byId("position").value = `step ${steps.length && view.step + 1} of ${steps.length}`;
@@ -11,68 +22,69 @@ function show(changes = {}) {
   byId("by-step").ariaPressed = !view.byTime;
   byId("by-time").ariaPressed = view.byTime;
   drawStep();
-  drawBuffers();
-  drawFindings();
-  drawTimeline();
+  drawItems();
+  drawTimeline(true);
+  if (view.step || location.hash) keepAddress();
 }
 
 const move = (count) => () => show({ step: view.step + count });
 const zoom = (factor) => () => show({ zoom: view.zoom * factor });
 
-function nextFinding() {
-  const marked = [...guilty].sort((a, b) => a - b);
-  if (marked.length) show({ step: marked.find((index) => index > view.step) ?? marked[0] });
-  else byId("findings").scrollIntoView();
+function showFinding({ finding, step }) {
+  show({ finding, step: step ?? view.step });
+  const card = byId("here").firstChild;
+  card.focus({ preventScroll: true });
+  card.scrollIntoView({ block: "nearest" });
+  if (card.getBoundingClientRect().top < 0) card.scrollIntoView();
 }
 
-function switchTheme() {
-  const style = document.documentElement.style;
-  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  style.colorScheme = (style.colorScheme || system) === "dark" ? "light" : "dark";
+function nextFinding() {
+  const current = stops.findIndex(({ finding, step }) => finding === view.finding && (step ?? view.step) === view.step);
+  if (stops.length) showFinding(stops[(current + 1) % stops.length]);
 }
 
 function followAddress() {
   show({ step: Number(/step=(\d+)/.exec(location.hash)?.[1] ?? 1) - 1 });
 }
 
-const BUTTONS = {
-  previous: move(-1),
-  next: move(1),
-  "zoom-in": zoom(2),
-  "zoom-out": zoom(0.5),
-  "by-step": () => show({ byTime: false, zoom: 1 }),
-  "by-time": () => show({ byTime: true, zoom: 1 }),
-  "next-finding": nextFinding,
-  theme: switchTheme,
-};
-const KEYS = {
-  ArrowLeft: move(-1),
-  ArrowRight: move(1),
-  Home: move(-Infinity),
-  End: move(Infinity),
-  "+": zoom(2),
-  "-": zoom(0.5),
-  f: nextFinding,
-};
+function drawHeader() {
+  const commands = counted(steps.filter((step) => step.queue !== null).length, "command");
+  const devices = data.devices.length > 1 ? counted(data.devices.length, "device") : data.devices[0];
+  byId("program").textContent = data.program || "simgpu trace";
+  byId("summary").textContent = `${commands} on ${devices} (${data.backend}); context: ${data.context}`;
+  byId("next-finding").hidden = !stops.length;
+  byId("next-finding").textContent = `! ${counted(data.findings.length, "finding")}`;
+  byId("siblings").hidden = data.siblings.length < 2;
+  byId("siblings").append(...data.siblings.map(({ address, title, findings }, n) => {
+    const text = `${n + 1}. ${title}${findings ? ` (${counted(findings, "finding")})` : ""}`;
+    return address === null ? element("b", { "aria-current": "page" }, text) : element("a", { href: `./${address}` }, text);
+  }));
+}
 
+bindControls(
+  {
+    previous: move(-1),
+    next: move(1),
+    "zoom-in": zoom(2),
+    "zoom-out": zoom(0.5),
+    "by-step": () => show({ byTime: false, zoom: 1 }),
+    "by-time": () => show({ byTime: true, zoom: 1 }),
+    "next-finding": nextFinding,
+    more: () => show({ most: view.most + 36 }),
+  },
+  { ArrowLeft: move(-1), ArrowRight: move(1), Home: move(-Infinity), End: move(Infinity), "+": zoom(2), "-": zoom(0.5), f: nextFinding },
+);
+bindPanning();
 addEventListener("click", ({ target }) => {
-  const chosen = target.closest("[data-step]");
-  if (chosen) show({ step: Number(chosen.dataset.step) });
-  else BUTTONS[target.id]?.();
+  const { step, finding } = target.closest("[data-step], [data-finding]")?.dataset ?? {};
+  if (step) show({ step: Number(step) });
+  else if (finding) showFinding(stops.find((stop) => stop.finding === Number(finding)));
 });
-addEventListener("keydown", (event) => {
-  if (!KEYS[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  KEYS[event.key]();
-});
-addEventListener("resize", drawTimeline);
+addEventListener("resize", () => drawTimeline(true));
 addEventListener("hashchange", followAddress);
 byId("slider").addEventListener("input", ({ target }) => show({ step: Number(target.value) }));
-
-const commands = steps.filter((step) => step.queue !== null).length;
-const devices = trace.devices.length > 1 ? counted(trace.devices.length, "device") : trace.devices[0];
-byId("summary").textContent = `${counted(commands, "command")} on ${devices} (${trace.backend})`;
+byId("search").addEventListener("input", drawItems);
 byId("slider").max = lastStep;
-byId("next-finding").hidden = !trace.findings.length;
-byId("next-finding").textContent = `! ${counted(trace.findings.length, "finding")}`;
+drawHeader();
+listFindings();
 followAddress();

@@ -1,6 +1,7 @@
 // The timeline. Only what is in sight is drawn, and only one step for each pixel of a row.
-const GUTTER = 132, ROW = 62, BOX = 38, AXIS = 20, MARGIN = 12;
+const ROW = 58, BOX = 38, AXIS = 20, MARGIN = 12;
 const MAX_TRACKS = 4, MAX_ARROWS = 200, LETTER = 7.6, STEPS_IN_SIGHT = 40;
+let gutter = 132, pixelsPerUnit = 1;
 const lastMoment = steps.reduce((last, step) => Math.max(last, step.start + step.duration), 0);
 
 function shape(tag, attributes = {}, ...children) {
@@ -19,22 +20,22 @@ const trackOf = (step) => (view.byTime ? step.track % MAX_TRACKS : 0);
 
 // Returns the top of each row, and last the bottom of them all.
 function rowTops() {
-  const tracks = Array(trace.queues.length + 1).fill(1);
-  for (const step of steps) tracks[rowOf(step)] = Math.max(tracks[rowOf(step)], trackOf(step) + 1);
+  const tracks = Array(data.queues.length + 1).fill(1);
+  for (const form of forms) tracks[rowOf(form)] = Math.max(tracks[rowOf(form)], trackOf(form) + 1);
   const tops = [0];
   for (const count of tracks) tops.push(tops.at(-1) + count * ROW);
   return tops;
 }
 
-// Returns the pixels for a step or for a microsecond, and scrolls the current step into sight.
-function fitScale(room) {
+// Returns the pixels for a step or for a microsecond, and with `follow` brings the current step into sight.
+function fitScale(room, follow) {
   const total = view.byTime ? lastMoment || 1 : steps.length || 1;
   const natural = view.byTime ? (room / total) * Math.max(1, steps.length / STEPS_IN_SIGHT) : clamp(room / total, 88, 150);
   view.zoom = clamp(view.zoom, Math.min(1, room / total / natural), view.byTime ? 2 ** 24 : 2);
   const scale = natural * view.zoom;
   const centre = view.byTime ? (steps[view.step]?.start ?? 0) : view.step + 0.5;
   const seen = room / scale;
-  view.scroll = clamp(view.scroll, centre - 0.75 * seen, centre - 0.25 * seen);
+  if (follow) view.scroll = clamp(view.scroll, centre - 0.75 * seen, centre - 0.25 * seen);
   view.scroll = clamp(view.scroll, 0, total - seen);
   return scale;
 }
@@ -44,7 +45,7 @@ function boxOf(index, scale, tops) {
   const [start, length] = view.byTime ? [step.start, step.duration] : [index + 0.06, 0.88];
   return {
     index,
-    x: GUTTER + MARGIN + (start - view.scroll) * scale,
+    x: gutter + MARGIN + (start - view.scroll) * scale,
     y: tops[rowOf(step)] + trackOf(step) * ROW + (ROW - BOX) / 2,
     width: Math.max(length * scale, view.byTime ? 4 : 2),
   };
@@ -57,7 +58,8 @@ function family(step) {
 }
 
 function captions(step) {
-  if (["create", "finish"].includes(step.kind)) return [step.kind, step.label.slice(step.kind.length + 1)];
+  if (step.kind === "create") return ["create", createdBy(step)];
+  if (step.kind === "finish") return ["finish", step.label.slice("finish ".length)];
   if (step.status !== "done") return [step.label, step.status];
   return [step.label, step.bytes ? sizeText(step.bytes) : ""];
 }
@@ -68,12 +70,12 @@ function stepShape(index, box, right) {
   const width = Math.min(box.x + box.width, right + MARGIN) - x, middle = x + width / 2;
   const style = classes(
     "step", family(step), step.why && width > 12 && "automatic", guilty.has(index) && "guilty",
-    index === view.step && "now", index > view.step && "later",
+    index === view.step && "now", index > view.step && "later", step.error && "bad",
   );
   const [upper, lower] = captions(step);
   const group = shape(
     "g", { class: style, "data-step": index },
-    shape("title", {}, `${index + 1}: ${step.label}, ${step.site}`),
+    shape("title", {}, `${index + 1}: ${step.label}, ${data.listings[step.listing].site}`),
     shape("rect", { x, y, width, height: BOX, rx: Math.min(step.queue === null ? 14 : 4, width / 4) }),
     label(upper, middle, y + (lower ? 16 : 24), width - 4, "middle"),
     lower && label(lower, middle, y + 31, width, "middle soft"),
@@ -109,39 +111,48 @@ function conflict(from, to, right) {
 
 function rowHeads(tops, right) {
   const heads = [["host", "Python"]].concat(
-    trace.queues.map((q) => [q.name, `device ${q.device}${q.in_order ? "" : ", any order"}`]),
+    data.queues.map((q) => [q.name, `device ${q.device}${q.in_order ? "" : ", any order"}`]),
   );
   return heads.flatMap(([name, detail], row) => [
     shape("line", { class: "rule", x1: 0, x2: right, y1: tops[row + 1], y2: tops[row + 1] }),
-    label(name, 0, tops[row] + 28, GUTTER - 8, "name"),
-    label(detail, 0, tops[row] + 44, 2 * GUTTER, "soft"),
+    label(name, 0, tops[row] + 28, gutter - 8, "name"),
+    label(detail, 0, tops[row] + 44, 1.2 * gutter, "soft"),
   ]);
 }
 
+// Has as many digits as it takes to tell one tick from the next.
+function tickText(micros, gap, last) {
+  const [unit, name] = last >= 1e6 ? [1e6, "s"] : last >= 1e3 ? [1e3, "ms"] : [1, "µs"];
+  return `${(micros / unit).toFixed(clamp(Math.ceil(-Math.log10(gap / unit) - 1e-9), 0, 20))} ${name}`;
+}
+
 function axis(scale, bottom, right) {
-  const least = (view.byTime ? 90 : 60) / scale, power = 10 ** Math.floor(Math.log10(least));
+  const least = (view.byTime ? 110 : 60) / scale, power = 10 ** Math.floor(Math.log10(least));
   const round = [1, 2, 5, 10].map((n) => n * power).find((gap) => gap >= least);
   const gap = view.byTime ? round : Math.max(round, 1);
   const ticks = [];
   for (let n = Math.ceil(view.scroll / gap); ; n++) {
-    const x = GUTTER + MARGIN + (n * gap - view.scroll - (view.byTime ? 0 : 0.5)) * scale;
+    const x = gutter + MARGIN + (n * gap - view.scroll - (view.byTime ? 0 : 0.5)) * scale;
     if (x > right - 24 || (!view.byTime && n * gap > steps.length)) return ticks;
-    const text = view.byTime ? timeText(n * gap) : String(n * gap);
-    if (x > GUTTER && (n || view.byTime)) ticks.push(label(text, x, bottom + 16, 99, "middle soft"));
+    const text = view.byTime ? tickText(n * gap, gap, view.scroll + right / scale) : String(n * gap);
+    if (x > gutter && (n || view.byTime)) ticks.push(label(text, x, bottom + 16, Infinity, "middle soft"));
   }
 }
 
-function drawTimeline() {
+function drawTimeline(follow) {
   const right = byId("scroller").clientWidth;
-  const scale = fitScale(Math.max(right - GUTTER - 2 * MARGIN, 100));
+  gutter = right < 500 ? 72 : 132;
+  const scale = (pixelsPerUnit = fitScale(Math.max(right - gutter - 2 * MARGIN, 100), follow));
   const tops = rowTops(), bottom = tops.at(-1);
   const box = (index) => boxOf(index, scale, tops);
   const taken = new Set(), visible = [];
-  steps.forEach((_, index) => {
+  const first = view.scroll - MARGIN / scale, last = view.scroll + (right - gutter) / scale;
+  steps.forEach((step, index) => {
+    const start = view.byTime ? step.start : index;
+    if (start > last || start + (view.byTime ? step.duration : 1) < first) return;
     const { x, y, width } = box(index);
-    if (x > right || x + width < GUTTER) return;
-    const pixel = `${y} ${Math.round(x / 2)} ${Math.round(width / 2)}`;
-    if (!taken.has(pixel) || index === view.step || guilty.has(index)) visible.push(index);
+    const pixel = `${y} ${Math.round(x / 2)} ${Math.round(width / 2)} ${guilty.has(index)}`;
+    if (!taken.has(pixel) || index === view.step) visible.push(index);
     taken.add(pixel);
   });
   const prominence = (index) => (index === view.step ? 2 : Number(guilty.has(index)));
@@ -151,9 +162,12 @@ function drawTimeline() {
     .flatMap((index) => steps[index].after.map((earlier) => [earlier, index]))
     .slice(-MAX_ARROWS)
     .map(([from, to]) => link(box(from), box(to), classes("arrow", to === view.step && "now"), right));
-  const conflicts = trace.findings
-    .filter((finding) => finding.steps.length > 1)
-    .map((finding) => conflict(box(finding.steps[0]), box(finding.steps[1]), right));
+  const inSight = new Set(visible);
+  const conflicts = data.findings
+    .flatMap((finding) => finding.occurrences)
+    .filter((pair) => pair.length > 1 && pair.some((index) => inSight.has(index)))
+    .slice(0, MAX_ARROWS)
+    .map(([first, second]) => conflict(box(first), box(second), right));
   const now = steps.length ? box(view.step) : { x: 0, y: 0, width: 0 };
   const cursor = { x: now.x - 4, width: Math.min(now.width, right) + 8, height: bottom, rx: 4 };
 
@@ -163,11 +177,41 @@ function drawTimeline() {
     ...arrows,
     ...conflicts,
     ...visible.map((index) => stepShape(index, box(index), right)),
-    shape("rect", { class: "gutter", width: GUTTER, height: bottom }),
+    shape("rect", { class: "gutter", width: gutter, height: bottom + AXIS }),
     ...rowHeads(tops, right),
     ...axis(scale, bottom, right),
   );
   const scroller = byId("scroller");
-  scroller.scrollTop = clamp(scroller.scrollTop, now.y + ROW - scroller.clientHeight, now.y - MARGIN);
+  if (follow) scroller.scrollTop = clamp(scroller.scrollTop, now.y + ROW - scroller.clientHeight, now.y - MARGIN);
+}
+
+// Returns whether the timeline had room to move.
+function pan(pixels) {
+  const before = view.scroll;
+  view.scroll += pixels / pixelsPerUnit;
+  drawTimeline(false);
+  return view.scroll !== before;
+}
+
+function bindPanning() {
+  const scroller = byId("scroller");
+  scroller.addEventListener("wheel", (event) => {
+    if (event.ctrlKey) return;
+    // With many queues the wheel has rows to scroll, and pans only sideways or with Shift.
+    const hasRows = scroller.scrollHeight > scroller.clientHeight && !event.shiftKey;
+    const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
+    const amount = sideways ? event.deltaX : hasRows ? 0 : event.deltaY;
+    if (amount && pan(amount * (event.deltaMode ? 30 : 1))) event.preventDefault();
+  }, { passive: false });
+  let from = null, dragging = false;
+  byId("timeline").addEventListener("pointerdown", (event) => ([from, dragging] = [event.clientX, false]));
+  addEventListener("pointermove", (event) => {
+    if (!event.buttons) from = null;
+    if (from === null || (!dragging && Math.abs(event.clientX - from) < 5)) return;
+    pan(from - event.clientX);
+    [from, dragging] = [event.clientX, true];
+  });
+  addEventListener("pointerup", () => (from = null));
+  scroller.addEventListener("click", (event) => dragging && event.stopPropagation());
 }
 

@@ -1,35 +1,36 @@
-// The data, and what all parts of the page share. The user's text only ever becomes text nodes.
-const byId = (id) => document.getElementById(id);
-const trace = JSON.parse(byId("data").textContent);
-const steps = trace.steps;
-const guilty = new Set(trace.findings.flatMap((finding) => finding.steps));
-const view = { step: 0, byTime: false, zoom: 1, scroll: 0 };
+// Unpacks the trace. An item is a buffer or a memory; report/page.py says what a form is.
+const forms = data.forms.map((values) => Object.fromEntries(data.formFields.map((name, n) => [name, values[n]])));
+const steps = data.steps.map(([form, start, duration, after, own], index) =>
+  Object.assign(Object.create(forms[form]), { start, duration, own, after: after.map((gap) => index - gap) }));
+const items = data.items.map(([kind, turn, created, dropped], index) => {
+  const [stem, about, listing, film] = data.kinds[kind];
+  const explicit = index >= data.firstMemory;
+  return { index, name: turn ? `${stem} #${turn}` : stem, about, listing, film, created, dropped, explicit, frames: explicit ? [-1] : [] };
+});
+steps.forEach((step, index) => step.changed.forEach((n) => items[step.own[n]].frames.push(index)));
 
-function filled(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
+// For each step that is a party to findings, their numbers.
+const guilty = new Map();
+data.findings.forEach((finding, number) => {
+  finding.steps = [...new Set(finding.occurrences.flat())];
+  for (const index of finding.steps) guilty.set(index, [...(guilty.get(index) ?? []), number]);
+});
 
-function element(tag, attributes = {}, ...children) {
-  return filled(document.createElement(tag), attributes, children);
-}
+// `finding` is the one that was asked for by name; `most` is how many items are drawn.
+const view = { step: 0, byTime: false, zoom: 1, scroll: 0, finding: null, most: 12 };
 
-function classes(...names) {
-  return names.filter(Boolean).join(" ");
-}
-
-function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-function inUnits(value, factor, units) {
-  let unit = 0;
-  for (; value >= factor && unit < units.length - 1; unit++) value /= factor;
-  return `${Number(value.toPrecision(4))} ${units[unit]}`;
-}
-
-const sizeText = (bytes) => inUnits(bytes, 1024, ["B", "KiB", "MiB", "GiB"]);
 const timeText = (micros) => inUnits(micros, 1000, ["µs", "ms", "s"]);
-const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+const createdBy = (step) => items[step.own[step.changed[0]]]?.name ?? "";
+
+function operandsOf(step) {
+  return step.operands.map(([role, text, n, boxes, mode, place]) => ({ role, text, item: items[step.own[n]], boxes, mode, place }));
+}
+
+// Returns what the step's own line calls an item, which after a swap is not its first name.
+function nameAt(step, item) {
+  const variable = step.variables.find(([n]) => step.own[n] === item.index);
+  if (variable) return variable[1];
+  const taken = step.variables.some(([, name]) => name === item.name);
+  return taken ? `${item.name} (${data.listings[item.listing].site})` : item.name;
+}
 
