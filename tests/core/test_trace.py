@@ -202,3 +202,14 @@ def test_a_bad_path_is_refused(tmp_path, name, message):
     with pytest.raises(simgpu.ArgumentError, match=message):
         traced().trace.save(name and tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_reading_a_functions_variables_keeps_nothing_alive_and_spoils_no_locals(tracing):
+    buffer = tracing.zeros(4)
+    buffer.fill(1)
+    storage = weakref.ref(record_of(buffer).storage)
+    del buffer
+    assert storage() is None
+    held = locals()
+    tracing.zeros(4).fill(1)
+    assert "storage" in held

@@ -9,6 +9,7 @@ import select
 import shutil
 import subprocess
 import tempfile
+import time
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = (
@@ -16,6 +17,8 @@ FLAGS = (
     " --disable-component-update --disable-sync --hide-scrollbars --remote-debugging-pipe"
 )
 PATIENCE = 120
+CODES = {"ArrowDown": 40, "Tab": 9}
+"""The browser itself acts only on keys that have a code."""
 
 
 class Browser:
@@ -66,7 +69,9 @@ class Browser:
                 self._receive()
 
     def value(self, expression):
-        answer = self.send("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.send(
+            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
@@ -76,13 +81,44 @@ class Browser:
 
     def press(self, key):
         for kind in ("keyDown", "keyUp"):
-            self.send("Input.dispatchKeyEvent", type=kind, key=key)
+            self.send(
+                "Input.dispatchKeyEvent",
+                type=kind,
+                key=key,
+                windowsVirtualKeyCode=CODES.get(key, 0),
+            )
+
+    def box(self, selector):
+        return self.each(selector, "node.getBoundingClientRect().toJSON()")[0]
+
+    def _mouse(self, kind, box, right=0, **details):
+        at = {"x": box["x"] + box["width"] / 2 + right, "y": box["y"] + box["height"] / 2}
+        self.send("Input.dispatchMouseEvent", type=kind, **at, **details)
 
     def click(self, selector):
-        box = self.each(selector, "node.getBoundingClientRect().toJSON()")[0]
-        at = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-        for kind in ("mousePressed", "mouseReleased"):
-            self.send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at)
+        self.value(f"document.querySelector({json.dumps(selector)}).scrollIntoViewIfNeeded()")
+        self.drag(selector, 0)
+
+    def drag(self, selector, right):
+        box = self.box(selector)
+        self._mouse("mousePressed", box, button="left", clickCount=1)
+        if right:
+            self._mouse("mouseMoved", box, right, button="left", buttons=1)
+        self._mouse("mouseReleased", box, right, button="left", clickCount=1)
+
+    def wheel(self, selector, down):
+        self._mouse("mouseWheel", self.box(selector), deltaX=0, deltaY=down)
+
+    def type(self, selector, text):
+        self.click(selector)
+        self.value("document.activeElement.select()")
+        self.send("Input.insertText", text=text)
+
+    def until(self, expression):
+        deadline = time.monotonic() + PATIENCE
+        while not self.value(expression):
+            assert time.monotonic() < deadline, expression
+            time.sleep(0.02)
 
     def screenshot(self):
         return base64.b64decode(self.send("Page.captureScreenshot")["data"])

@@ -5,29 +5,7 @@ import numpy as np
 import pytest
 
 import simgpu
-from tests.report.browser import CHROMIUM, launched
 from tests.report.sample import traced
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launched() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def show(ctx, fragment="", **options):
-        ctx.trace.save(tmp_path / "trace.html")
-        browser.open(tmp_path / "trace.html", fragment, **options)
-        return browser
-
-    yield show
-    assert browser.seen("Runtime.exceptionThrown") == []
-    assert browser.seen("Log.entryAdded") == []
-    assert [r["request"]["url"][:5] for r in browser.seen("Network.requestWillBeSent")] == ["file:"]
 
 
 def current_line(page):

@@ -151,6 +151,7 @@ function drawTimeline(follow) {
     const start = view.byTime ? step.start : index;
     if (start > last || start + (view.byTime ? step.duration : 1) < first) return;
     const { x, y, width } = box(index);
+    if (x > right || x + width < gutter) return;
     const pixel = `${y} ${Math.round(x / 2)} ${Math.round(width / 2)} ${guilty.has(index)}`;
     if (!taken.has(pixel) || index === view.step) visible.push(index);
     taken.add(pixel);
