@@ -38,6 +38,10 @@ class Findings:
         self.callers: list[Location] = []
         """The calls that stayed calls and are under way, the outermost first."""
 
+    @property
+    def count(self) -> int:
+        return len(self._found)
+
     def all(self) -> list[Finding]:
         """Return the findings in the order of their discovery."""
         found = self._found.items()

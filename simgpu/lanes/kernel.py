@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import itertools
 from collections.abc import Collection
 
 from simgpu.clc import ir
@@ -9,13 +12,19 @@ from simgpu.lanes import reruns
 from simgpu.lanes.codegen.pipeline import Probe, Technique, generate
 from simgpu.lanes.exec.code import Code
 from simgpu.lanes.exec.run import Run
-from simgpu.lanes.launch import Launch, Outcome, overlapping, pointer_in
+from simgpu.lanes.launch import NOTHING, Launch, Outcome, overlapping, pointer_in
 from simgpu.lanes.probes.arithmetic import FiniteMath, NanCheck, OverflowCheck
+from simgpu.lanes.probes.counters import Counting
+from simgpu.lanes.probes.coverage import Covering
+from simgpu.lanes.probes.last_writer import LastWriter
 from simgpu.lanes.probes.perturbation import Perturbation
 from simgpu.lanes.probes.portability import Portability
 from simgpu.lanes.probes.restrict import RestrictCheck
+from simgpu.lanes.probes.stepping import Stepping
 
 _CHECKS: dict[str, Probe] = {"nan": NanCheck(), "overflow": OverflowCheck()}
+# These are in the order of the fields of `Inspect`, each of which asks for one.
+_INSPECTIONS = (Counting(), Covering(), Stepping(), LastWriter())
 
 
 class CompiledKernel:
@@ -35,6 +44,17 @@ class CompiledKernel:
         """The generated code, with the kernel's lines as comments."""
         return self._plain.source
 
+    @functools.cached_property
+    def has_atomics(self) -> bool:
+        """Whether work-groups may rightly see what others do."""
+        functions, found = [self._function], False
+        for function in functions:
+            for node in ir.walk(*function.body):
+                if isinstance(node, ir.Call) and node.function not in functions:
+                    functions.append(node.function)
+                found |= isinstance(node, ir.Effect | ir.Builtin) and "atomic" in node.name
+        return found
+
     def may_write(self, position: int) -> bool:
         """Say whether any store of the kernel can reach the argument at this position."""
         return position + 1 in self._plain.written
@@ -45,6 +65,8 @@ class CompiledKernel:
         other_sizes = reruns.other_local_sizes(launch, code)
         before = reruns.detached(launch, code) if other_sizes else None
         run = Run(code, launch)
+        if launch.inspect is not NOTHING:  # the reruns show nothing
+            launch = dataclasses.replace(launch, inspect=NOTHING)
         outcome = run.execute()
         if run.overruns:
             reruns.explain_overruns(self._code_for, launch, outcome, run.overruns)
@@ -52,9 +74,16 @@ class CompiledKernel:
             reruns.check_group_sizes(self._code_for, launch, outcome, before, other_sizes)
         return outcome
 
+    def replay(self, launch: Launch, *, alone: bool) -> Outcome:
+        """Run a launch again for what it is to show. A work-item's chunk may run `alone`."""
+        run, item = Run(self._code_for(launch), launch), launch.inspect.work_item
+        return run.execute(run.chunk_with(item) if alone and item else None)
+
     def _code_for(self, launch: Launch) -> Code:
         overlaps = _overlaps(launch) if self._plain.has_restrict else frozenset()
-        probes = [RestrictCheck(overlaps), *self._always]
+        # The inspections come first, to see the steps as no other probe has changed them.
+        probes = [*itertools.compress(_INSPECTIONS, launch.inspect)]
+        probes += [RestrictCheck(overlaps), *self._always]
         probes += [probe for name, probe in _CHECKS.items() if name in launch.checks]
         if launch.nudge:
             probes.append(Perturbation())

@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from simgpu.backend.signature import ImageFormat, Local, Sampler, Sizes
 from simgpu.errors import Finding
+from simgpu.insight.counters import Counters
+from simgpu.insight.lines import SourceLine
+from simgpu.insight.steps import Step, Steps
+from simgpu.insight.traffic import WarpModel
 from simgpu.lanes.allocation import Allocation
 
 _T = TypeVar("_T")
@@ -78,6 +82,22 @@ class GroupLimits(NamedTuple):
     """This is the limit for each axis."""
 
 
+class Inspect(NamedTuple):
+    """What a launch is to show of its inside. All but the last two need a debug build."""
+
+    counters: WarpModel | None = None
+    coverage: bool = False
+    work_item: Sizes | None = None
+    """Keep the steps of the work-item with this global id."""
+    written: tuple[int, range] | None = None
+    """Find the last writer of these bytes of the allocation with this serial."""
+    repeatable: bool = False
+    """Atomics are to come in the same order in every variant of the kernel."""
+
+
+NOTHING = Inspect()
+
+
 @dataclass(frozen=True)
 class Launch:
     """One NDRange. The three sizes have equal length, and the local size divides the global."""
@@ -103,6 +123,7 @@ class Launch:
     """The program gave no local size, so a driver could have chosen any within these limits."""
     on_progress: Callable[[str], None] | None = None
     """While a long launch runs, this is called now and then with a line on how far it is."""
+    inspect: Inspect = NOTHING
 
 
 @dataclass(frozen=True)
@@ -122,6 +143,17 @@ class Note(NamedTuple):
     """These count from the start of the argument at that position, and may pass its end."""
 
 
+class Writer(NamedTuple):
+    work_item: Sizes
+    at: SourceLine
+    target: tuple[str, int]
+    """This is the name of the parameter, and the element."""
+
+
+Covered = tuple[object, int]
+"""This is a function, a statement or a test of the IR, and which way the test went."""
+
+
 @dataclass
 class Outcome:
     """What a run found. A bad access is skipped and the run goes on where it can."""
@@ -135,3 +167,12 @@ class Outcome:
     """This is the output of `printf`."""
     stopped: str | None = None
     """If the kernel did not run to its end, this says why. Its results are then no good."""
+
+    # These answer `Launch.inspect`.
+    counters: Callable[[], Counters] | None = None
+    covered: dict[Covered, int] = field(default_factory=dict)
+    """This says how many work-items came to each."""
+    steps: Steps | None = None
+    steps_at_findings: dict[tuple[str, int | None], Step] = field(default_factory=dict)
+    """These are the steps in which that work-item caused a finding, by its kind and line."""
+    writer: Writer | None = None

@@ -19,7 +19,16 @@ from simgpu.lanes.allocation import PADDING, UNSPECIFIED, UNWRITTEN, Allocation
 from simgpu.lanes.exec.code import Code
 from simgpu.lanes.exec.run import Run
 from simgpu.lanes.findings import Findings
-from simgpu.lanes.launch import Argument, GroupLimits, Image, Launch, Outcome, Pointer, pointer_in
+from simgpu.lanes.launch import (
+    NOTHING,
+    Argument,
+    GroupLimits,
+    Image,
+    Launch,
+    Outcome,
+    Pointer,
+    pointer_in,
+)
 from simgpu.lanes.sites import MemoryObject
 from simgpu.lanes.values.geometry import shown
 
@@ -49,7 +58,9 @@ def detached(launch: Launch, code: Code) -> Launch:
         return dataclasses.replace(pointer, allocation=allocation)
 
     args = tuple(map(on_clone, launch.args))
-    return dataclasses.replace(launch, args=args, footprints=False, left_to_driver=None)
+    return dataclasses.replace(
+        launch, args=args, footprints=False, left_to_driver=None, inspect=NOTHING
+    )
 
 
 def other_local_sizes(launch: Launch, code: Code) -> list[Sizes]:

@@ -25,6 +25,7 @@ from simgpu.lanes.sites import DType, Location, MemoryObject
 from simgpu.lanes.values.taint import tainted
 
 INDEX = np.dtype(np.int64)
+_LARGEST_SHIFT = 1 << 32
 _BY_SYMBOL = {operator.symbol: opcode for opcode, operator in BINARY.items()}
 
 
@@ -59,6 +60,21 @@ def offset(pointer: Expr, index: Expr | int, scale: int = 1) -> Expr:
 def scale_of(offset: Op) -> int:
     assert offset.opcode is Opcode.OFFSET and offset.callee is not None
     return int(offset.callee.extra[0])
+
+
+def split_address(address: Expr) -> tuple[Expr, Expr | None, int, int]:
+    """Return pointer, index, scale and shift, so that the access need not add them lane by lane."""
+    index, scale, shift = None, 0, 0
+    while isinstance(address, Op) and address.opcode is Opcode.OFFSET:
+        inner = address.args[1]
+        if isinstance(inner, Lit) and abs(int(inner.value) * scale_of(address)) < _LARGEST_SHIFT:
+            shift += int(inner.value) * scale_of(address)
+        elif index is None and scale_of(address):
+            index, scale = inner, scale_of(address)
+        else:
+            break
+        address = address.args[0]
+    return address, index, scale, shift
 
 
 def cast(value: Expr, target: DType, at: Location | None = None) -> Expr:

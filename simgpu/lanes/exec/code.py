@@ -9,6 +9,7 @@ from typing import NamedTuple
 from simgpu.lanes.exec.machine import Machine
 from simgpu.lanes.launch import Launch, Outcome
 from simgpu.lanes.sites import CheckSite, DType, MemoryObject
+from simgpu.lanes.values.geometry import Lanes
 
 UNITS = (
     *("atomics", "barriers", "branches", "copies", "images", "memory", "output", "watchdog"),
@@ -22,6 +23,9 @@ class ProbeUnit:
 
     def __init__(self, launch: Launch, machine: Machine) -> None:
         self.launch, self.machine = launch, machine
+
+    def start_chunk(self, lanes: Lanes) -> None:
+        """Hear that a chunk is about to run. A unit that a called function adds may miss this."""
 
     def end_chunk(self) -> None:
         """Hear that a chunk has run to its end."""

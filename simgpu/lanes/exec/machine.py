@@ -38,11 +38,15 @@ class Machine:
         fast_paths: bool,
     ) -> None:
         self.findings, self.space = findings, space
-        uses, order = Uses(findings, sites), SeededOrder(launch.seed)
+        uses = Uses(findings, sites)
+        self.order = order = SeededOrder(launch.seed)
         self.branches = Branches(uses)
         self.watchdog = Watchdog(
             findings, order, launch.step_limit, fast_paths, space.checksum, progress.in_loop
         )
+        if (model := launch.inspect.counters) is not None:
+            self.watchdog.warp_size = model.warp_size
+        self.watchdog.repeatable = launch.inspect.repeatable
         self.memory = LoadStore(space, races.histories, findings, uses, fast_paths)
         self.atomics = Atomics(findings, uses, self.memory, races, order, self.watchdog)
         self.barriers = Barriers(findings, uses, races)

@@ -59,6 +59,9 @@ class Run:
         """The accesses out of bounds for which no particular cause was seen."""
         return self._machine.memory.faults.unexplained
 
+    def chunk_with(self, work_item: tuple[int, ...]) -> Chunk:
+        return next(chunk for chunk in self._chunks if chunk.lane_of(work_item) is not None)
+
     def execute(self, only: Chunk | None = None) -> Outcome:
         """Run every chunk, or `only` one, for a rerun that is not about races."""
         outcome, ended = Outcome(), False
@@ -115,8 +118,11 @@ class Run:
             if self._grid.group_size > 1 or self._has_copies:
                 self._races.watch(segment, LOCAL_FENCE)
         units = [self._units[name] for name in self._code.units]
+        lanes = Lanes.all_of(chunk)
+        for probe in self._probes.values():
+            probe.start_chunk(lanes)
         try:
-            self._code.function(Lanes.all_of(chunk), *units, *self._binding.values)
+            self._code.function(lanes, *units, *self._binding.values)
         except Stopped:
             self._races.end_chunk(last=True, finished=False)
             raise

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from simgpu.lanes.values.geometry import Chunk, Indices, Lanes
@@ -16,13 +14,11 @@ class SeededOrder:
         self._seed = seed
         self._chunk: Chunk | None = None
 
-    @functools.cached_property
-    def _random(self) -> np.random.Generator:
-        return np.random.default_rng(self._seed % 2**64)
-
     def _ranks(self, chunk: Chunk) -> Indices:
         if chunk is not self._chunk:
-            self._chunk, self._permutation = chunk, self._random.permutation(chunk.shape.count)
+            # A chunk's order must not depend on whether other chunks have asked for theirs.
+            random = np.random.default_rng([self._seed % 2**64, *chunk.corner])
+            self._chunk, self._permutation = chunk, random.permutation(chunk.shape.count)
         return self._permutation
 
     def of_lanes(self, lanes: Lanes) -> Indices:

@@ -99,6 +99,11 @@ class Watch:
 class Watchdog:
     """The unit that reviews loops."""
 
+    warp_size = 0
+    """If this is not 0, warps are being counted, and so no batch may cut one in two."""
+    repeatable = False
+    """No scout leaves a loop with atomics, since when it does depends on the generated code."""
+
     def __init__(
         self,
         findings: Findings,
@@ -168,7 +173,7 @@ class Watchdog:
 
     def note_contention(self, lanes: Lanes, cells: Indices, losers: int, winners: int) -> None:
         """Hear from a compare-and-swap how many lanes will have to try again."""
-        if self._fast_paths and losers > _CROWD * winners:
+        if (self._fast_paths or self.warp_size) and losers > _CROWD * winners:
             self._contention = (lanes.ids, cells)
             for watch in self._watches.values():
                 if watch.site.retries:
@@ -274,6 +279,9 @@ class Watchdog:
         """Return the number of each lane's batch, if the loop is better run in batches."""
         contention, self._contention = self._contention, None
         if contention is not None and site.retries and not site.has_barrier:
+            if self.warp_size:
+                warps = lanes.warps(self.warp_size)
+                return warps if (warps != warps[0]).any() else None
             # No two lanes of a batch want the same cell, so each batch needs a turn or two.
             ids, cells = contention
             cells = cells.take(ids.searchsorted(lanes.ids), mode="clip")
@@ -283,19 +291,23 @@ class Watchdog:
             return batch_of
         age = self._work - run.began
         independent = not (site.has_barrier or site.has_atomic)
-        few = 1 < lanes.count <= _FEW_LANES
+        few = 1 < lanes.count <= _FEW_LANES and not self.warp_size
         if self._fast_paths and independent and few and age >= _LONGEST_STRIDE:
             return np.arange(lanes.count)  # scalars are faster than tiny arrays
         return self._scout(lanes, site, run, age)
 
     def _scout(self, lanes: Lanes, site: LoopSite, run: _Run, age: int) -> Indices | None:
         """In a long loop, send one lane ahead. If the loop is endless, that shows it sooner."""
-        size = lanes.chunk.shape.group_size if site.has_barrier else 1
+        size = lanes.chunk.shape.group_size if site.has_barrier else self.warp_size or 1
+        if self.repeatable and site.has_atomic:
+            return None
         patience = _SCOUT_MANY if lanes.count >= size + _MANY_LANES else _SCOUT_FEW
         if lanes.count <= size or age < patience << 4 * run.scouts:
             return None
         run.scouts += 1
         parties = lanes.groups if site.has_barrier else lanes.ids
+        if self.warp_size and not site.has_barrier:
+            parties = lanes.warps(self.warp_size)
         return np.asarray(parties != parties[0], np.int64)
 
     def _stop(self, lanes: Lanes, position: int, site: LoopSite, what: str, fix: str) -> NoReturn:

@@ -42,6 +42,12 @@ _ON_SCALARS: dict[AtomicOp | None, Any] = {
 _FEW = 64
 
 
+def result_of(atomic: AtomicOp, old: Value, *operands: Value) -> Value:
+    """Return what one work-item's atomic leaves in place of `old`."""
+    with np.errstate(over="ignore"):
+        return _ON_SCALARS[atomic](old, *operands)
+
+
 class Atomics:
     """The unit for the atomic functions."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +42,33 @@ class _Event:
     accesses: list[tuple[AccessSite, Lanes, MemoryRegion, Indices]] = field(default_factory=list)
 
 
+class Share(NamedTuple):
+    """Some lanes, each of which moves one element. A place is a pointer and an index."""
+
+    lanes: Lanes
+    source: tuple[Value, Value]
+    target: tuple[Value, Value]
+
+
+def shares(
+    lanes: Lanes, site: CopySite, target: Value, source: Value, count: Value, stride: Value
+) -> Iterator[Share]:
+    """Yield the turns in which the work-items of each group share the elements of its copy."""
+    count, stride = map(_usable, (count, stride))
+    index, step = plain(local_linear_id(lanes)), np.uint64(lanes.chunk.shape.group_size)
+    while len(busy := np.broadcast_to(index < count, lanes.count).nonzero()[0]):
+        state = narrow(lanes, busy, (index, target, source, count, stride))
+        lanes, index, target, source, count, stride = state
+        from_, to = (index * stride, index) if site.to_local else (index, index * stride)
+        yield Share(lanes, (source, from_), (target, to))
+        index = index + step
+
+
+def _usable(number: Value) -> Value:
+    """Return a number, or 0 where it was never written."""
+    return plain(number) * (taint_of(number) < taints.UNWRITTEN)
+
+
 class Copies:
     """The unit that keeps the copies of a chunk that are under way."""
 
@@ -64,7 +93,7 @@ class Copies:
         """Make a copy, and return its event: the one that is given, or a new one for 0."""
         self._barriers.meet(lanes, site.check, target, source, count, stride, event)
         self._started += 1
-        count, stride = (plain(x) * (taint_of(x) < taints.UNWRITTEN) for x in (count, stride))
+        count, stride = map(_usable, (count, stride))
         fix = "pass a stride of at least 1"
         self._report(
             lanes, site.check, (stride == 0) & (count != 0), "copies with a stride of 0", fix
@@ -88,7 +117,7 @@ class Copies:
         """Wait for some events, and then order the group's other accesses too, as drivers do."""
         call, ended = site.check, []
         self._barriers.meet(lanes, call, count)
-        count = np.broadcast_to(plain(count) * (taint_of(count) < taints.UNWRITTEN), lanes.count)
+        count = np.broadcast_to(_usable(count), lanes.count)
         for position in range(count.max()):
             waiting, pointer = narrow(lanes, (count > position).nonzero()[0], [events])
             event = self._memory.load(waiting, site, pointer, position)
@@ -135,23 +164,18 @@ class Copies:
         count: Value,
         stride: Value,
     ) -> None:
-        """Let the work-items of each group share the elements of its copy."""
+        """Move the elements, and keep the accesses until the wait."""
         agent = self._started % MAX_AGENTS + 1
         read, write = (dataclasses.replace(each, agent=agent) for each in (site.read, site.write))
-        index, step = plain(local_linear_id(lanes)), np.uint64(lanes.chunk.shape.group_size)
-        while len(busy := np.broadcast_to(index < count, lanes.count).nonzero()[0]):
-            state = narrow(lanes, busy, (index, target, source, count, stride))
-            lanes, index, target, source, count, stride = state
-            near, far = index, index * stride
-            from_, to = (far, near) if site.to_local else (near, far)
-            values = self._memory.load(lanes, read, source, from_)
-            self._memory.store(lanes, write, target, to, *(values if read.count > 1 else [values]))
-            for access, pointer, at in ((read, source, from_), (write, target, to)):
-                for _, theirs, (region, first, spread) in self._memory.peek(
-                    lanes, access, pointer, at
-                ):
-                    event.accesses.append((access, theirs, region, indices(theirs, first, spread)))
-            index = index + step
+        for share in shares(lanes, site, target, source, count, stride):
+            values = self._memory.load(share.lanes, read, *share.source)
+            values = values if read.count > 1 else [values]
+            self._memory.store(share.lanes, write, *share.target, *values)
+            for access, place in ((read, share.source), (write, share.target)):
+                for part in self._memory.peek(share.lanes, access, *place):
+                    region, first, spread = part.place
+                    elements = indices(part.lanes, first, spread)
+                    event.accesses.append((access, part.lanes, region, elements))
 
     def _is_open(self, lanes: Lanes, event: Value) -> NDArray[np.bool_]:
         """Say for each lane whether its group has yet to wait for this event."""

@@ -46,7 +46,7 @@ class MemoryRegion:
     ) -> None:
         """`start` is the offset of the segment in its allocation."""
         self.object, self.segment, self.tag = object, segment, tag
-        self.low, self.high = low, high
+        self.low, self.high, self.start = low, high, start
         self.origin = address_of(tag, start)
         """This is the address of the segment's first byte."""
         self.read_only: str | None = None

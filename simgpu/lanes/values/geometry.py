@@ -85,6 +85,7 @@ class ChunkShape:
         self.count = self.group_size * self.group_count
         self.derived: dict[tuple[Any, ...], Strides] = {}
         self._strides: dict[Steps, Strides] = {}
+        self._warps: dict[int, Indices] = {}
         self.lane_steps = self._counting(_LANE_ORDER)
         self.lane = self.strides(self.lane_steps)
         self.local = self.strides(self._counting((0, 1, 2)))
@@ -95,6 +96,13 @@ class ChunkShape:
     def first_group(self) -> Indices:
         """The lanes of the first group, by their local id."""
         return np.flatnonzero(self.group.offsets == 0)
+
+    def warps(self, size: int) -> Indices:
+        """Return the number of each lane's warp. A group's last warp may be a partial one."""
+        if size not in self._warps:
+            per_group = -(-self.group_size // size)
+            self._warps[size] = self.group.offsets * per_group + self.local.offsets // size
+        return self._warps[size]
 
     def _counting(self, axes: Sequence[int]) -> Steps:
         """Return the steps that number the lanes along `axes`, the fastest first."""
@@ -168,6 +176,16 @@ class Chunk(NamedTuple):
         ids = (grid.global_offset[x] + group[x] * grid.local_size[x] + place[x] for x in axes)
         return WorkItem(tuple(ids), group)
 
+    def lane_of(self, global_id: Triple) -> int | None:
+        """Return the lane of a work-item, if it is in this chunk."""
+        grid, extents, steps, lane = self.grid, self.shape.extents, self.shape.lane_steps, 0
+        for axis, id in enumerate(global_id):
+            group, local = divmod(id - grid.global_offset[axis], grid.local_size[axis])
+            if not 0 <= group - self.corner[axis] < extents[3 + axis]:
+                return None
+            lane += local * steps[axis] + (group - self.corner[axis]) * steps[3 + axis]
+        return lane
+
 
 class Chunks:
     """The chunks that cover a grid, in a seeded order.
@@ -230,6 +248,11 @@ class Lanes:
     def groups(self) -> Indices:
         """The number of each lane's group within the chunk."""
         return self.offsets(self.chunk.shape.group)
+
+    def warps(self, size: int) -> Indices:
+        """Return the number of each lane's warp within the chunk."""
+        warps = self.chunk.shape.warps(size)
+        return warps if self.full else warps.take(self.ids, mode="wrap")
 
     def work_item(self, position: int) -> WorkItem:
         return self.chunk.work_item(int(self.ids[position]))

@@ -14,7 +14,7 @@ from simgpu.lanes.codegen.analysis.liveness import Liveness
 from simgpu.lanes.codegen.analysis.loops import site_of
 from simgpu.lanes.codegen.emit.names import Names, name_registers
 from simgpu.lanes.codegen.lowered import LoweredKernel
-from simgpu.lanes.codegen.ops import scale_of, short_name
+from simgpu.lanes.codegen.ops import short_name, split_address
 from simgpu.lanes.codegen.steps import (
     Access,
     Body,
@@ -24,8 +24,6 @@ from simgpu.lanes.codegen.steps import (
     If,
     Lit,
     Loop,
-    Op,
-    Opcode,
     Reg,
     Scope,
     Step,
@@ -36,26 +34,10 @@ from simgpu.lanes.sites import AccessKind, CheckSite
 from simgpu.lanes.values.taint import never_written
 
 _COMMENT_WIDTH = 90
-_LARGEST_SHIFT = 1 << 32
 # Python allows a function 100 levels of indentation and 20 nested loops. A construct that starts
 # deeper than this becomes an inner function.
 _DEEPEST, _MOST_LOOPS = 80, 16
 _METHODS = {AccessKind.WRITE: "store", AccessKind.REWRITE: "rewrite"}
-
-
-def split_address(address: Expr) -> tuple[Expr, Expr | None, int, int]:
-    """Return pointer, index, scale and shift, so that the access need not add them lane by lane."""
-    index, scale, shift = None, 0, 0
-    while isinstance(address, Op) and address.opcode is Opcode.OFFSET:
-        inner = address.args[1]
-        if isinstance(inner, Lit) and abs(int(inner.value) * scale_of(address)) < _LARGEST_SHIFT:
-            shift += int(inner.value) * scale_of(address)
-        elif index is None and scale_of(address):
-            index, scale = inner, scale_of(address)
-        else:
-            break
-        address = address.args[0]
-    return address, index, scale, shift
 
 
 class Emitter:

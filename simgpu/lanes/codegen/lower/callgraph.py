@@ -99,7 +99,7 @@ class CallGraph:
                 "functions that use sub-groups, asynchronous copies, C11 atomics or variables of "
                 "the program are always inlined"
                 if may_stay
-                else "counters, coverage and replay need every call inlined"
+                else "one of this launch's checks needs every call inlined"
             )
             raise kernel.pos.unsupported(
                 f"with its calls inlined, kernel `{kernel.name}` has {size:,} statements, and the "

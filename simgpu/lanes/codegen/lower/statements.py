@@ -192,7 +192,7 @@ class _Statements(Expressions):
         with self.scope() as end:
             self.function, self.targets = function, _Targets(end, result)
             self.statements(function.body)
-        if self.calls:
+        if not is_kernel:
             self.mark(marks.Returned)
         for variable in () if is_kernel else (*function.params, *function.variables):
             self._expire(variable)

@@ -131,7 +131,7 @@ class Images:
         """Store a colour. The arguments are the coordinates, and then its four components."""
         form, colour = self.format_of(image), args[-4:]
         layout = texels.layout(form)
-        (tap,) = self._locate(lanes, site, image, None, args[: len(form.size)])
+        access, index = self.written_texel(lanes, site, image, args)
         if layout.suffix != site.suffix:
             self._report_channel_type(lanes, site.check, form, layout)
             stored = [tainted(layout.dtype.type(0), np.uint64(taints.UNSPECIFIED))] * layout.count
@@ -142,7 +142,15 @@ class Images:
                     layout.encode(tuple(map(plain, colour))), layout.sources, strict=True
                 )
             ]
-        self._memory.store(lanes, _texel_access(site.access, layout), image, tap.index, *stored)
+        self._memory.store(lanes, access, image, index, *stored)
+
+    def written_texel(
+        self, lanes: Lanes, site: ImageSite, image: Value, args: Values
+    ) -> tuple[AccessSite, Value]:
+        """Return the access that a `write` with these arguments makes, and its index."""
+        form = self.format_of(image)
+        (tap,) = self._locate(lanes, site, image, None, args[: len(form.size)])
+        return _texel_access(site.access, texels.layout(form)), tap.index
 
     def _conflict(self, image: Value, sampler: Sampler | None) -> sampling.Misuse | None:
         """Say how a read is at odds with the kernel's other uses of its image, if it is."""

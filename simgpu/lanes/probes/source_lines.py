@@ -1,0 +1,10 @@
+"""Turning a position of the front end into a line that a report can keep."""
+
+from __future__ import annotations
+
+from simgpu.clc.source import Position, printable
+from simgpu.insight.lines import SourceLine
+
+
+def source_line(pos: Position) -> SourceLine:
+    return SourceLine(pos.file, pos.line, printable(pos.text.expandtabs(4)).rstrip(), pos.place)
