@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from simgpu import clc
+from simgpu.clc.dialect import Target
 from simgpu.errors import Error, UnsupportedError
 
 if TYPE_CHECKING:
@@ -50,12 +51,14 @@ def built_in_type(name: str) -> tuple[np.dtype[Any], int] | None:
 class SourceTypes:
     """Asks our own front end, which runs only once a typedef or a struct needs it."""
 
-    def __init__(self, source: str, options: Sequence[str], name: str, fp64: bool) -> None:
-        self._source, self._options, self._name, self._fp64 = source, options, name, fp64
+    def __init__(self, source: str, options: Sequence[str], name: str, target: Target) -> None:
+        self._source, self._options, self._name, self._target = source, options, name, target
 
     def _compile(self, macros: Sequence[str]) -> ir.Program:
         options = [*(f"-D{macro}=1" for macro in macros), *self._options]
-        return clc.compile_source(self._source, options=options, name=self._name, fp64=self._fp64)
+        return clc.compile_source(
+            self._source, options=options, name=self._name, target=self._target
+        )
 
     @functools.cached_property
     def _readings(self) -> list[ir.Program] | Error:

@@ -12,8 +12,11 @@ import numpy as np
 import pyopencl as cl
 
 from simgpu.backend.builds import BuildCache
+from simgpu.backend.features import LARGEST_WARP, NON_UNIFORM_GROUPS
 from simgpu.backend.signature import Param, ParamKind, Signature
+from simgpu.clc.dialect import STANDARDS, Target
 from simgpu.errors import BuildError, UnsupportedError
+from simgpu_opencl.devices import describe
 from simgpu_opencl.driver import translated
 from simgpu_opencl.layouts import SourceTypes, built_in_type
 from simgpu_opencl.private import DriverBuildError, bytes_setter, compile_quietly
@@ -72,8 +75,14 @@ class CLProgram:
 
     def __init__(self, context: cl.Context, source: str, options: Sequence[str], name: str) -> None:
         self._context, self._source = context, source
-        fp64 = all("cl_khr_fp64" in device.extensions for device in context.devices)
-        self._types = SourceTypes(source, options, name, fp64)
+        target = Target.of([device.limits for device in describe(context.devices)])
+        self._features = target.features
+        self._non_uniform = (
+            NON_UNIFORM_GROUPS in target.features
+            and any(STANDARDS.get(word, 0) >= 200 for word in options)
+            and "-cl-uniform-work-group-size" not in options
+        )
+        self._types = SourceTypes(source, options, name, target)
         try:
             self._program = _build(context, source, options, name)
             self._kernels = _all_kernels(self._program, source)
@@ -104,13 +113,27 @@ class CLProgram:
 
         info = cl.kernel_work_group_info
         required = tuple(query(info.COMPILE_WORK_GROUP_SIZE)[0])
+        largest = min(query(info.WORK_GROUP_SIZE))
         return Signature(
             name,
             tuple(self._param(name, kernel, index) for index in range(kernel.num_args)),
             required if any(required) else None,
             max(query(info.LOCAL_MEM_SIZE)),
-            min(query(info.WORK_GROUP_SIZE)),
+            largest,
+            self._non_uniform,
+            self._sub_group_size(kernel, required if any(required) else (largest,)),
         )
+
+    def _sub_group_size(self, kernel: cl.Kernel, group: tuple[int, ...]) -> int | None:
+        """Some drivers choose a size for each kernel."""
+        if not any("subgroups" in name for name in self._features):
+            return None
+        try:
+            query = cl.kernel_sub_group_info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE
+            size: int = kernel.get_sub_group_info(self._context.devices[0], query, group)
+        except (cl.Error, AttributeError):  # the query is from OpenCL 2.1
+            return None
+        return size if size.bit_count() == 1 and size <= LARGEST_WARP else None
 
     def _param(self, kernel_name: str, kernel: cl.Kernel, index: int) -> Param:
         def query(what: int) -> Any:

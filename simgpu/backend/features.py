@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 VERSIONS = ("1.2", "3.0")
+LARGEST_WARP = 128
+"""A ballot has a bit for no more work-items than this."""
 
 BASIC = frozenset(
     {

@@ -45,6 +45,10 @@ class Signature:
     """Local memory that the kernel declares itself."""
     max_work_group_size: int | None = None
     """The kernel's own limit, where a driver gives one. NVIDIA's runs larger groups too."""
+    non_uniform: bool = False
+    """A local size need not divide the global size; the last groups are then smaller."""
+    sub_group_size: int | None = None
+    """The size of its sub-groups, if that is not simply the device's `warp_size`."""
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,7 @@ def _agreed(ours: Signature, theirs: Signature | None, program: str) -> Signatur
         ours,
         local_bytes=max(ours.local_bytes, theirs.local_bytes),
         max_work_group_size=theirs.max_work_group_size,
+        sub_group_size=theirs.sub_group_size or ours.sub_group_size,
     )
 
 

@@ -1,4 +1,4 @@
-"""The OpenCL C 1.2 front end: source text in, typed IR out."""
+"""The OpenCL C front end: source text in, typed IR out."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from simgpu.clc.source import Provenance, Source, clean_source, decode_source
 
 if TYPE_CHECKING:
     from simgpu.clc import ir
+    from simgpu.clc.dialect import Target
     from simgpu.clc.preprocess.files import Files
 
 __all__ = ["clean_source", "compile_source", "decode_source"]
@@ -19,7 +20,7 @@ def compile_source(
     *,
     options: Sequence[str] = (),
     name: str = "<source>",
-    fp64: bool = True,
+    target: Target | None = None,
     origin: Provenance | None = None,
     debug: bool = False,
     files: Files | None = None,
@@ -28,8 +29,8 @@ def compile_source(
 
     `options` are words, already split. If `name` is the path of a file, quoted includes are
     searched beside it too. Counters, coverage and replay need a `debug` build. `files` notes what
-    the build reads.
+    the build reads. The default `target` is a device of OpenCL 1.2 with `double`.
     """
     from simgpu.clc.program import build_program  # decoding a file should not load the compiler
 
-    return build_program(Source(name, clean_source(source), origin), options, fp64, debug, files)
+    return build_program(Source(name, clean_source(source), origin), options, target, debug, files)

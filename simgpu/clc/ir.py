@@ -26,16 +26,22 @@ import numpy as np
 
 from simgpu.backend.signature import Signature
 from simgpu.clc.source import Position
-from simgpu.clc.types import Field, Space, Type, dtype_of
+from simgpu.clc.types import Field, Pointer, Space, Type, dtype_of
 
 BinaryOp = Literal["+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"]
 CompareOp = Literal["==", "!=", "<", "<=", ">", ">="]
 
 # The bits of a barrier's flags and of a sampler constant.
-LOCAL_FENCE, GLOBAL_FENCE = 1, 2
+LOCAL_FENCE, GLOBAL_FENCE, IMAGE_FENCE = 1, 2, 4
 SAMPLER_NORMALIZED = 0x01
 SAMPLER_ADDRESSING = {"NONE": 0, "CLAMP_TO_EDGE": 2, "CLAMP": 4, "REPEAT": 6, "MIRRORED_REPEAT": 8}
 SAMPLER_FILTER = {"NEAREST": 0x10, "LINEAR": 0x20}
+ORDERS = {"relaxed": 0, "acquire": 2, "release": 3, "acq_rel": 4, "seq_cst": 5}
+SCOPES = {"work_item": 0, "work_group": 1, "device": 2, "all_devices": 3, "sub_group": 4}
+C11_ATOMICS = tuple(
+    f"atomic_{stem}" for stem in ("load", "store", "exchange", "compare_", "fetch_", "flag_")
+)
+"""The name of each atomic function that has a memory order starts with one of these."""
 ASSERT = "__simgpu_assert"
 """The macro `SIMGPU_ASSERT` calls this built-in."""
 
@@ -55,14 +61,14 @@ class Variable:
     name: str
     type: Type
     space: Space
-    """Never "global". Only a kernel declares "local" variables."""
+    """Only a kernel declares "local" variables. A "global" one lives as long as its program."""
     pos: Position
     address_taken: bool = False
     """An `AddressOf` names it or a part of it. `array[i]` alone is an `Index`, and does not."""
     const: bool = False
     restrict: bool = False
     data: bytes | None = None
-    """All the bytes of a "constant" variable; None in other spaces."""
+    """All the bytes of a "constant" variable, or the first of a "global" one; else None."""
     relocations: tuple[Relocation, ...] = ()
 
 
@@ -152,8 +158,8 @@ class Distance(Expr):
 
 @dataclass(slots=True, eq=False)
 class Convert(Expr):
-    """C's cast: scalar to scalar (to bool is `!= 0`), pointer to a pointer in the same space, and
-    pointer to or from ulong. Vectors convert through the `convert_*` built-ins only."""
+    """C's cast: scalar to scalar (to bool is `!= 0`), pointer to or from ulong, and pointer to
+    a pointer in the same space or to or from the generic one. Vectors have `convert_*` instead."""
 
     operand: Expr
 
@@ -307,9 +313,9 @@ class Call(Stmt):
 class Effect(Stmt):
     """A call of a built-in that writes or orders memory; otherwise like `Builtin`.
 
-    These are `barrier`, the three fences, `atomic_*`, `vstore*`, `write_image*`, `prefetch`, the
-    two `async_work_group_*` copies, `wait_group_events`, and the math functions that return a
-    second result through a pointer (`fract`, `frexp`, `lgamma_r`, `modf`, `remquo`, `sincos`).
+    These are the barriers and fences, `atomic_*`, `vstore*`, `write_image*`, `prefetch`, the two
+    `async_work_group_*` copies, `wait_group_events`, the math functions that return a second result
+    through a pointer, such as `fract`, and those by which work-items exchange values.
     """
 
     name: str
@@ -407,6 +413,12 @@ class Function:
     """Its private and local variables and its temporaries, without the parameters."""
     end: Position | None = None
     """This is where its closing brace stands."""
+    globals: tuple[Variable, ...] = ()
+    """A kernel gets a pointer to each "global" variable of the program, after its parameters."""
+    effects: frozenset[str] = frozenset()
+    """A kernel, or a function that it calls, has an `Effect` of each of these names."""
+    follows_pointers: bool = False
+    """A kernel may use a pointer that it did not derive from an argument or a variable."""
 
 
 @dataclass(slots=True, eq=False)
@@ -414,22 +426,26 @@ class Program:
     kernels: dict[str, Function]
     """Helper functions are reached through `Call.function`."""
     signatures: dict[str, Signature]
-    constants: tuple[Variable, ...]
-    """Every variable in the constant space, of any scope, and the string literals among them."""
+    constant_bytes: int
+    """The kernel that uses most of the program's `__constant` data uses this much."""
     named_types: dict[str, Type]
     finite_math: bool = False
     """The build options promise that no operand and no result is a NaN or an infinity."""
     functions: tuple[Function, ...] = ()
     """Every function that is defined, whether or not a kernel calls it."""
 
-    @property
-    def constant_bytes(self) -> int:
-        return sum(variable.type.size for variable in self.constants)
-
     def dtype_of(self, type_name: str) -> np.dtype[Any] | None:
         """Return the layout of a built-in type, a typedef, `struct Tag` or a bare tag."""
         type = self.named_types.get(" ".join(type_name.split()))
         return None if type is None else dtype_of(type)
+
+
+def space_of(place: Expr) -> Space:
+    while isinstance(place, Member | Index | Swizzle):
+        place = place.base
+    if isinstance(place, Deref) and isinstance(place.pointer.type, Pointer):
+        return place.pointer.type.space
+    return place.variable.space if isinstance(place, Var) else "private"
 
 
 @functools.cache

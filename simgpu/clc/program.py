@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
+from simgpu.backend.features import NON_UNIFORM_GROUPS
 from simgpu.backend.signature import Param, ParamKind, Signature
 from simgpu.clc import ir, limits
+from simgpu.clc.dialect import Target
 from simgpu.clc.options import parse_options
 from simgpu.clc.parse import declarations
 from simgpu.clc.parse.parser import Parser
@@ -14,23 +17,34 @@ from simgpu.clc.parse.symbols import Declared, Routine
 from simgpu.clc.preprocess.directives import preprocess
 from simgpu.clc.preprocess.files import Files
 from simgpu.clc.source import Position, Source
-from simgpu.clc.types import SAMPLER, Image, Pointer, Struct, Type, dtype_of, width_of
+from simgpu.clc.types import (
+    SAMPLER,
+    Image,
+    Pointer,
+    Struct,
+    Type,
+    dtype_of,
+    holds_pointers,
+    width_of,
+)
 
 Texel = Literal["f", "i", "ui"]
 _TEXEL_OF_CALL: dict[str, Texel] = {
     "read_imagef": "f",
+    "read_imageh": "f",
     "read_imagei": "i",
     "read_imageui": "ui",
     "write_imagef": "f",
+    "write_imageh": "f",
     "write_imagei": "i",
     "write_imageui": "ui",
 }
 
 
 def build_program(
-    source: Source, words: Sequence[str], fp64: bool, debug: bool, files: Files | None
+    source: Source, words: Sequence[str], target: Target | None, debug: bool, files: Files | None
 ) -> ir.Program:
-    options = parse_options(words, fp64)
+    options = parse_options(words, target or Target())
     options.debug = debug
     with limits.deep_stack():
         tokens = preprocess(source, options, files)
@@ -38,10 +52,11 @@ def build_program(
         declarations.translation_unit(parser)
         linker = _Linker(parser)
         kernels = [r for r in parser.routines.values() if r.function.kernel and r.defined]
+        signatures = {kernel.function.name: linker.signature(kernel) for kernel in kernels}
         return ir.Program(
             kernels={kernel.function.name: kernel.function for kernel in kernels},
-            signatures={kernel.function.name: linker.signature(kernel) for kernel in kernels},
-            constants=tuple(v for v in parser.build.constants if v.data is not None),
+            signatures=signatures,
+            constant_bytes=linker.constant_bytes,
             named_types=_named_types(parser),
             finite_math=options.finite_math,
             functions=tuple(r.function for r in parser.routines.values() if r.defined),
@@ -56,56 +71,107 @@ def _named_types(parser: Parser) -> dict[str, Type]:
     return types | {n: s.type for n, s in parser.scopes[0].items() if isinstance(s, Declared)}
 
 
-def _lacks_data(variable: ir.Variable) -> bool:
-    return variable.space == "constant" and variable.data is None
+def _constant_bytes(variables: set[ir.Variable]) -> int:
+    """Return the size of the constants among some variables, and of those that they point to."""
+    pending = [variable for variable in variables if variable.space == "constant"]
+    found = set(pending)
+    while pending:
+        new = {relocation.target for relocation in pending.pop().relocations} - found
+        found |= new
+        pending += new
+    return sum(variable.type.size for variable in found)
+
+
+def _brings_pointer(node: ir.Deref | ir.Var | ir.Convert) -> bool:
+    """Say whether a value may be a pointer that the host or an earlier launch made."""
+    if isinstance(node, ir.Convert):
+        return isinstance(node.type, Pointer) and not isinstance(node.operand.type, Pointer)
+    return holds_pointers(node.type) and ir.space_of(node) not in ("private", "local")
+
+
+@dataclass
+class _Summary:
+    """What a function does, with all that it calls."""
+
+    height: int = 0
+    shared: set[ir.Variable] = field(default_factory=set)
+    """It has or names these variables, which are not private."""
+    effects: set[str] = field(default_factory=set)
+    follows_pointers: bool = False
+
+    def add_call(self, callee: _Summary) -> None:
+        self.height = max(self.height, callee.height + 1)
+        self.shared |= callee.shared
+        self.effects |= callee.effects
+        self.follows_pointers |= callee.follows_pointers
 
 
 class _Linker:
     """Follows the calls from each kernel. What no kernel reaches may stay undefined."""
 
     def __init__(self, parser: Parser) -> None:
-        self._routines = parser.routines
+        self._routines, self._options = parser.routines, parser.options
+        self._globals = tuple(x for x in parser.build.globals if x.data is not None)
         self._path: list[ir.Function] = []
-        self._height: dict[ir.Function, int] = {}
-        self._locals: dict[ir.Function, set[ir.Variable]] = {}
+        self._summaries: dict[ir.Function, _Summary] = {}
         self._texels: dict[ir.Variable, set[Texel]] = {}
+        self.constant_bytes = 0
 
     def signature(self, kernel: Routine) -> Signature:
-        function = kernel.function
-        self._visit(function, function.pos)
+        """Fill in what a launch needs to know of a kernel, and return what the host does."""
+        function, options = kernel.function, self._options
+        summary = self._visit(function, function.pos)
+        structs = [param.type for param in function.params if isinstance(param.type, Struct)]
+        function.follows_pointers = summary.follows_pointers or any(map(holds_pointers, structs))
+        function.globals, function.effects = self._globals, frozenset(summary.effects)
+        self.constant_bytes = max(self.constant_bytes, _constant_bytes(summary.shared))
         return Signature(
             function.name,
             tuple(map(self._param, function.params, kernel.params)),
             kernel.required_local_size,
-            local_bytes=sum(variable.type.size for variable in self._locals[function]),
+            local_bytes=sum(x.type.size for x in summary.shared if x.space == "local"),
+            non_uniform=NON_UNIFORM_GROUPS in options.features
+            and "-cl-uniform-work-group-size" not in options.flags,
+            sub_group_size=kernel.sub_group_size,
         )
 
-    def _visit(self, function: ir.Function, pos: Position) -> None:
-        if len(self._path) + self._height.get(function, 0) > limits.NESTING:
+    def _visit(self, function: ir.Function, pos: Position) -> _Summary:
+        known = self._summaries.get(function)
+        if len(self._path) + (known.height if known else 0) > limits.NESTING:
             raise pos.unsupported(f"calls are nested past the limit of {limits.NESTING}")
-        if function in self._height:
-            return
+        if known:
+            return known
         if function in self._path:
             raise pos.error(f"'{function.name}' calls itself, and OpenCL C has no recursion")
-        if not self._routines[function.name].defined:
+        if not self._routines[function].defined:
             raise pos.error(f"'{function.name}' is declared but never defined")
         self._path.append(function)
-        height = 0
-        locals = {variable for variable in function.variables if variable.space == "local"}
+        summary = _Summary(shared={x for x in function.variables if x.space == "local"})
         for node in ir.walk(*function.body):
-            if isinstance(node, ir.Call):
-                self._visit(node.function, node.pos)
-                height = max(height, self._height[node.function] + 1)
-                locals |= self._locals[node.function]
+            if isinstance(node, ir.Var):
+                if node.variable.space != "private":
+                    self._note_shared(summary, node)
+            elif isinstance(node, ir.Deref | ir.Convert):
+                summary.follows_pointers |= _brings_pointer(node)
+            elif isinstance(node, ir.Call):
+                summary.add_call(self._visit(node.function, node.pos))
                 for arg, param in zip(node.args, node.function.params, strict=True):
                     self._note_texels(arg, self._texels.get(param, set()))
-            elif isinstance(node, ir.Builtin | ir.Effect) and node.name in _TEXEL_OF_CALL:
-                self._note_texels(node.args[0], {_TEXEL_OF_CALL[node.name]})
-            elif isinstance(node, ir.Var) and _lacks_data(node.variable):
-                raise node.pos.error(f"'{node.variable.name}' is declared but never defined")
+            elif isinstance(node, ir.Builtin | ir.Effect):
+                if isinstance(node, ir.Effect):
+                    summary.effects.add(node.name)
+                if node.name in _TEXEL_OF_CALL:
+                    self._note_texels(node.args[0], {_TEXEL_OF_CALL[node.name]})
         self._path.pop()
-        self._height[function] = height
-        self._locals[function] = locals
+        self._summaries[function] = summary
+        return summary
+
+    def _note_shared(self, summary: _Summary, node: ir.Var) -> None:
+        variable = node.variable
+        if variable.space != "local" and variable.data is None:
+            raise node.pos.error(f"'{variable.name}' is declared but never defined")
+        summary.shared.add(variable)
+        summary.follows_pointers |= variable.space == "global" and _brings_pointer(node)
 
     def _note_texels(self, image: ir.Expr, texels: set[Texel]) -> None:
         if isinstance(image, ir.Var) and texels:
@@ -121,6 +187,6 @@ class _Linker:
             return Param(name, "sampler", spelling)
         kind: ParamKind = "value"
         const = False
-        if isinstance(type, Pointer) and type.space != "private":
+        if isinstance(type, Pointer) and type.space != "private" and type.space != "generic":
             kind, const, type = type.space, type.const or type.space == "constant", type.target
         return Param(name, kind, spelling, dtype_of(type), width_of(type), const)

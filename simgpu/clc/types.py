@@ -13,7 +13,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Space = Literal["private", "local", "global", "constant"]
+Space = Literal["private", "local", "global", "constant", "generic"]
+"""Only a pointer's target is "generic", which means any of the first three."""
+Access = Literal["read_only", "write_only", "read_write"]
 VECTOR_WIDTHS = (2, 3, 4, 8, 16)
 
 
@@ -21,7 +23,8 @@ VECTOR_WIDTHS = (2, 3, 4, 8, 16)
 class Scalar:
     """A number. There is one object for each, so `is` works too.
 
-    `half` is for storage: it is the target of pointers, and no expression has that type.
+    Without `cl_khr_fp16`, `half` is only the target of pointers. An atomic type is a scalar of its
+    own, laid out as its value is, and no expression reads or writes it.
     """
 
     name: str
@@ -130,7 +133,7 @@ class Image:
     name: str
     """`image1d_t`, `image1d_buffer_t`, `image1d_array_t`, `image2d_t`, `image2d_array_t` or
     `image3d_t`."""
-    access: Literal["read_only", "write_only"] = "read_only"
+    access: Access = "read_only"
 
     size = align = 8
 
@@ -172,6 +175,23 @@ SIGNED = {1: CHAR, 2: SHORT, 4: INT, 8: LONG}
 UNSIGNED = {1: UCHAR, 2: USHORT, 4: UINT, 8: ULONG}
 INTEGERS = (CHAR, UCHAR, SHORT, USHORT, INT, UINT, LONG, ULONG)
 SCALARS = {scalar.name: scalar for scalar in (BOOL, *INTEGERS, HALF, FLOAT, DOUBLE)}
+ATOMICS = {
+    value: Scalar(f"atomic_{value}", value.kind, value.size)
+    for value in (INT, UINT, LONG, ULONG, HALF, FLOAT, DOUBLE)
+}
+ATOMIC_FLAG = Scalar("atomic_flag", "i", 4)
+
+
+def is_atomic(type: Type) -> bool:
+    return isinstance(type, Scalar) and type.name.startswith("atomic_")
+
+
+def holds_pointers(type: Type) -> bool:
+    if isinstance(type, Array):
+        return holds_pointers(type.element)
+    if isinstance(type, Struct):
+        return any(holds_pointers(member.type) for member in type.fields)
+    return isinstance(type, Pointer)
 
 
 def element_of(type: Type) -> Scalar:

@@ -10,6 +10,7 @@ import numpy as np
 
 from simgpu import lanes
 from simgpu.backend.contract import Limits
+from simgpu.clc.dialect import Target
 from simgpu.errors import BuildError
 from simgpu.sim.builds import Build, build_once
 
@@ -31,8 +32,7 @@ class SimProgram:
     def __init__(
         self, source: str, options: Sequence[str], name: str, limits: Sequence[Limits]
     ) -> None:
-        fp64 = all(device.fp64 for device in limits)
-        self._build = build_once(source, options, name, fp64=fp64)
+        self._build = build_once(source, options, name, target=Target.of(limits))
         self._program = self._build.program
         self.signatures = self._program.signatures
         room = min(device.constant_memory for device in limits)

@@ -3,6 +3,7 @@
 import random
 
 from simgpu.clc import compile_source
+from simgpu.clc.dialect import Target
 from simgpu.clc.semantics.library import IMAGES, overloads
 from simgpu.clc.types import (
     BOOL,
@@ -63,7 +64,7 @@ def test_pocl_and_we_accept_the_same_calls():
     generator = random.Random(0)
     calls = []
     for name in NAMES.split() * 20:
-        params = generator.choice(overloads(name, True)).params
+        params = generator.choice(overloads(name, Target().features)).params
         calls.append(f"{name}({', '.join(value_of(near(generator, p)) for p in params)});")
     rejected = lines_in_error("\n".join([HEAD, *calls, "}"]))
     assert 0 < len(rejected) < len(calls)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from simgpu.clc.dialect import Target
 from simgpu.clc.options import parse_options
 from simgpu.clc.preprocess.directives import preprocess
 from simgpu.clc.source import Source
@@ -9,7 +10,7 @@ from simgpu.errors import BuildError
 
 
 def expanded(text, *options, name="k.cl"):
-    tokens = preprocess(Source(name, text), parse_options(options, fp64=True))
+    tokens = preprocess(Source(name, text), parse_options(options, Target()))
     return " ".join(token.text for token in tokens)
 
 

@@ -52,7 +52,6 @@ def test_sizes_count_what_a_kernel_reaches():
     assert list(program.signatures) == ["inner", "k"]
     assert program.signatures["k"].local_bytes == 64 + 10
     assert program.signatures["k"].required_local_size == (8, 2, 1)
-    assert program.constant_bytes == 12 + 2
 
 
 def test_types_are_found_by_any_of_their_names():

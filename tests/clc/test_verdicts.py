@@ -2,10 +2,14 @@
 
 import pytest
 
+from simgpu.backend.features import BASIC
 from simgpu.clc import compile_source
+from simgpu.clc.dialect import Target
 from simgpu.errors import BuildError, UnsupportedError
 from tests.clc.pocl import build_log, lines_in_error
 from tests.clc.verdicts import ACCEPTED, BODY_LINE, REJECTED, TOP_LINE, source_of
+
+NO_DOUBLE = Target(features=BASIC)
 
 
 @pytest.mark.parametrize("case", ACCEPTED)
@@ -42,21 +46,9 @@ def test_pocl_rejects_the_invalid_sources():
 @pytest.mark.parametrize(
     ("case", "named"),
     [
-        ("i = work_group_reduce_add(i);", "'work_group_reduce_add' is from OpenCL 2.0"),
-        ("atomic_int a;", "'atomic_int' is from OpenCL 2.0"),
-        ("void h(pipe int p) {} @", "'pipe' is from OpenCL 2.0"),
-        ("void h(__generic int *p) {} @", "'__generic' is from OpenCL 2.0"),
-        ("void h(read_write image2d_t a) {} @", "read_write images"),
-        ("i = get_sub_group_id();", "cl_khr_subgroups"),
         ("i = amd_bfe(u, u, u);", "'amd_bfe' is from a vendor's extension"),
-        ("#pragma OPENCL EXTENSION cl_khr_fp16 : enable @ half h = 1;", "cl_khr_fp16"),
         ('__asm__("nop");', "'__asm__' is from a compiler's extension"),
-        ("i = __builtin_popcount(i);", "'__builtin_popcount'"),
-        ("i = ({ 1; });", "a block inside an expression"),
-        ("switch (i) { case 1 ... 3: ; }", "a range of cases"),
-        ("long long a;", "long long"),
-        ("#pragma pack(1) @", "#pragma pack"),
-        ('_Pragma("pack(1)") @', "#pragma pack"),
+        ("long double a;", "long double"),
         ("typedef int V __attribute__((vector_size(16))); @", "'vector_size'"),
     ],
 )
@@ -76,8 +68,8 @@ def test_recursion_is_rejected_as_the_specification_says():
 def test_a_device_without_double_rejects_it_and_narrows_literals():
     for case in ("double d;", "double4 d;", "convert_double(x);", "as_double(n.xy);"):
         with pytest.raises(BuildError):
-            compile_source(source_of(case), fp64=False)
-    assert compile_source(source_of("v = v * 2.0; x = sqrt(i);"), fp64=False).kernels
+            compile_source(source_of(case), target=NO_DOUBLE)
+    assert compile_source(source_of("v = v * 2.0; x = sqrt(i);"), target=NO_DOUBLE).kernels
 
 
 def test_warnings_fail_a_build_only_under_werror():

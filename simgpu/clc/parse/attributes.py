@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from simgpu.backend.features import LARGEST_WARP
 from simgpu.clc.parse import expressions
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import ATTRIBUTE, Attributes
 from simgpu.clc.tokens import END, NAME, PAINTED, Token
+from simgpu.clc.types import VECTOR_WIDTHS
 
 _LARGEST_ALIGNMENT = 1 << 28
 _DEFAULT_ALIGNMENT = 16
@@ -15,13 +17,18 @@ _REFUSED = frozenset(
         "address_space",
         "alias",
         "cleanup",
-        "ext_vector_type",
         "mode",
-        "overloadable",
         "transparent_union",
         "vector_size",
     }
 )
+_OBEYED = ("aligned", "ext_vector_type", "overloadable", "packed", "reqd_work_group_size")
+# A driver that lacks this ignores the attribute, and its sub-groups keep their own size.
+_REQUIRED_SIZE = "cl_intel_required_subgroup_size"
+
+
+def is_obeyed(name: str) -> bool:
+    return name.removeprefix("__").removesuffix("__") in _OBEYED
 
 
 def read_into(p: Parser, attributes: Attributes) -> None:
@@ -45,6 +52,17 @@ def _attribute(p: Parser, token: Token, attributes: Attributes) -> None:
         raise token.pos.unsupported(f"the attribute '{name}' is a compiler's extension")
     if name == "packed":
         attributes.packed = True
+    elif name == "overloadable":
+        attributes.overloadable = True
+    elif name == "ext_vector_type":
+        attributes.vector_width, *more = _integers(p, name) or [0]
+        if more or attributes.vector_width not in VECTOR_WIDTHS:
+            raise token.pos.unsupported("a vector must have 2, 3, 4, 8 or 16 components")
+    elif name == "intel_reqd_sub_group_size" and _REQUIRED_SIZE in p.options.features:
+        size, *more = _integers(p, name) or [0]
+        if more or not 0 < size <= LARGEST_WARP or size.bit_count() != 1:
+            raise token.pos.error(f"{name} takes one power of two, up to {LARGEST_WARP}")
+        attributes.sub_group_size = size
     elif name == "aligned":
         alignment, *more = _integers(p, name) or [_DEFAULT_ALIGNMENT]
         if more or not 0 < alignment <= _LARGEST_ALIGNMENT or alignment.bit_count() != 1:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from simgpu.clc import ir, limits
+from simgpu.clc.dialect import C_2, GLOBALS
 from simgpu.clc.parse import declarators, expressions, functions, initialisers, specifiers
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Declarator, Declared
+from simgpu.clc.semantics.builder import Text
 from simgpu.clc.semantics.convert import implicit
 from simgpu.clc.semantics.library import is_builtin
 from simgpu.clc.semantics.places import is_complete, load, refuse_half
+from simgpu.clc.source import printable
 from simgpu.clc.tokens import END
 from simgpu.clc.types import EVENT, SAMPLER, Array, Image, Space
 
@@ -18,13 +21,13 @@ _KERNEL_SCOPE = 2
 
 def translation_unit(p: Parser) -> None:
     while p.token.kind != END:
-        if not p.accept(";"):
+        if not p.accept(";") and not p.accept("__extension__"):
             declaration(p)
 
 
 def declaration(p: Parser) -> None:
     if p.token.text == "_Static_assert":
-        _static_assert(p)
+        static_assert(p)
         return
     found = specifiers.parse(p)
     first = more = p.token.text != ";"
@@ -45,16 +48,16 @@ def declaration(p: Parser) -> None:
     p.expect(";")
 
 
-def _static_assert(p: Parser) -> None:
+def static_assert(p: Parser) -> None:
     pos = p.advance().pos
     p.expect("(")
     holds = expressions.integer_constant(p, "the condition of _Static_assert")
-    if p.accept(","):
-        expressions.assignment(p)
+    text = expressions.assignment(p) if p.accept(",") else None
     p.expect(")")
     p.expect(";")
     if not holds:
-        raise pos.error("this static assertion fails")
+        why = text.data[:-1].decode(errors="replace") if isinstance(text, Text) else ""
+        raise pos.error("this static assertion fails" + f": {printable(why)}" * bool(why))
 
 
 def _typedef(p: Parser, declarator: Declarator) -> None:
@@ -73,8 +76,8 @@ def _variable(p: Parser, declarator: Declarator, storage: str) -> None:
     if isinstance(type, Image):
         raise pos.error("an image can only be a parameter")
     if storage == "static" and p.function:
-        raise pos.error("a variable inside a function cannot be static in OpenCL C 1.2")
-    if p.function is None and is_builtin(name):
+        p.options.require(C_2, "a static variable inside a function", pos)
+    if p.function is None and is_builtin(name, p.options.features):
         raise pos.error(f"'{name}' is the name of a built-in function")
     if type is SAMPLER:
         _sampler(p, declarator)
@@ -87,8 +90,8 @@ def _variable(p: Parser, declarator: Declarator, storage: str) -> None:
         raise pos.error(f"the size of '{name}' is unknown")
     if type.size > limits.OBJECT_BYTES:
         raise pos.unsupported(f"'{name}' passes the limit of {limits.OBJECT_BYTES:,} bytes")
-    if space == "constant":
-        _constant(p, declarator, storage, initialised)
+    if space in ("constant", "global"):
+        _lasting(p, declarator, space, storage, initialised)
         return
     variable = ir.Variable(name, type, space, pos, const=declared.const, restrict=declared.restrict)
     p.declare(name, variable, pos)
@@ -105,9 +108,15 @@ def _space(p: Parser, declarator: Declarator, storage: str) -> Space:
     space, pos = declarator.declared.space or "private", declarator.pos
     if declarator.declared.type is EVENT and space != "private":
         raise pos.error("an event can only be a private variable")
-    if p.function is None or storage == "extern":
-        if space != "constant":
-            raise pos.error("a variable outside a function must be __constant")
+    if space == "generic":
+        raise pos.error("a variable cannot be __generic; a pointer's target can")
+    if p.function is None or storage in ("extern", "static"):
+        space = declarator.declared.space or "global"
+        if space == "global" and GLOBALS not in p.options.features:
+            what = "a lasting variable that is not __constant"
+            raise p.options.lacking(GLOBALS, what, pos, "make it __constant")
+        if space not in ("constant", "global"):
+            raise pos.error(f"a variable outside a function, or a static one, cannot be __{space}")
     elif space == "global":
         raise pos.error("a variable inside a function cannot be __global; a pointer's target can")
     elif space != "private" and (not p.function.kernel or len(p.scopes) > _KERNEL_SCOPE):
@@ -115,13 +124,17 @@ def _space(p: Parser, declarator: Declarator, storage: str) -> Space:
     return space
 
 
-def _constant(p: Parser, declarator: Declarator, storage: str, initialised: bool) -> None:
+def _lasting(
+    p: Parser, declarator: Declarator, space: Space, storage: str, initialised: bool
+) -> None:
+    """Declare a variable that lives as long as the program."""
     name, pos, type = declarator.name, declarator.pos, declarator.declared.type
     variable = p.scopes[0].get(name) if storage == "extern" else p.scopes[-1].get(name)
-    if not isinstance(variable, ir.Variable) or variable.space != "constant":
-        variable = ir.Variable(name, type, "constant", pos)
-        p.build.constants.append(variable)
-    elif initialised and variable.data is not None:
+    if not isinstance(variable, ir.Variable) or variable.space != space:
+        const = space == "global" and declarator.declared.const
+        variable = ir.Variable(name, type, space, pos, const=const)
+        p.build.globals += [variable] * (space == "global")
+    elif initialised and variable in p.initialised:
         raise pos.error(f"'{name}' is already defined")
     elif is_complete(variable.type) and is_complete(type) and variable.type != type:
         raise pos.error(f"'{name}' was declared as '{variable.type}' before")
@@ -130,9 +143,12 @@ def _constant(p: Parser, declarator: Declarator, storage: str, initialised: bool
     if p.scopes[-1].get(name) is not variable:
         p.declare(name, variable, pos)
     if initialised:
+        p.initialised.add(variable)
         initialisers.initialise_constant(p, variable)
-    elif storage != "extern":
+    elif storage != "extern" and space == "constant":
         raise pos.error("a __constant variable needs an initialiser")
+    elif storage != "extern" and variable.data is None:
+        variable.data = bytes(p.build.new_data(type.size, pos))
 
 
 def _sampler(p: Parser, declarator: Declarator) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from simgpu.clc import ir, limits
+from simgpu.clc.dialect import GENERIC
 from simgpu.clc.parse import attributes, expressions, specifiers
 from simgpu.clc.parse.parser import Parser, too_deep
 from simgpu.clc.parse.symbols import (
@@ -20,7 +21,18 @@ from simgpu.clc.parse.symbols import (
 from simgpu.clc.semantics.places import is_complete, refuse_half
 from simgpu.clc.source import Position
 from simgpu.clc.tokens import Token
-from simgpu.clc.types import SAMPLER, VOID, Array, Image, Pointer, Type
+from simgpu.clc.types import (
+    BOOL,
+    SAMPLER,
+    VOID,
+    Array,
+    Image,
+    Pointer,
+    Scalar,
+    Type,
+    Vector,
+    is_atomic,
+)
 
 
 class _Star(NamedTuple):
@@ -61,11 +73,13 @@ def _declarator(p: Parser, found: specifiers.Specifiers, needs_name: bool) -> De
     name, steps = _steps(p, own, needs_name)
     attributes.read_into(p, own)
     declared, params = found.declared, None
+    if own.vector_width:
+        declared = _vector_of(declared, own.vector_width, pos)
     for step in steps:
         if params is not None:
             raise step.pos.error("OpenCL C has no pointers to functions")
         if isinstance(step, _Star):
-            declared = specifiers.qualify(_pointer_to(p, declared, step.pos), step.qualifiers)
+            declared = specifiers.qualify(p, _pointer_to(p, declared, step.pos), step.qualifiers)
         elif isinstance(step, _Brackets):
             declared = _array_of(p, declared, step)
         else:
@@ -155,9 +169,16 @@ def _as_parameter(p: Parser, declared: Declared, pos: Position) -> Declared:
 def _pointer_to(p: Parser, target: Declared, pos: Position) -> Declared:
     if isinstance(target.type, Image) or target.type is SAMPLER:
         raise pos.error(f"a pointer cannot point to '{target.type}'")
-    type = Pointer(target.type, target.space or "private", target.const, target.volatile)
+    space = target.space or ("generic" if GENERIC in p.options.features else "private")
+    type = Pointer(target.type, space, target.const, target.volatile)
     note_parts(p, type, [target.type], pos)
-    return Declared(type, target.spelling + "*")
+    return Declared(type, target.spelling + "*", long_long=target.long_long)
+
+
+def _vector_of(element: Declared, width: int, pos: Position) -> Declared:
+    if not isinstance(element.type, Scalar) or element.type is BOOL or is_atomic(element.type):
+        raise pos.error(f"a vector cannot hold '{element.type}'")
+    return element._replace(type=Vector(element.type, width), device_sized=False)
 
 
 def _array_of(p: Parser, element: Declared, brackets: _Brackets) -> Declared:
@@ -188,6 +209,12 @@ def note_parts(p: Parser, type: Type, parts: list[Type], pos: Position) -> None:
     if count > limits.TYPE_PARTS:
         raise pos.unsupported(f"this type passes the limit of {limits.TYPE_PARTS:,} members")
     p.type_extents[type] = depth, 1 if isinstance(type, Pointer) else count
+
+
+def disputed_size(pos: Position) -> Exception:
+    return pos.unsupported(
+        "the size of long long is the driver's choice, and 16 bytes on many; use long, which has 8"
+    )
 
 
 def too_large(pos: Position) -> Exception:

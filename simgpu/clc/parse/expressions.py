@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from simgpu.clc import ir
-from simgpu.clc.parse import declarators, initialisers, literals
+from simgpu.clc.parse import declarators, extensions, initialisers, literals
 from simgpu.clc.parse.parser import Parser
-from simgpu.clc.parse.symbols import Declared, Routine
+from simgpu.clc.parse.symbols import Declared, Overloads
 from simgpu.clc.semantics import assign, calls, convert, operators, places
 from simgpu.clc.semantics.builder import Rvalue, Text, nothing, rvalue, use
+from simgpu.clc.semantics.library import LATER_CONSTANTS
 from simgpu.clc.semantics.operators import Branch
 from simgpu.clc.semantics.places import load
 from simgpu.clc.semantics.unknown import unknown_name
 from simgpu.clc.source import Position
 from simgpu.clc.tokens import CHARACTER, NUMBER, STRING, Token
-from simgpu.clc.types import BOOL, CHAR, INT, ULONG, VOID, Array, Scalar, Type, Vector
+from simgpu.clc.types import BOOL, CHAR, INT, ULONG, VOID, Array, Pointer, Scalar, Type, Vector
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS, 1) for op in ops.split()}
 _ASSIGNMENTS = frozenset({"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="})
 _MEASURES = frozenset({"sizeof", "vec_step", "_Alignof", "__alignof", "__alignof__"})
-_PREFIXES = frozenset({"(", "+", "-", "~", "!", "*", "&", "++", "--", *_MEASURES})
+_PREFIXES = frozenset({"(", "+", "-", "~", "!", "*", "&", "++", "--", "__extension__", *_MEASURES})
 _POSTFIXES = frozenset({"[", ".", "->", "++", "--"})
 _LONGEST_CHAIN = 48
 """After this many operators in a row the value so far goes to a temporary, to keep trees low."""
@@ -79,11 +80,14 @@ def _conditional(p: Parser) -> ir.Expr:
     if p.token.text != "?":
         return test
     pos = p.advance().pos
-    if p.token.text == ":":
-        raise pos.unsupported("'?:' with no middle operand is a compiler's extension")
     p.descend()
     p.build.sequencing.sequence_point()
-    then = _branch(p, expression)
+    if p.token.text == ":":  # `a ?: b` evaluates `a` once
+        test = load(p.build, test)
+        test = test if isinstance(test, ir.Const) else p.build.hold(test)
+        then = Branch([], test)
+    else:
+        then = _branch(p, expression)
     p.expect(":")
     otherwise = _branch(p, _conditional)
     p.ascend()
@@ -96,7 +100,7 @@ def _binary(p: Parser, lowest: int) -> ir.Expr:
     length = 0
     while (level := _PRECEDENCE.get(p.token.text, 0)) >= lowest:
         op = p.advance()
-        left = load(build, left)
+        left = p.operand(load(build, left))
         length += 1
         if length % _LONGEST_CHAIN == 0 and not isinstance(left, ir.Const):
             left = build.hold(left)
@@ -107,7 +111,7 @@ def _binary(p: Parser, lowest: int) -> ir.Expr:
             left = operators.logical(build, op.text, left, Branch(effects, right), op.pos)
         else:
             mark, middle = build.mark(), build.sequencing.mark()
-            right = load(build, _binary(p, level + 1))
+            right = p.operand(load(build, _binary(p, level + 1)))
             build.in_any_order(start, middle, op.pos)
             left = operators.binary(op.text, build.as_of(mark, left), right, op.pos)
     return left
@@ -115,7 +119,7 @@ def _binary(p: Parser, lowest: int) -> ir.Expr:
 
 def _unary(p: Parser) -> ir.Expr:
     if p.token.text not in _PREFIXES:
-        return _postfix(p, _primary(p))
+        return postfix(p, _primary(p))
     p.descend()
     result = _prefixed(p, p.advance())
     p.ascend()
@@ -126,10 +130,12 @@ def _prefixed(p: Parser, op: Token) -> ir.Expr:
     if op.text == "(":
         if p.starts_type(p.token):
             return _after_type(p, _closed_type(p), op.pos)
-        return _postfix(p, _parenthesised(p))
+        return postfix(p, _parenthesised(p))
     if op.text in _MEASURES:
         return _measure(p, op)
     operand = _unary(p)
+    if op.text == "__extension__":
+        return operand
     if op.text == "&":
         return places.address_of(p.build, operand, op.pos)
     if op.text in ("++", "--"):
@@ -140,9 +146,12 @@ def _prefixed(p: Parser, op: Token) -> ir.Expr:
 
 
 def _parenthesised(p: Parser) -> ir.Expr:
-    if p.token.text == "{":
-        raise p.token.pos.unsupported("a block inside an expression is a compiler's extension")
-    result = expression(p)
+    if p.token.text != "{":
+        result = expression(p)
+    elif p.block_value is None:
+        raise p.token.pos.error("a block inside an expression needs a function around it")
+    else:
+        result = p.block_value()
     p.expect(")")
     return result
 
@@ -158,14 +167,14 @@ def _after_type(p: Parser, declared: Declared, pos: Position) -> ir.Expr:
     type = declared.type
     places.refuse_half(p.options, type, pos)
     if p.token.text == "{":
-        return _postfix(p, initialisers.compound_literal(p, declared, pos))
+        return postfix(p, initialisers.compound_literal(p, declared, pos))
     if isinstance(type, Vector) and p.token.text == "(" and not p.starts_type(p.peek()):
         parts = [load(p.build, part) for part in _arguments(p)]
         if len(parts) == 1 and isinstance(parts[0].type, Scalar):
-            return _postfix(p, convert.change(parts[0], type))
+            return postfix(p, convert.change(parts[0], type))
         if len(parts) == 1:
-            return _postfix(p, rvalue(convert.explicit(parts[0], type, pos)))
-        return _postfix(p, convert.compose(type, parts, pos))
+            return postfix(p, rvalue(convert.explicit(parts[0], type, pos)))
+        return postfix(p, convert.compose(type, parts, pos))
     operand = _unary(p)
     if type is VOID:
         p.build.discard(operand)
@@ -180,6 +189,8 @@ def _measure(p: Parser, op: Token) -> ir.Expr:
         if p.token.text == "(" and p.starts_type(p.peek()):
             p.advance()
             declared = _closed_type(p)
+            if declared.long_long and not isinstance(declared.type, Pointer):
+                raise declarators.disputed_size(op.pos)
             align = declared.align
             is_literal = p.token.text in ("{", "(")
             type = _after_type(p, declared, op.pos).type if is_literal else declared.type
@@ -194,7 +205,7 @@ def _measure(p: Parser, op: Token) -> ir.Expr:
     return ir.Const(ULONG, op.pos, type.size if op.text == "sizeof" else align or type.align)
 
 
-def _postfix(p: Parser, result: ir.Expr) -> ir.Expr:
+def postfix(p: Parser, result: ir.Expr) -> ir.Expr:
     build = p.build
     start, length = build.sequencing.mark(), 0
     while p.token.text in _POSTFIXES:
@@ -258,13 +269,21 @@ def _named(p: Parser, token: Token) -> ir.Expr:
     name, pos = token.text, token.pos
     symbol = p.lookup(name)
     if p.token.text == "(":
-        if isinstance(symbol, Routine):
-            return calls.call(p.build, name, symbol.function, _arguments(p), pos)
+        if isinstance(symbol, Overloads):
+            own = [routine.function for routine in symbol.routines]
+            return calls.call(p.build, name, own, _arguments(p), pos)
         if symbol is not None:
             raise pos.error(f"'{name}' is not a function")
-        if not calls.is_builtin(name):
-            raise unknown_name(name, "function", pos)
-        return calls.call(p.build, name, None, _arguments(p), pos)
+        if name in extensions.SPECIAL_CALLS:
+            p.advance()
+            p.descend()
+            result = extensions.SPECIAL_CALLS[name](p, pos)
+            p.ascend()
+            p.expect(")")
+            return result
+        if not calls.is_builtin(p.options, name):
+            raise unknown_name(p.options, name, "function", pos)
+        return calls.call(p.build, name, (), _arguments(p), pos)
     if isinstance(symbol, ir.Variable):
         return use(symbol, pos)
     if isinstance(symbol, ir.Const):
@@ -273,9 +292,11 @@ def _named(p: Parser, token: Token) -> ir.Expr:
         return symbol
     if isinstance(symbol, Declared):
         raise pos.error(f"expected an expression, but '{name}' is a type")
-    if symbol is not None or calls.is_builtin(name):
+    if symbol is not None or calls.is_builtin(p.options, name):
         raise pos.error(f"the function '{name}' can only be called")
-    if name == "__func__" and p.function:
+    if name in LATER_CONSTANTS and LATER_CONSTANTS[name][1] in p.options.features:
+        return ir.Const(INT, pos, LATER_CONSTANTS[name][0])
+    if name in ("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__") and p.function:
         data = p.function.name.encode() + b"\0"
         return Text(Array(CHAR, len(data)), pos, data)
-    raise unknown_name(name, "name", pos)
+    raise unknown_name(p.options, name, "name", pos)

@@ -17,6 +17,7 @@ from simgpu.clc.source import Position
 from simgpu.clc.types import CHAR, INT, LONG, UCHAR, Array, Field, Pointer, Struct, Type, Vector
 
 Aggregate = Array | Struct
+_LONGEST_RANGE = 1 << 16
 
 
 class _Part(NamedTuple):
@@ -115,10 +116,12 @@ class _Reader:
         open = [outer]
         while p.token.text != "}":
             designated = p.token.text in (".", "[")
+            repeats = 0
             if designated:
-                open = self._designate(outer)
+                open, repeats = self._designate(outer)
             while len(open) > 1 and open[-1].done:
                 open.pop()
+            first = len(self.entries), len(open), open[-1].index
             if open[-1].done:
                 self._skip_excess()
             elif p.token.text == "{":
@@ -128,6 +131,8 @@ class _Reader:
                 self._braced(part)
             else:
                 self._place(open, self._operand())
+            if repeats:
+                self._repeat(open, repeats, first)
             if not outer.whole.path:
                 self.length = max(self.length, outer.index)
             if not p.accept(","):
@@ -148,18 +153,41 @@ class _Reader:
             part = open[-1].take()
         self._store(part, operand)
 
-    def _designate(self, outer: _Cursor) -> list[_Cursor]:
+    def _repeat(self, open: list[_Cursor], times: int, first: tuple[int, int, int]) -> None:
+        """Give the next elements the value that the first of a range has just got."""
+        start, depth, index = first
+        entries, cursor = self.entries[start:], open[depth - 1]
+        del open[depth:]
+        if not all(isinstance(entry.value, ir.Const) and not entry.effects for entry in entries):
+            raise self.p.token.pos.unsupported(
+                "a range of indices with a value that is no constant"
+            )
+        at = len(cursor.whole.path)
+        for _ in range(times):
+            part = cursor.take()
+            shift = (cursor.index - 1 - index) * part.type.size
+            for (type, offset, path), _, value in entries:
+                moved = _Part(type, offset + shift, part.path + path[at + 1 :])
+                self.entries.append(_Entry(moved, [], value))
+
+    def _designate(self, outer: _Cursor) -> tuple[list[_Cursor], int]:
+        """Return where the designators lead, and how many more elements a range covers."""
         p = self.p
-        open = [outer]
+        open, repeats = [outer], 0
         while True:
             token, cursor = p.advance(), open[-1]
             if token.text == "[" and isinstance(cursor.type, Array):
                 cursor.index = expressions.integer_constant(p, "an index in an initialiser")
                 if cursor.done or not 0 <= cursor.index <= limits.OBJECT_BYTES:
                     raise token.pos.error(f"'{cursor.type}' has no element {cursor.index}")
-                if p.token.text == "...":
-                    raise p.token.pos.unsupported("a range of indices is a compiler's extension")
+                if p.accept("..."):
+                    last = expressions.integer_constant(p, "an index in an initialiser")
+                    if not cursor.index <= last < (cursor.type.length or _LONGEST_RANGE):
+                        raise token.pos.error(f"'{cursor.type}' has no such range of elements")
+                    repeats = last - cursor.index
                 p.expect("]")
+                if repeats > _LONGEST_RANGE or (repeats and p.token.text != "="):
+                    raise token.pos.unsupported("a range of indices that is vast, or is not last")
             elif token.text == "." and isinstance(cursor.type, Struct):
                 name = p.name()
                 for step, member in enumerate(field_path(cursor.type, name.text, name.pos)):
@@ -172,7 +200,7 @@ class _Reader:
                 raise token.pos.error(f"{token} cannot pick a part of '{cursor.type}'")
             if p.token.text not in (".", "["):
                 p.expect("=")
-                return open
+                return open, repeats
             _enter(open, p.token.pos)
 
     def _forget(self, part: _Part) -> None:
@@ -292,7 +320,12 @@ def initialise_constant(p: Parser, variable: ir.Variable) -> None:
     constant = None
     for part, effects, value in entries:
         target, addend = static.constant_address(value) or (None, 0)
-        if isinstance(value.type, Pointer) and target and target.space == "constant":
+        if isinstance(value.type, Pointer) and target and target.space in ("constant", "global"):
+            if target.space != variable.space:
+                raise value.pos.unsupported(
+                    f"a __{variable.space} variable that starts as a pointer to a "
+                    f"__{target.space} one; take the address where it is used"
+                )
             relocations.append(ir.Relocation(part.offset, target, addend))
             continue
         constant = value if isinstance(value, ir.Const) else static.read_constant(value)
@@ -301,7 +334,8 @@ def initialise_constant(p: Parser, variable: ir.Variable) -> None:
         fixed.append(_Entry(part, [], constant))
     variable.data = _image(p, variable.type, fixed, variable.pos)
     variable.relocations = tuple(relocations)
-    if not isinstance(variable.type, Aggregate) and constant is not None:
+    fixed_for_good = variable.space == "constant" or variable.const
+    if fixed_for_good and not isinstance(variable.type, Aggregate) and constant is not None:
         p.build.known[variable] = constant
 
 
@@ -313,7 +347,6 @@ def compound_literal(p: Parser, declared: Declared, pos: Position) -> ir.Expr:
     if p.function is None or declared.space == "constant":
         variable = ir.Variable("(literal)", type, "constant", pos)
         initialise_constant(p, variable)
-        p.build.constants.append(variable)
     else:
         variable = ir.Variable("(literal)", type, "private", pos, const=declared.const)
         initialise_private(p, variable)

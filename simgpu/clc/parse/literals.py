@@ -10,9 +10,9 @@ from simgpu.clc import ir
 from simgpu.clc.options import Options
 from simgpu.clc.semantics import fold
 from simgpu.clc.semantics.builder import Text
-from simgpu.clc.semantics.places import half_error
+from simgpu.clc.semantics.places import refuse_half
 from simgpu.clc.tokens import Token
-from simgpu.clc.types import CHAR, DOUBLE, FLOAT, INT, LONG, UINT, ULONG, Array
+from simgpu.clc.types import CHAR, DOUBLE, FLOAT, HALF, INT, LONG, UINT, ULONG, Array
 
 INTEGER = re.compile(
     r"(0[xX][0-9a-fA-F]+|0[bB][01]+|0[0-7]*|[1-9][0-9]*)([uU]?(?:ll|LL|[lL])?|(?:ll|LL|[lL])[uU])"
@@ -50,8 +50,8 @@ def _integer(token: Token, digits: str, suffix: str) -> ir.Const:
 
 
 def _floating(token: Token, digits: str, suffix: str, options: Options) -> ir.Const:
-    if suffix == "h":
-        raise half_error(options, token.pos)
+    type, rounded = (HALF, fold.to_half) if suffix == "h" else (FLOAT, fold.to_float)
+    refuse_half(options, type, token.pos)
     if suffix == "l":
         raise token.pos.unsupported("OpenCL C reserves long double; drop the suffix")
     hexadecimal = digits.startswith("0x")
@@ -61,11 +61,11 @@ def _floating(token: Token, digits: str, suffix: str, options: Options) -> ir.Co
         value = math.inf
     if not suffix and options.fp64 and "-cl-single-precision-constant" not in options.flags:
         return ir.Const(DOUBLE, token.pos, value)
-    below, above = (fold.to_float(math.nextafter(value, end)) for end in (0, math.inf))
+    below, above = (rounded(math.nextafter(value, end)) for end in (0, math.inf))
     if below != above and not hexadecimal and Decimal(digits) != Decimal(value):
         # The double lies half-way between two floats, so the digits decide.
         value = math.nextafter(value, math.inf if Decimal(digits) > Decimal(value) else 0)
-    return ir.Const(FLOAT, token.pos, fold.to_float(value))
+    return ir.Const(type, token.pos, rounded(value))
 
 
 def character(token: Token) -> ir.Const:

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 
 from simgpu.clc import ir, limits
+from simgpu.clc.dialect import C_2
 from simgpu.clc.options import Options
-from simgpu.clc.parse.symbols import BUILTIN_TYPES, KEYWORDS, SPECIFIERS, Declared, Routine, Symbol
+from simgpu.clc.parse.symbols import (
+    BUILTIN_TYPES,
+    KEYWORDS,
+    LATER_BUILTIN_TYPES,
+    SPECIFIERS,
+    Declared,
+    Overloads,
+    Routine,
+    Symbol,
+)
 from simgpu.clc.semantics.builder import Builder
 from simgpu.clc.source import Position
 from simgpu.clc.tokens import END, NAME, PAINTED, STRAY, Token
@@ -17,19 +30,38 @@ from simgpu.clc.types import Type
 class Parser:
     def __init__(self, tokens: list[Token], end: Position, options: Options) -> None:
         self._tokens = [*tokens, Token(END, "", end)]
+        later = C_2 in options.features
+        _respell(self._tokens, later)
         self._index = 0
         self._depth = 0
         self.token = self._tokens[0]
         self.options = options
         self.build = Builder(options)
         self.scopes: list[dict[str, Symbol]] = [dict(BUILTIN_TYPES)]
+        if later:
+            self.scopes[0].update(LATER_BUILTIN_TYPES)
         self.tags: list[dict[str, Type]] = [{}]
-        self.routines: dict[str, Routine] = {}
+        self.routines: dict[ir.Function, Routine] = {}
+        self.overloads: dict[str, Overloads] = defaultdict(Overloads)
         self.function: ir.Function | None = None
+        self.block_value: Callable[[], ir.Expr] | None = None
+        """Inside a function, this reads a block that stands in an expression."""
+        self.initialised: set[ir.Variable] = set()
+        """These variables of the program have had their one initialiser."""
         self.type_extents: dict[Type, tuple[int, int]] = {}
         """How deep each derived type is, and how many parts it has."""
         self.device_sized: set[Type] = set()
         """The structs with a member of `size_t` or its like, which a host cannot pass."""
+
+    @property
+    def packing(self) -> int:
+        """The alignment that `#pragma pack` sets here, or 0."""
+        changes = self.options.packing
+        return changes[bisect_right(changes, self._index, key=itemgetter(0)) - 1][1]
+
+    def operand(self, value: ir.Expr) -> ir.Expr:
+        """Return an operand of a binary operator as it takes part. `#if` widens it here."""
+        return value
 
     def advance(self) -> Token:
         token = self.token
@@ -105,6 +137,20 @@ class Parser:
 
     def ascend(self, levels: int = 1) -> None:
         self._depth -= levels
+
+
+def _respell(tokens: list[Token], later: bool) -> None:
+    """Turn words that a program may also use as names into the keywords that they stand for."""
+    words = [at for at, token in enumerate(tokens) if token.text in ("generic", "typeof")]
+    # A program that has a `typeof` of its own declares it with a type in front, or not as a call.
+    own = any(
+        tokens[at + 1].text != "(" or tokens[at - 1].text in BUILTIN_TYPES
+        for at in words
+        if tokens[at].text == "typeof"
+    )
+    for at in words:
+        if later if tokens[at].text == "generic" else not own:
+            tokens[at] = Token(NAME, "__" + tokens[at].text, tokens[at].pos)
 
 
 def too_deep(pos: Position, limit: int) -> Exception:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from simgpu.clc import ir, limits
-from simgpu.clc.parse import attributes, declarators, expressions, specifiers
+from simgpu.clc.parse import attributes, declarations, declarators, expressions, specifiers
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import TAGS, Attributes, Declarator, Declared
 from simgpu.clc.semantics.fold import integer_range
@@ -45,12 +45,14 @@ def parse(p: Parser) -> Declared:
         type = _enum(p, keyword, found) if is_enum else Struct(tag, keyword.text == "union")
         if tag:
             p.tags[-1][tag] = type
-    if isinstance(type, Struct) and p.accept("{"):
+    if isinstance(type, Struct) and p.token.text == "{":
+        packing = p.packing
+        p.advance()
         p.descend()
         members = _members(p)
         p.ascend()
         attributes.read_into(p, found)
-        _lay_out(p, type, members, found, keyword.pos)
+        _lay_out(p, type, members, found, packing, keyword.pos)
     return Declared(type, f"{keyword.text} {tag}".rstrip())
 
 
@@ -86,6 +88,10 @@ def _members(p: Parser) -> list[Declarator]:
     while not p.accept("}"):
         if p.accept(";"):
             continue
+        if p.token.text == "_Static_assert":
+            declarations.static_assert(p)
+            continue
+        p.accept("__extension__")
         first = p.token
         found = specifiers.parse(p)
         if found.storage or found.kernel or found.inline:
@@ -121,8 +127,14 @@ def _checked(member: Declarator) -> Declarator:
 
 
 def _lay_out(
-    p: Parser, struct: Struct, members: list[Declarator], found: Attributes, pos: Position
+    p: Parser,
+    struct: Struct,
+    members: list[Declarator],
+    found: Attributes,
+    packing: int,
+    pos: Position,
 ) -> None:
+    """Place the members. Unless `packing` is 0, none is aligned to more than that."""
     if struct.complete:
         raise pos.error(f"'{struct}' is defined inside itself")
     for member in members[:-1] if len(members) > 1 and not struct.union else members:
@@ -136,6 +148,7 @@ def _lay_out(
     for name, _, declared, _, own in members:
         natural = 1 if found.packed or own.packed else declared.align or declared.type.align
         align = max(natural, own.aligned)
+        align = min(align, packing or align)
         offset = 0 if struct.union else _round_up(end, align)
         fields.append(Field(name, declared.type, offset, declared.const))
         end = max(end, offset + declared.type.size)

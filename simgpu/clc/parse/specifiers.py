@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from simgpu.clc.parse import attributes, records, symbols
+from simgpu.clc.dialect import GENERIC, READ_WRITE_IMAGES
+from simgpu.clc.parse import attributes, extensions, records, symbols
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import BUILTIN_TYPES, Attributes, Declared
-from simgpu.clc.semantics.calls import no_double
+from simgpu.clc.semantics.places import refuse_double
 from simgpu.clc.semantics.unknown import unknown_name
 from simgpu.clc.tokens import Token
-from simgpu.clc.types import DOUBLE, Array, Image, Pointer, Scalar, Vector, element_of
+from simgpu.clc.types import Array, Image, Pointer
 
 _INTEGER_SIZES = {
     "": "int",
@@ -20,6 +21,8 @@ _INTEGER_SIZES = {
     "int short": "short",
     "long": "long",
     "int long": "long",
+    "long long": "long",
+    "int long long": "long",
 }
 
 
@@ -53,6 +56,8 @@ def parse(p: Parser) -> Specifiers:
             if text in symbols.SPECIFIERS:
                 raise _second_type(token, integer_words)
             break
+        elif text in symbols.TYPEOF:
+            base = extensions.type_of(p)
         elif text in symbols.TAGS:
             base = records.parse(p)
         elif token is not first and _lacks_type(p):
@@ -60,7 +65,7 @@ def parse(p: Parser) -> Specifiers:
             base = BUILTIN_TYPES["int"]
         else:
             base = _named_type(p)
-    result.declared = qualify(base or _integer_type(integer_words), qualifiers)
+    result.declared = qualify(p, base or _integer_type(integer_words), qualifiers)
     return result
 
 
@@ -94,13 +99,11 @@ def _named_type(p: Parser) -> Declared:
     symbol = p.lookup(token.text)
     if not isinstance(symbol, Declared):
         if p.at_name():
-            raise unknown_name(token.text, "type", token.pos)
+            raise unknown_name(p.options, token.text, "type", token.pos)
         if token.text == '"C"':
             raise token.pos.error('`extern "C"` is C++; OpenCL C needs only `__kernel`')
         raise p.unexpected("a type")
-    type = symbol.type
-    if not p.options.fp64 and isinstance(type, Scalar | Vector) and element_of(type) is DOUBLE:
-        raise no_double(token.pos)
+    refuse_double(p.options, symbol.type, token.pos)
     p.advance()
     return symbol
 
@@ -109,14 +112,13 @@ def _integer_type(tokens: list[Token]) -> Declared:
     words = sorted(token.text for token in tokens)
     signs = {word for word in words if word.endswith("signed")}
     size = " ".join(word for word in words if word not in signs)
-    if size in ("long long", "int long long"):
-        raise tokens[0].pos.unsupported("OpenCL C reserves long long; its long has 64 bits")
     if len(signs) > 1 or size not in _INTEGER_SIZES:
         raise tokens[0].pos.error(f"'{' '.join(token.text for token in tokens)}' is not a type")
-    return BUILTIN_TYPES["u" * ("unsigned" in signs) + _INTEGER_SIZES[size]]
+    declared = BUILTIN_TYPES["u" * ("unsigned" in signs) + _INTEGER_SIZES[size]]
+    return declared._replace(long_long=True) if size.endswith("long long") else declared
 
 
-def qualify(declared: Declared, qualifiers: list[Token]) -> Declared:
+def qualify(p: Parser, declared: Declared, qualifiers: list[Token]) -> Declared:
     accesses = set()
     for token in qualifiers:
         text, type = token.text, declared.type
@@ -125,6 +127,8 @@ def qualify(declared: Declared, qualifiers: list[Token]) -> Declared:
         elif text in symbols.VOLATILE:
             declared = declared._replace(volatile=True)
         elif text in symbols.SPACES:
+            if text == "__generic":
+                p.options.require(GENERIC, f"{token}", token.pos)
             if declared.space not in (None, symbols.SPACES[text]):
                 raise token.pos.error(f"{token} cannot go with '__{declared.space}'")
             declared = declared._replace(space=symbols.SPACES[text])
@@ -134,11 +138,11 @@ def qualify(declared: Declared, qualifiers: list[Token]) -> Declared:
             declared = declared._replace(restrict=True)
         elif not isinstance(type, Image):
             raise token.pos.error(f"{token} is for images only, not for '{type}'")
-        elif text in symbols.ACCESSES:
-            accesses.add(symbols.ACCESSES[text])
-            if len(accesses) > 1:
-                raise token.pos.error("an image is either read_only or write_only")
-            declared = declared._replace(type=replace(type, access=symbols.ACCESSES[text]))
         else:
-            raise token.pos.unsupported("read_write images are from OpenCL 2.0")
+            accesses.add(access := symbols.ACCESSES[text])
+            if len(accesses) > 1:
+                raise token.pos.error("an image is either read_only or write_only, or read_write")
+            if access == "read_write":
+                p.options.require(READ_WRITE_IMAGES, "a read_write image", token.pos)
+            declared = declared._replace(type=replace(type, access=access))
     return declared

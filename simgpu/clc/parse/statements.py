@@ -11,12 +11,14 @@ from simgpu.clc.parse import attributes, declarations, expressions
 from simgpu.clc.parse.parser import Parser
 from simgpu.clc.parse.symbols import Attributes
 from simgpu.clc.semantics import chains, convert, fold, jumps
+from simgpu.clc.semantics.builder import nothing, rvalue
 from simgpu.clc.semantics.jumps import Goto, Label
 from simgpu.clc.semantics.operators import negate
+from simgpu.clc.semantics.places import load
 from simgpu.clc.semantics.unknown import unknown_name
 from simgpu.clc.source import Position
 from simgpu.clc.tokens import END, NAME, Token
-from simgpu.clc.types import VOID, Scalar, element_of
+from simgpu.clc.types import BOOL, VOID, Scalar, element_of
 
 
 @dataclass(slots=True)
@@ -24,6 +26,13 @@ class _Switch:
     type: Scalar
     cases: dict[int | None, Label] = field(default_factory=dict)
     """By value; None is the default."""
+    ranges: dict[int, int] = field(default_factory=dict)
+    """The case of each of these values goes on up to a last one."""
+
+    def case_within(self, low: int, high: int) -> Label | None:
+        starts = self.ranges if low == high else [x for x in self.cases if x is not None]
+        met = (x for x in starts if x <= high and low <= self.ranges.get(x, x))
+        return self.cases.get(next(met, low))
 
 
 def function_body(p: Parser, function: ir.Function) -> ir.Block:
@@ -40,6 +49,8 @@ class _Body:
         self._switches: list[_Switch] = []
         self._loops = 0
         self._has_jumps = False
+        self._in_step = False
+        """This is the part of a loop that follows its body, from which nothing may jump."""
         self._gone: list[ir.Variable] = []
         """The blocks of these variables have ended, and pointers to them may be about."""
         self._keywords = {
@@ -56,8 +67,10 @@ class _Body:
 
     def parse(self) -> ir.Block:
         build = self._p.build
+        self._p.block_value = self._block_value
         with build.capture() as body:
             self._function.end = self._block()
+        self._p.block_value = None
         for name, pos in self._gotos.items():
             if name not in self._defined:
                 raise pos.error(f"this function has no label '{name}'")
@@ -84,19 +97,39 @@ class _Body:
 
     def _block(self) -> Position:
         """Read a block, and return where it ends."""
+        opening = self._p.expect("{")
+        while self._p.token.text != "}":
+            if (value := self._block_item(opening)) is not None:
+                self._p.build.discard(value)
+        return self._p.advance().pos
+
+    def _block_item(self, opening: Token) -> ir.Expr | None:
+        """Read a declaration or a statement, and return the expression if it is just one."""
         p = self._p
-        opening = p.expect("{")
-        while p.token.text != "}":
-            if p.token.kind == END:
-                raise p.token.pos.error(
-                    f"expected '}}', to close the '{{' on line {opening.pos.line}"
-                )
-            attributes.read_into(p, Attributes())
-            if self._at_declaration():
-                self._declaration()
-            else:
-                self._statement()
-        return p.advance().pos
+        if p.token.kind == END:
+            raise p.token.pos.error(f"expected '}}', to close the '{{' on line {opening.pos.line}")
+        p.accept("__extension__")
+        attributes.read_into(p, Attributes())
+        if not self._at_declaration():
+            return self._statement()
+        self._declaration()
+        return None
+
+    def _block_value(self) -> ir.Expr:
+        """Read the block of `({ ... })`, whose value is that of its last statement."""
+        p, build = self._p, self._p.build
+        opening, result = p.advance(), None
+        with self._scope():
+            while p.token.text != "}":
+                if result is not None:
+                    build.discard(result)
+                result = self._block_item(opening)
+            if result is not None and result.type is not VOID:
+                result = load(build, result)
+                result = rvalue(result if isinstance(result, ir.Const) else build.hold(result))
+        p.advance()
+        build.sequencing.sequence_point()
+        return result or nothing(opening.pos)
 
     def _reached(self, pos: Position, *, turn: bool = False) -> list[ir.Reached]:
         """Return the mark that starts a statement, if this is a debug build."""
@@ -121,10 +154,11 @@ class _Body:
         if p.starts_type(p.token):
             return p.peek().text != ":"
         if p.at_name() and p.peek().kind == NAME and p.lookup(p.token.text) is None:
-            raise unknown_name(p.token.text, "type", p.token.pos)
+            raise unknown_name(p.options, p.token.text, "type", p.token.pos)
         return p.token.text == "_Static_assert"
 
-    def _statement(self) -> None:
+    def _statement(self) -> ir.Expr | None:
+        """Read a statement. If it is an expression, return that for the caller to use or drop."""
         p = self._p
         while self._label():
             pass
@@ -144,8 +178,10 @@ class _Body:
         elif p.starts_type(token):
             raise token.pos.error("a declaration cannot stand here; put it in braces")
         elif not p.accept(";"):
-            p.build.discard(expressions.expression(p))
+            value = expressions.expression(p)
             p.expect(";")
+            return value
+        return None
 
     def _inner(self) -> ir.Block:
         """The statement that a keyword governs. Its braces are no further level of nesting."""
@@ -153,8 +189,8 @@ class _Body:
         with p.build.capture() as block, self._scope():
             if p.token.text == "{":
                 self._block()
-            else:
-                self._statement()
+            elif (value := self._statement()) is not None:
+                p.build.discard(value)
         return tuple(block)
 
     def _label(self) -> bool:
@@ -176,6 +212,7 @@ class _Body:
         return True
 
     def _named_label(self, name: Token) -> Label:
+        self._refuse_in_step(name)
         label = self._labels.setdefault(name.text, Label(name.pos))
         if len(self._labels) > limits.LABELS:
             raise name.pos.unsupported(f"a function passes the limit of {limits.LABELS} labels")
@@ -184,15 +221,37 @@ class _Body:
     def _case(self, keyword: Token) -> Label:
         if not self._switches:
             raise keyword.pos.error(f"{keyword} is outside any switch")
-        switch, value = self._switches[-1], None
+        switch, label = self._switches[-1], Label(keyword.pos)
         if keyword.text == "case":
-            written = expressions.integer_constant(self._p, "a case")
-            value = int(fold.convert(written, switch.type) or 0)
-            if self._p.token.text == "...":
-                raise keyword.pos.unsupported("a range of cases is a compiler's extension")
-        if value in switch.cases:
-            raise keyword.pos.error(f"this repeats the case on line {switch.cases[value].pos.line}")
-        return switch.cases.setdefault(value, Label(keyword.pos))
+            low = self._case_value(switch)
+            high = self._case_value(switch) if self._p.accept("...") else low
+            if high < low:
+                raise keyword.pos.error("this range of cases is empty")
+            earlier = switch.case_within(low, high)
+            switch.cases[low] = label
+            if high > low:
+                switch.ranges[low] = high
+        else:
+            earlier, switch.cases[None] = switch.cases.get(None), label
+        if earlier:
+            raise keyword.pos.error(f"this repeats the case on line {earlier.pos.line}")
+        return label
+
+    def _case_value(self, switch: _Switch) -> int:
+        return int(fold.convert(expressions.integer_constant(self._p, "a case"), switch.type) or 0)
+
+    @contextmanager
+    def _step(self) -> Iterator[list[ir.Stmt]]:
+        """Collect the part of a loop that follows its body."""
+        outer = self._loops, self._switches, self._in_step
+        self._loops, self._switches, self._in_step = 0, [], True
+        with self._p.build.capture() as step:
+            yield step
+        self._loops, self._switches, self._in_step = outer
+
+    def _refuse_in_step(self, token: Token) -> None:
+        if self._in_step:
+            raise token.pos.unsupported("a jump in or out of a block in the head of a loop")
 
     def _test(self) -> ir.Expr:
         self._p.expect("(")
@@ -253,7 +312,7 @@ class _Body:
                 endless = p.token.text == ";"
                 condition = None if endless else p.build.tested(expressions.condition(p))
             p.expect(";")
-            with p.build.capture() as step:
+            with self._step() as step:
                 self._clause(")")
             self._emit_loop(keyword.pos, effects, condition, tuple(step))
 
@@ -267,7 +326,7 @@ class _Body:
         p = self._p
         body, expired = self._loop_body()
         reached = self._reached(p.expect("while").pos, turn=True)
-        with p.build.capture() as step:
+        with self._step() as step:
             condition = self._test()
         p.expect(";")
         once = isinstance(condition, ir.Const) and not condition.value
@@ -286,17 +345,32 @@ class _Body:
             raise value.pos.error(f"a switch needs an integer, not '{value.type}'")
         self._switches.append(_Switch(element_of(value.type)))
         since, body = len(self._gone), self._inner()
-        statements = jumps.switch(value, self._switches.pop().cases, body, keyword.pos)
+        switch = self._switches.pop()
+        if switch.ranges:
+            value = self._first_of_range(p.build.hold(value), switch.ranges)
+        statements = jumps.switch(value, switch.cases, body, keyword.pos)
         self._has_jumps |= len(statements) > 1
         p.build.statements += (*statements, *self._expired(since))
 
+    def _first_of_range(self, value: ir.Var, ranges: dict[int, int]) -> ir.Expr:
+        """Replace a value that lies in a range of cases by the range's first."""
+        pos = value.pos
+        for bounds in ranges.items():
+            low, high = (ir.Const(value.type, pos, bound) for bound in bounds)
+            tests = (ir.Compare(BOOL, pos, "<=", *pair) for pair in ((low, value), (value, high)))
+            inside = ir.Logical(BOOL, pos, "&&", *tests)
+            self._p.build.emit(ir.If(pos, inside, (ir.Assign(pos, value, low),)))
+        return value
+
     def _break(self, keyword: Token) -> None:
         if not self._loops and not self._switches:
+            self._refuse_in_step(keyword)
             raise keyword.pos.error("'break' is outside any loop or switch")
         self._end_with(ir.Break(keyword.pos))
 
     def _continue(self, keyword: Token) -> None:
         if not self._loops:
+            self._refuse_in_step(keyword)
             raise keyword.pos.error("'continue' is outside any loop")
         self._end_with(ir.Continue(keyword.pos))
 

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from simgpu.clc import ir
-from simgpu.clc.semantics.library import IMAGES, NAMED_TYPES
+from simgpu.clc.semantics.library import IMAGES, LATER_TYPES, NAMED_TYPES
 from simgpu.clc.source import Position
-from simgpu.clc.types import Image, Space, Type
+from simgpu.clc.types import Access, Image, Space, Type
 
 SPACES: dict[str, Space] = {
     prefix + space: space
     for space in ("private", "local", "global", "constant")
     for prefix in ("", "__")
-}
-ACCESSES: dict[str, Literal["read_only", "write_only"]] = {
-    prefix + access: access for access in ("read_only", "write_only") for prefix in ("", "__")
+} | {"__generic": "generic"}
+ACCESSES: dict[str, Access] = {
+    prefix + access: access
+    for access in ("read_only", "write_only", "read_write")
+    for prefix in ("", "__")
 }
 CONST = frozenset({"const", "__const", "__const__"})
 VOLATILE = frozenset({"volatile", "__volatile", "__volatile__"})
 RESTRICT = frozenset({"restrict", "__restrict", "__restrict__"})
 ATTRIBUTE = frozenset({"__attribute__", "__attribute"})
-QUALIFIERS = frozenset(
-    {*SPACES, *ACCESSES, *CONST, *VOLATILE, *RESTRICT, "read_write", "__read_write"}
-)
+QUALIFIERS = frozenset({*SPACES, *ACCESSES, *CONST, *VOLATILE, *RESTRICT})
+TYPEOF = frozenset({"__typeof", "__typeof__"})
 STORAGE = frozenset({"typedef", "static", "extern", "auto", "register"})
 KERNEL = frozenset({"kernel", "__kernel"})
 INLINE = frozenset({"inline", "__inline", "__inline__"})
@@ -32,6 +33,7 @@ TAGS = frozenset({"struct", "union", "enum"})
 INTEGER_WORDS = frozenset({"signed", "unsigned", "char", "short", "int", "long"})
 TYPE_WORDS = frozenset({"void", "bool", "_Bool", "half", "float", "double", *IMAGES})
 SPECIFIERS = QUALIFIERS | ATTRIBUTE | STORAGE | KERNEL | INLINE | TAGS | INTEGER_WORDS | TYPE_WORDS
+SPECIFIERS |= TYPEOF
 KEYWORDS = SPECIFIERS | {
     *("break", "case", "continue", "default", "do", "else", "false", "for", "goto", "if"),
     *("return", "sizeof", "switch", "true", "vec_step", "while"),
@@ -52,6 +54,8 @@ class Declared(NamedTuple):
     """From an `aligned` attribute on a typedef."""
     device_sized: bool = False
     """It is `size_t` or its like, which a host cannot pass."""
+    long_long: bool = False
+    """It is, or leads to, `long long`, on whose size drivers do not agree."""
 
 
 @dataclass(slots=True)
@@ -59,6 +63,9 @@ class Attributes:
     packed: bool = False
     aligned: int = 0
     required_local_size: tuple[int, ...] | None = None
+    sub_group_size: int | None = None
+    vector_width: int = 0
+    overloadable: bool = False
 
 
 class Declarator(NamedTuple):
@@ -77,11 +84,21 @@ class Routine:
     function: ir.Function
     params: list[Declared] = field(default_factory=list)
     required_local_size: tuple[int, ...] | None = None
+    sub_group_size: int | None = None
     defined: bool = False
 
 
+@dataclass(slots=True)
+class Overloads:
+    """The program's functions of one name. Only `overloadable` ones may be several."""
+
+    routines: list[Routine] = field(default_factory=list)
+    plain: Routine | None = None
+    """This one is not `overloadable`."""
+
+
 # A typedef; a variable; an enumerator or a sampler, which stand for a value; or a function.
-Symbol = Declared | ir.Variable | ir.Expr | Routine
+Symbol = Declared | ir.Variable | ir.Expr | Overloads
 
 _DEVICE_SIZED = ("size_t", "ptrdiff_t", "intptr_t", "uintptr_t")
 BUILTIN_TYPES: dict[str, Declared] = {
@@ -89,3 +106,4 @@ BUILTIN_TYPES: dict[str, Declared] = {
     **{name: Declared(Image(name), name) for name in IMAGES},
     "_Bool": Declared(NAMED_TYPES["bool"], "bool"),
 }
+LATER_BUILTIN_TYPES = {name: Declared(type, name) for name, type in LATER_TYPES.items()}

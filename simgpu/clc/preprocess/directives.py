@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from simgpu.clc import limits
 from simgpu.clc.options import Options
@@ -17,7 +19,6 @@ from simgpu.clc.tokens import NAME, STRING, Token, lex_lines, spell, too_many_to
 
 # Any other pragma is a hint, but ignoring one of these would change what a program means.
 _REFUSED_PRAGMAS = {
-    "pack": "use __attribute__((packed))",
     "push_macro": "use #undef and #define",
     "pop_macro": "use #undef and #define",
 }
@@ -61,6 +62,11 @@ class _Preprocessor:
         self._guards: dict[str, str] = {}
         """While its macro is defined, a file with this real path gives nothing and is not read."""
         self._characters = self._includes = 0
+        self._output: list[Token] = []
+        self._has_operators = False
+        """Some text that has been opened mentions `_Pragma`."""
+        self._packs: list[int] = []
+        """`#pragma pack(push)` has saved these alignments."""
         self._handlers: dict[str, Callable[[Token, list[Token]], None]] = {
             "define": self._define,
             "undef": self._undef,
@@ -74,17 +80,21 @@ class _Preprocessor:
     def run(self, source: Source) -> list[Token]:
         self._open(source, Position(source, 0))
         for directive in reversed(self._options.directives):
-            option = Source("<build options>", directive)
-            self._files.append(_File(option, lex_lines(option)))
-        output: list[Token] = []
+            self._open(Source("<build options>", directive), Position(source, 0))
+        output = self._output
         while (line := self._next_line()) is not None:
-            output += self._expander.expand(line, self._next_line)
+            expanded = self._expander.expand(line, self._next_line)
+            if self._has_operators:
+                self._obey_operators(expanded)
+            else:
+                output += expanded
             if len(output) > limits.SOURCE_TOKENS:
                 raise too_many_tokens(line[0].pos)
-        return self._without_pragma_operators(output)
+        return output
 
     def _open(self, source: Source, pos: Position) -> None:
         self._characters += len(source.text)
+        self._has_operators |= "_Pragma" in source.text
         if self._characters > limits.SOURCE_CHARACTERS:
             raise _too_long(pos)
         self._files.append(_File(source, lex_lines(source)))
@@ -210,8 +220,11 @@ class _Preprocessor:
         match [token.text for token in rest]:
             case ["once"]:
                 self._once.add(self._disk.real_path(directive.pos.source.name))
-            case ["OPENCL", "EXTENSION", extension, ":", "enable"]:
-                self._options.extensions.add(extension)
+            case ["OPENCL", "EXTENSION", name, ":", "enable" | "disable"]:
+                if name != "all" and name not in self._options.target.features:
+                    self._options.warn(directive.pos, f"the device has no extension '{name}'")
+            case ["pack", *_]:
+                self._pack(directive.pos, self._expander.expand(rest[1:]))
             case [name, *_] if name in _REFUSED_PRAGMAS:
                 raise directive.pos.unsupported(
                     f"#pragma {name} is a compiler's extension; {_REFUSED_PRAGMAS[name]}"
@@ -220,19 +233,33 @@ class _Preprocessor:
     def _error(self, directive: Token, rest: list[Token]) -> None:
         raise directive.pos.error(f"#error {spell(rest)}")
 
-    def _without_pragma_operators(self, tokens: list[Token]) -> list[Token]:
-        output = []
-        done = 0
-        for index in [i for i, token in enumerate(tokens) if token.text == "_Pragma"]:
-            operator, *operand = tokens[index : index + 4]
-            shape = [STRING if token.kind == STRING else token.text for token in operand]
-            if shape != ["(", STRING, ")"]:
-                raise operator.pos.error("_Pragma takes one string in parentheses")
-            words = operand[1].text[1:-1].replace(":", " : ").replace("(", " ( ").split()
-            self._pragma(operator, [Token(NAME, word, operator.pos) for word in words])
-            output += tokens[done:index]
-            done = index + 4
-        return output + tokens[done:]
+    def _pack(self, pos: Position, tokens: list[Token]) -> None:
+        packing = self._options.packing
+        pattern = r"\((?:(push|pop)(?:,|(?=\))))?(1|2|4|8|16)?\)"
+        if not (match := re.fullmatch(pattern, "".join(token.text for token in tokens))):
+            raise pos.unsupported("this form of #pragma pack; write pack(push, 1) and pack(pop)")
+        action, alignment = match[1], packing[-1][1] if match[1] else 0
+        if action == "push":
+            self._packs.append(alignment)
+        elif action == "pop" and self._packs:
+            alignment = self._packs.pop()
+        packing.append((len(self._output), int(match[2] or alignment)))
+
+    def _obey_operators(self, tokens: list[Token]) -> None:
+        """Add a line to the output, without the `_Pragma` operators in it."""
+        rest = iter(tokens)
+        for token in rest:
+            if token.text != "_Pragma":
+                self._output.append(token)
+                continue
+            operand = list(islice(rest, 3))
+            if len(operand) < 3 and (line := self._next_line()):
+                self._obey_operators([token, *operand, *self._expander.expand(line)])
+                return
+            if [STRING if x.kind == STRING else x.text for x in operand] != ["(", STRING, ")"]:
+                raise token.pos.error("_Pragma takes one string in parentheses")
+            words = re.findall(r"\w+|\S", operand[1].text[1:-1])
+            self._pragma(token, [Token(NAME, word, token.pos) for word in words])
 
 
 def _guard_in(line: list[Token]) -> str | None:

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import math
 from functools import cache
+from itertools import product
 
+from simgpu.backend.features import C_FEATURES, EXTENSIONS
 from simgpu.clc import ir
+from simgpu.clc.dialect import C_2, FP16, FP64
 from simgpu.clc.options import Options
 from simgpu.clc.preprocess.macros import Macro, parse_definition
 from simgpu.clc.source import Source
 from simgpu.clc.tokens import lex_lines
 
-_EXTENSIONS = (
-    "cl_khr_3d_image_writes",
-    "cl_khr_byte_addressable_store",
-    "cl_khr_global_int32_base_atomics",
-    "cl_khr_global_int32_extended_atomics",
-    "cl_khr_int64_base_atomics",
-    "cl_khr_int64_extended_atomics",
-    "cl_khr_local_int32_base_atomics",
-    "cl_khr_local_int32_extended_atomics",
-)
 _MATH = {
     "M_E": math.e,
     "M_LOG2E": 1.4426950408889634,
@@ -48,8 +41,6 @@ _KERNEL_EXEC = (
 _ALWAYS: dict[str, object] = {
     "__FILE__": "",  # these two are filled in where they are used
     "__LINE__": "",
-    "__OPENCL_VERSION__": 120,
-    "__OPENCL_C_VERSION__": 120,
     "CL_VERSION_1_0": 100,
     "CL_VERSION_1_1": 110,
     "CL_VERSION_1_2": 120,
@@ -99,10 +90,8 @@ _ALWAYS: dict[str, object] = {
     **{f"CLK_{name}": code for code, name in enumerate(_CHANNEL_ORDERS.split(), 0x10B0)},
     **{f"CLK_{name}": code for code, name in enumerate(_CHANNEL_TYPES.split(), 0x10D0)},
     **{f"{name}_F": f"{value!r}f" for name, value in _MATH.items()},
-    **dict.fromkeys(_EXTENSIONS, 1),
 }
 _WITH_DOUBLE: dict[str, object] = {
-    "cl_khr_fp64": 1,
     "DBL_DIG": 15,
     "DBL_MANT_DIG": 53,
     "DBL_MAX_10_EXP": "+308",
@@ -115,21 +104,51 @@ _WITH_DOUBLE: dict[str, object] = {
     "HUGE_VAL": "((double)1 / 0)",
     **_MATH,
 }
-_BY_FLAG: dict[str, dict[str, object]] = {
-    "-cl-fast-relaxed-math": {"__FAST_RELAXED_MATH__": 1},
-    "-cl-std=CL1.1": {"__OPENCL_C_VERSION__": 110},
+_WITH_HALF: dict[str, object] = {
+    "HALF_DIG": 3,
+    "HALF_MANT_DIG": 11,
+    "HALF_MAX_10_EXP": "+4",
+    "HALF_MAX_EXP": "+16",
+    "HALF_MIN_10_EXP": -4,
+    "HALF_MIN_EXP": -13,
+    "HALF_RADIX": 2,
+    "HALF_MAX": "0x1.ffcp15h",
+    "HALF_MIN": "0x1.0p-14h",
+    "HALF_EPSILON": "0x1.0p-10h",
+    **{f"{name}_H": f"{value!r}h" for name, value in _MATH.items()},
 }
+_BY_FEATURE: dict[str, dict[str, object]] = {
+    FP64: _WITH_DOUBLE,
+    FP16: _WITH_HALF,
+    C_2: {
+        "CLK_IMAGE_MEM_FENCE": ir.IMAGE_FENCE,
+        "ATOMIC_VAR_INIT(value)": "(value)",
+        "ATOMIC_FLAG_INIT": 0,
+    },
+}
+_FLOAT_ATOMICS = "__opencl_c_ext_fp{}_{}_atomic_{}"
 
 
 def predefined_macros(options: Options) -> dict[str, Macro]:
-    return dict(_macros(options.fp64, frozenset(options.flags & _BY_FLAG.keys())))
+    fast = "-cl-fast-relaxed-math" in options.flags
+    return dict(_macros(options.target.opencl, options.version, options.features, fast))
 
 
 @cache
-def _macros(fp64: bool, flags: frozenset[str]) -> dict[str, Macro]:
-    table = _ALWAYS | (_WITH_DOUBLE if fp64 else {})
-    for flag in flags:
-        table |= _BY_FLAG[flag]
+def _macros(opencl: str, version: int, features: frozenset[str], fast: bool) -> dict[str, Macro]:
+    table = _ALWAYS | {"__OPENCL_VERSION__": 120, "__OPENCL_C_VERSION__": version}
+    if opencl != "1.2":
+        table |= {"__OPENCL_VERSION__": 300, "CL_VERSION_2_0": 200, "CL_VERSION_3_0": 300}
+    table |= dict.fromkeys(features & (EXTENSIONS | C_FEATURES), 1)
+    for feature in features & _BY_FEATURE.keys():
+        table |= _BY_FEATURE[feature]
+    if "cl_ext_float_atomics" in features:
+        sizes = [32, *[16] * (FP16 in features), *[64] * (FP64 in features)]
+        kinds = [*product(sizes, ("global", "local"), ("add", "min_max"))]
+        kinds += [(16, space, "load_store") for space in ("global", "local") if FP16 in features]
+        table |= {_FLOAT_ATOMICS.format(*kind): 1 for kind in kinds}
+    if fast:
+        table["__FAST_RELAXED_MATH__"] = 1
     text = "\n".join(f"{name} {body}" for name, body in table.items())
     lines = lex_lines(Source("<built-in>", text))
     return {name.text: parse_definition(name, rest) for name, *rest in lines}

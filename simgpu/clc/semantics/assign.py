@@ -6,7 +6,7 @@ from simgpu.clc import ir
 from simgpu.clc.semantics import operators
 from simgpu.clc.semantics.builder import Builder, Rvalue
 from simgpu.clc.semantics.convert import implicit
-from simgpu.clc.semantics.places import load, pointer_to, refuse_half
+from simgpu.clc.semantics.places import load, pointer_to, refuse_atomic, refuse_half
 from simgpu.clc.source import Position
 from simgpu.clc.types import INT, SAMPLER, Array, Image, Struct, Vector
 
@@ -56,5 +56,6 @@ def _will_write(build: Builder, target: ir.Expr, pos: Position) -> None:
     if isinstance(target, ir.Swizzle) and len(set(target.components)) < len(target.components):
         raise pos.error("cannot assign to the same component twice")
     refuse_half(build.options, type, pos)
+    refuse_atomic(type, pos)
     if isinstance(target, ir.Var):
         build.sequencing.note(target.variable, changes=True)

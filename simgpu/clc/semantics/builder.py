@@ -53,7 +53,7 @@ class Builder:
         self.statements: list[ir.Stmt] = []
         self.variables: list[ir.Variable] = []
         """Of the function being built."""
-        self.constants: list[ir.Variable] = []
+        self.globals: list[ir.Variable] = []
         self.known: dict[ir.Variable, ir.Const] = {}
         """The values of `const` scalars and vectors whose initialisers are constant."""
         self.sequencing = Sequencing()

@@ -19,6 +19,7 @@ from simgpu.clc.types import (
     VOID,
     Pointer,
     Scalar,
+    Space,
     Type,
     Vector,
     element_of,
@@ -34,7 +35,12 @@ def is_null(value: ir.Expr) -> bool:
     """Whether `value` is a null pointer constant."""
     if not isinstance(value, ir.Const) or value.value != 0:
         return False
-    return is_integer(value.type) or value.type == Pointer(VOID)
+    return is_integer(value.type) or value.type in (Pointer(VOID), Pointer(VOID, "generic"))
+
+
+def holds(space: Space, other: Space) -> bool:
+    """Say whether a pointer to one space can hold any pointer to another."""
+    return space == other or (space == "generic" and other != "constant")
 
 
 def rank(type: Scalar) -> tuple[bool, int, int]:
@@ -115,7 +121,7 @@ def implicit(options: Options, value: ir.Expr, type: Type, pos: Position) -> ir.
     if isinstance(source, Pointer) and type is BOOL:
         return change(value, type)
     if isinstance(source, Pointer) and isinstance(type, Pointer):
-        _same_space(source, type, pos)
+        _check_space(source, type, pos)
         if source.target != type.target and VOID not in (source.target, type.target):
             options.warn(pos, f"'{source}' is used as '{type}' with no cast")
         elif source.const > type.const or source.volatile > type.volatile:
@@ -136,8 +142,8 @@ def explicit(value: ir.Expr, type: Type, pos: Position) -> ir.Expr:
     if isinstance(source, Scalar) and isinstance(type, Scalar | Vector):
         return _change_scalar(value, type)
     if isinstance(source, Pointer) and isinstance(type, Pointer):
-        if not is_null(value):
-            _same_space(source, type, pos)
+        if not is_null(value) and not holds(source.space, type.space):
+            _check_space(source, type, pos)
         return change(value, type)
     if (isinstance(source, Pointer) and is_integer(type)) or (
         is_integer(source) and isinstance(type, Pointer)
@@ -148,12 +154,13 @@ def explicit(value: ir.Expr, type: Type, pos: Position) -> ir.Expr:
     raise _mismatch(source, type, pos)
 
 
-def _same_space(source: Pointer, type: Pointer, pos: Position) -> None:
-    if source.space != type.space:
-        raise pos.error(
-            f"cannot convert '{source}' to '{type}': a pointer to __{source.space} memory "
-            f"never points to __{type.space} memory"
-        )
+def _check_space(source: Pointer, type: Pointer, pos: Position) -> None:
+    if holds(type.space, source.space):
+        return
+    why = f"a pointer to __{source.space} memory never points to __{type.space} memory"
+    if holds(source.space, type.space):
+        why = f"use to_{type.space}(), or a cast"
+    raise pos.error(f"cannot convert '{source}' to '{type}': {why}")
 
 
 def _mismatch(source: Type, type: Type, pos: Position) -> Exception:

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from simgpu.clc import ir
-from simgpu.clc.types import BOOL, FLOAT, Scalar, Type, Vector, element_of
+from simgpu.clc.types import BOOL, Scalar, Type, Vector, element_of
 
 Number = int | float
 
 _FLOAT_OVERFLOW = float.fromhex("0x1.ffffffp127")
+_HALF_OVERFLOW = 65520
 _FLOAT = struct.Struct("<f")
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -47,10 +48,8 @@ def integer_range(type: Scalar) -> range:
 def convert(value: Number, type: Scalar) -> Number | None:
     if type is BOOL:
         return int(value != 0)
-    if type is FLOAT:
-        return to_float(value)
     if type.kind == "f":
-        return float(value)
+        return {2: to_half, 4: to_float, 8: float}[type.size](value)
     values = integer_range(type)
     if isinstance(value, float):
         return int(value) if math.isfinite(value) and int(value) in values else None
@@ -64,6 +63,12 @@ def to_float(value: Number) -> float:
     if abs(value) >= _FLOAT_OVERFLOW:
         return math.copysign(math.inf, value)
     return float(_FLOAT.unpack(_FLOAT.pack(value))[0])
+
+
+def to_half(value: Number) -> float:
+    if abs(value) >= _HALF_OVERFLOW:
+        return math.copysign(math.inf, value)
+    return float(np.float16(float(value)))
 
 
 def unary(op: str, value: Any, type: Type) -> Any:

@@ -7,7 +7,16 @@ from typing import NamedTuple, cast
 from simgpu.clc import ir
 from simgpu.clc.semantics import fold, places
 from simgpu.clc.semantics.builder import Builder, nothing, rvalue
-from simgpu.clc.semantics.convert import change, is_integer, is_null, promote, promoted, rank, truth
+from simgpu.clc.semantics.convert import (
+    change,
+    holds,
+    is_integer,
+    is_null,
+    promote,
+    promoted,
+    rank,
+    truth,
+)
 from simgpu.clc.source import Position
 from simgpu.clc.types import (
     BOOL,
@@ -137,8 +146,9 @@ def _on_pointers(op: str, left: ir.Expr, right: ir.Expr, pos: Position) -> ir.Ex
     if op == "-" and is_integer(b):
         return places.offset(left, unary("-", change(right, LONG), pos), pos)
     if op == "-" and isinstance(a, Pointer) and isinstance(b, Pointer):
-        if (a.target, a.space) == (b.target, b.space) and places.stride(a, pos):
-            return ir.Distance(LONG, pos, left, change(right, a))
+        if a.target == b.target and places.stride(a, pos):
+            type = _common_pointer(op, left, right, pos)
+            return ir.Distance(LONG, pos, change(left, type), change(right, type))
     elif op in _COMPARISONS:
         type = _common_pointer(op, left, right, pos)
         return _compare(op, change(left, type), change(right, type), pos)
@@ -151,10 +161,13 @@ def _common_pointer(op: str, left: ir.Expr, right: ir.Expr, pos: Position) -> Ty
         return a
     if isinstance(b, Pointer) and (is_null(left) or is_integer(a)):
         return b
-    if not isinstance(a, Pointer) or not isinstance(b, Pointer) or a.space != b.space:
+    if not isinstance(a, Pointer) or not isinstance(b, Pointer):
+        raise _bad_operands(op, left, right, pos)
+    space = a.space if holds(a.space, b.space) else b.space
+    if not holds(space, a.space):
         raise _bad_operands(op, left, right, pos)
     target = a.target if a.target == b.target else VOID
-    return Pointer(target, a.space, a.const or b.const, a.volatile or b.volatile)
+    return Pointer(target, space, a.const or b.const, a.volatile or b.volatile)
 
 
 def logical(build: Builder, op: str, left: ir.Expr, right: Branch, pos: Position) -> ir.Expr:

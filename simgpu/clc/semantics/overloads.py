@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 
-from simgpu.clc.semantics.convert import is_integer, promoted
+from simgpu.clc.semantics.convert import holds, is_integer, promoted
 from simgpu.clc.semantics.library import Overload, overloads
 from simgpu.clc.types import DOUBLE, EVENT, FLOAT, SAMPLER, VOID, Pointer, Scalar, Type, Vector
 
@@ -21,8 +21,8 @@ class _Fit(IntEnum):
 
 
 @lru_cache(maxsize=4096)
-def best_builtins(name: str, args: tuple[Type, ...], fp64: bool) -> list[Overload]:
-    return best(overloads(name, fp64), args)
+def best_builtins(name: str, args: tuple[Type, ...], features: frozenset[str]) -> list[Overload]:
+    return best(overloads(name, features), args)
 
 
 def best(candidates: Iterable[Overload], args: tuple[Type, ...]) -> list[Overload]:
@@ -37,17 +37,23 @@ def best(candidates: Iterable[Overload], args: tuple[Type, ...]) -> list[Overloa
                 break
             fits.append(fit)
         else:
-            if not any(fits):
+            if candidate.params == args:
                 return [candidate]
             viable.append((fits, candidate))
     # An overload that needs the wrong kind of pointer is the last resort.
     viable = [entry for entry in viable if _Fit.OTHER_POINTER not in entry[0]] or viable
+    if exact := [candidate for fits, candidate in viable if not any(fits)]:
+        return [min(exact, key=_qualifiers)]
     viable.sort(key=lambda entry: sum(entry[0]))
     unbeaten: list[tuple[list[_Fit], Overload]] = []
     for fits, candidate in viable:
         if not any(_beats(other, fits) for other, _ in unbeaten):
             unbeaten.append((fits, candidate))
     return [candidate for _, candidate in unbeaten]
+
+
+def _qualifiers(candidate: Overload) -> int:
+    return sum(x.const + x.volatile for x in candidate.params if isinstance(x, Pointer))
 
 
 def _beats(first: list[_Fit], second: list[_Fit]) -> bool:
@@ -64,9 +70,12 @@ def _fit(arg: Type, param: Type) -> _Fit | None:
         if isinstance(param, Vector):
             return _Fit.SPLAT
         return _Fit.CONVERSION if is_integer(arg) and param in (SAMPLER, EVENT) else None
-    if isinstance(arg, Pointer) and isinstance(param, Pointer) and arg.space == param.space:
-        if arg.target == param.target:
-            keeps = arg.const <= param.const and arg.volatile <= param.volatile
-            return _Fit.EXACT if keeps else _Fit.OTHER_POINTER
-        return _Fit.FROM_VOID_POINTER if arg.target is VOID else _Fit.OTHER_POINTER
+    if isinstance(arg, Pointer) and isinstance(param, Pointer) and holds(param.space, arg.space):
+        keeps = arg.const <= param.const and arg.volatile <= param.volatile
+        if keeps and arg.target == param.target:
+            return _Fit.EXACT if arg.space == param.space else _Fit.PROMOTION
+        if keeps and param.target is VOID:
+            return _Fit.CONVERSION
+        fit = _Fit.FROM_VOID_POINTER if arg.target is VOID else _Fit.OTHER_POINTER
+        return fit if arg.space == param.space else None
     return _Fit.EXACT if arg == param else None

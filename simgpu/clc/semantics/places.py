@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 
 from simgpu.clc import ir
+from simgpu.clc.dialect import FP16, FP64
 from simgpu.clc.options import Options
 from simgpu.clc.semantics.builder import Builder, Rvalue, Text, rvalue, use
 from simgpu.clc.semantics.convert import is_integer, promote
 from simgpu.clc.source import Position
 from simgpu.clc.types import (
+    DOUBLE,
     HALF,
     SAMPLER,
     VECTOR_WIDTHS,
@@ -18,9 +20,12 @@ from simgpu.clc.types import (
     Field,
     Image,
     Pointer,
+    Scalar,
     Struct,
     Type,
     Vector,
+    element_of,
+    is_atomic,
     shaped,
     width_of,
 )
@@ -41,6 +46,7 @@ def load(build: Builder, expr: ir.Expr) -> ir.Expr:
     type = expr.type
     if isinstance(type, Array):
         return _address(_stored(build, expr), type.element, expr.pos)
+    refuse_atomic(type, expr.pos)
     if isinstance(expr, ir.Var):
         build.sequencing.note(expr.variable, changes=False)
         known = build.known.get(expr.variable)
@@ -52,15 +58,20 @@ def load(build: Builder, expr: ir.Expr) -> ir.Expr:
 
 
 def refuse_half(options: Options, type: Type, pos: Position) -> None:
-    if type is HALF or (isinstance(type, Vector) and type.element is HALF):
-        raise half_error(options, pos)
+    is_half = type is HALF or (isinstance(type, Vector) and type.element is HALF)
+    if is_half and FP16 not in options.features:
+        instead = "keep half for storage only, with vload_half and vstore_half on a 'half *'"
+        raise options.lacking(FP16, "arithmetic on half", pos, instead)
 
 
-def half_error(options: Options, pos: Position) -> Exception:
-    advice = "use vload_half and vstore_half on a 'half *'"
-    if "cl_khr_fp16" in options.extensions:
-        return pos.unsupported(f"arithmetic on half needs the extension cl_khr_fp16; {advice}")
-    return pos.error(f"half is for storage only; {advice}")
+def refuse_double(options: Options, type: Type, pos: Position) -> None:
+    if not options.fp64 and isinstance(type, Scalar | Vector) and element_of(type) is DOUBLE:
+        raise options.lacking(FP64, "double precision", pos, "use float")
+
+
+def refuse_atomic(type: Type, pos: Position) -> None:
+    if is_atomic(type):
+        raise pos.error(f"no operator takes '{type}'; use atomic_load, atomic_store or their like")
 
 
 def pointer_to(place: ir.Expr, target: Type) -> Pointer | None:
@@ -89,8 +100,7 @@ def address_of(build: Builder, place: ir.Expr, pos: Position) -> ir.Expr:
 def _stored(build: Builder, expr: ir.Expr) -> ir.Expr:
     if not isinstance(expr, Text):
         return expr
-    build.constants.append(ir.Variable("(string)", expr.type, "constant", expr.pos, data=expr.data))
-    return use(build.constants[-1], expr.pos)
+    return use(ir.Variable("(string)", expr.type, "constant", expr.pos, data=expr.data), expr.pos)
 
 
 def _address(place: ir.Expr, target: Type, pos: Position) -> ir.Expr:

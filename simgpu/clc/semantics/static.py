@@ -66,6 +66,8 @@ def read_constant(place: ir.Expr) -> ir.Const | None:
     type = place.type
     if variable is None or variable.data is None or variable.relocations:
         return None
+    if variable.space != "constant" and not variable.const:
+        return None
     if not 0 <= start <= len(variable.data) - type.size or isinstance(type, Pointer):
         return None
     data = variable.data[start : start + type.size]

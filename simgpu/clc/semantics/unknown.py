@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import re
 
+from simgpu.clc.dialect import C_2, FP16, GENERIC
+from simgpu.clc.options import Options
 from simgpu.clc.semantics import library
 from simgpu.clc.source import Position
 
 # Names that this front end knows of but lacks, by what provides them.
 _LACKING = {
-    "OpenCL 2.0": r"""work_group_\w+|get_(global|local)_linear_id|get_enqueued_local_size|ctz
-        |to_(global|local|private)|get_fence|enqueue_(kernel|marker)|get_default_queue|ndrange_\w+
-        |atomic_(u?int|u?long|float|double|flag\w*|init|load\w*|store\w*|exchange\w*|fetch_\w+
-            |compare_exchange_\w+|work_item_fence|size_t|u?intptr_t|ptrdiff_t)
-        |memory_(order|scope)\w*|\w*(read|write)_pipe|pipe|queue_t|clk_event_t|reserve_id_t
-        |(__)?generic|ATOMIC_VAR_INIT|CLK_IMAGE_MEM_FENCE""",
-    "the extension cl_khr_subgroups": r"sub_group_\w+|get_\w*sub_group\w*",
-    "the extension cl_khr_fp16": r"(read|write)_imageh|convert_half\w*",
+    "OpenCL 2.0's pipes": r"\w*(read|write)_pipe|get_pipe_\w+|pipe|\w*reserve_id(_t)?",
+    "OpenCL 2.0's device-side enqueue": r"""enqueue_(kernel|marker)|get_default_queue|ndrange_\w+
+        |queue_t|clk_event_t|get_kernel_\w+|(retain|release|is_valid)_event|create_user_event""",
+    "an extension": r"""(sub|work)_group_\w+|dot_(acc_sat|4x8packed)\w*|bit_reverse
+        |bitfield_(insert|extract_\w+)""",
     "an image extension": r"image2d_\w*(depth|msaa)\w*_t",
     "a vendor's extension": r"(amd|intel|arm|qcom)_\w+",
-    "a compiler's extension": r"""__builtin_\w+|(__)?(asm|typeof)(__)?|__u?int128(_t)?|_Generic
-        |_Complex|_Atomic|_Alignas|__auto_type|__has_\w+
-        |__COUNTER__|__(PRETTY_)?FUNCTION__|__extension__|__signed(__)?|_Noreturn""",
+    "a compiler's extension": r"""__builtin_\w+|(__)?asm(__)?|__u?int128(_t)?|_Generic
+        |_Complex|_Atomic|_Alignas|__auto_type|__has_\w+|__COUNTER__|__signed(__)?|_Noreturn""",
+}
+# These are no built-in functions, and the table of those has no row for them.
+_NEEDS = {
+    **dict.fromkeys((*library.LATER_TYPES, "CLK_IMAGE_MEM_FENCE", "ATOMIC_VAR_INIT"), C_2),
+    **{name: feature for name, (_, feature) in library.LATER_CONSTANTS.items()},
+    **dict.fromkeys(("generic", "to_global", "to_local", "to_private", "get_fence"), GENERIC),
+    **dict.fromkeys(("HALF_MAX", "HALF_MIN", "HALF_EPSILON"), FP16),
 }
 
 _FROM_CUDA = {
@@ -63,11 +68,14 @@ _CUDA_PATTERNS = {r"atomic([A-Z][a-z]+)": "atomic_{}", r"__(\w+)f": "native_{}",
 _WARP_NAMES = r"warpSize|__(shfl|ballot|any|all)\w*|__syncwarp|__activemask"
 
 
-def unknown_name(name: str, what: str, pos: Position) -> Exception:
+def unknown_name(options: Options, name: str, what: str, pos: Position) -> Exception:
     """Return the error for an undeclared name, which is used as a `what`."""
+    feature = _NEEDS.get(name) or library.missing_feature(name, options.features)
+    if feature and feature not in options.features:
+        return options.lacking(feature, f"'{name}'", pos)
     for provider, pattern in _LACKING.items():
         if re.fullmatch(pattern, name, re.VERBOSE):
-            return pos.unsupported(f"'{name}' is from {provider}; the simulator runs OpenCL C 1.2")
+            return pos.unsupported(f"'{name}' is from {provider}, which the simulator lacks")
     if advice := _instead_of_cuda(name, called=what == "function"):
         return pos.error(f"unknown {what} '{name}', which is CUDA's; {advice}")
     return pos.error(f"unknown {what} '{name}'")
@@ -77,7 +85,10 @@ def _instead_of_cuda(name: str, called: bool) -> str | None:
     if name in _FROM_CUDA:
         return f"in OpenCL C, use {_FROM_CUDA[name]}"
     if re.fullmatch(_WARP_NAMES, name):
-        return "OpenCL C 1.2 has no warps, so share values through __local memory and a barrier"
+        return (
+            "OpenCL C 1.2 has no warps, so share values through __local memory and a barrier; "
+            "or use sub_group_shuffle and its like, where the device has sub-groups"
+        )
     if name.startswith("make_") and name[5:] in library.NAMED_TYPES:
         return f"in OpenCL C, use `({name[5:]})(...)`"
     for pattern, template in _CUDA_PATTERNS.items() if called else ():

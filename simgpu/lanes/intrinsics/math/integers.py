@@ -47,6 +47,18 @@ def _clz(x: Numbers) -> Numbers:
     return np.bitwise_count(~smeared).astype(x.dtype)
 
 
+def _ctz(x: Numbers) -> Numbers:
+    bits = unsigned(x)
+    return np.bitwise_count(~bits & (bits - 1)).astype(x.dtype)
+
+
+def _reverse_bits(x: Numbers) -> Numbers:
+    for distance, byte in ((1, 0x55), (2, 0x33), (4, 0x0F)):
+        mask = np.iinfo(x.dtype).max // 0xFF * byte
+        x = (x >> distance) & mask | (x & mask) << distance
+    return x.byteswap()
+
+
 def _mul_hi(x: Numbers, y: Numbers) -> Numbers:
     if x.itemsize < 8:
         return (np.multiply(x, y, dtype=_twice_as_wide(x)) >> width_in_bits(x)).astype(x.dtype)
@@ -90,6 +102,11 @@ _24_BITS = Domain(
     "use the operator `*`; some devices drop the upper bits of the factors, and some do not",
     lambda x, y, *_: np.where(_beyond_24_bits(x), x, y)[()],
 )
+_NOT_ZERO = Domain(
+    lambda x: x == 0,
+    "passes 0 to {name}",
+    "test for 0 first, or use clz and ctz, which are defined there",
+)
 CLAMP_DOMAIN = Domain(
     lambda x, low, high: low > high,
     "passes clamp a lower bound, {value}, that is above the upper one",
@@ -98,6 +115,11 @@ CLAMP_DOMAIN = Domain(
 )
 
 TABLE: dict[str, Entry] = {
+    "__builtin_bitreverse": Builtin(_reverse_bits),
+    "__builtin_bswap": Builtin(lambda x: x.byteswap()),
+    "__builtin_clz": Builtin(_clz, domain=_NOT_ZERO),
+    "__builtin_ctz": Builtin(_ctz, domain=_NOT_ZERO),
+    "__builtin_ffs": Builtin(lambda x: (_ctz(x) + 1) * (x != 0)),
     "abs": Builtin(lambda x: unsigned(np.abs(x))),
     "abs_diff": Builtin(lambda x, y: unsigned(np.maximum(x, y) - np.minimum(x, y))),
     "add_sat": Builtin(_add_sat),
@@ -107,6 +129,7 @@ TABLE: dict[str, Entry] = {
         on_scalars=scalars.clamp,
     ),
     "clz": Builtin(_clz),
+    "ctz": Builtin(_ctz),
     "hadd": Builtin(lambda x, y: (x & y) + ((x ^ y) >> 1)),
     "mad24": Builtin(lambda x, y, z: x * y + z, domain=_24_BITS),
     "mad_hi": Builtin(lambda x, y, z: _mul_hi(x, y) + z),
