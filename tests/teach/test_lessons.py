@@ -85,7 +85,7 @@ def test_a_lesson_lists_every_line_that_its_findings_name(topic, capsys, monkeyp
     wrong, happens, why, fix = re.split(r"\n(?:What happens|Why|The fix)\n", text)
     assert wrong.startswith(f"{topic}: ") and "def wrong(" in wrong and "def fixed(" in fix
     assert why.strip() and fix.endswith("There is no finding.\n")
-    for number, source in re.findall(r"\.py:(\d+) {3,}(\S.*)", happens):
+    for number, source in re.findall(r"\.py:(\d+) {3,}(\S.*?)(?:   \(|$)", happens, re.M):
         assert re.search(rf"^ +{number} +{re.escape(source)}$", wrong, re.M)
 
 
