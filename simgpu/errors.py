@@ -31,9 +31,16 @@ class Site(NamedTuple):
     def text(self) -> str:
         return linecache.getline(self.filename, self.lineno).strip()
 
+    @property
+    def cell(self) -> str | None:
+        """In a notebook, the name of the line's cell, such as "cell 3"."""
+        name_of = getattr(getattr(ipython_shell(), "compile", None), "format_code_name", None)
+        name = name_of and name_of(self.filename)  # such as ("Cell", "In[3]")
+        return f"cell {name[1].strip('In[]')}" if name else None
+
     def __str__(self) -> str:
-        if (cell := _cell_number(self.filename)) is not None:
-            return f"cell {cell}, line {self.lineno}"
+        if cell := self.cell:
+            return f"{cell}, line {self.lineno}"
         return f"{os.path.basename(self.filename)}:{self.lineno}"
 
 
@@ -41,12 +48,6 @@ def ipython_shell() -> Any:
     """Return the shell that runs this notebook, or None. IPython is never imported for this."""
     find = getattr(sys.modules.get("IPython"), "get_ipython", None)
     return find and find()
-
-
-def _cell_number(filename: str) -> str | None:
-    name_of = getattr(getattr(ipython_shell(), "compile", None), "format_code_name", None)
-    name = name_of and name_of(filename)  # such as ("Cell", "In[3]")
-    return name[1].strip("In[]") if name else None
 
 
 NOWHERE = Site("<unknown>", 0)

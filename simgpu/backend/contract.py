@@ -143,6 +143,9 @@ class Integrity(Protocol):
     def watch_kernels(self, listener: Callable[[str, bool], None]) -> None:
         """Pass each launch's kernel name to `listener`, with False and, once it has run, True."""
 
+    def run_pending(self) -> None:
+        """Run what can run, and report its findings. Unlike a wait, that orders nothing."""
+
     def cancel_kernels(self) -> None:
         """Have every kernel that has not started count as stopped, without running."""
 

@@ -17,6 +17,7 @@ from simgpu import config, oversight
 from simgpu.backend.contract import Backend, Settings
 from simgpu.backend.loader import open_backend
 from simgpu.backend.memcpy import copy_array
+from simgpu.core import notebook
 from simgpu.core.alloc.device import Allocator, Pool
 from simgpu.core.buffer import Buffer
 from simgpu.core.explicit.device import Device
@@ -86,6 +87,7 @@ class Runtime:
         stream.observer = self.manager.coherence.observer = self.recorder
         stream.on_failure = self.manager.repair
         stream.on_interrupt = self.explicit.recover
+        notebook.watch(stream)
 
     def stats(self) -> Stats:
         """Return a snapshot of the counters. This needs the lock."""

@@ -17,7 +17,7 @@ from simgpu.sim.losses import Losses
 from simgpu.sim.memory import SimMemory
 from simgpu.sim.notes import Notes
 from simgpu.sim.operations import Operand
-from simgpu.sim.ordering import Command
+from simgpu.sim.ordering import Clock, Command
 from simgpu.sim.reports import Reports
 from simgpu.sim.scheduler import Scheduler
 
@@ -74,6 +74,11 @@ class SimAudit:
 
     def watch_kernels(self, listener: Callable[[str, bool], None]) -> None:
         self._launches.listeners.append(listener)
+
+    def run_pending(self) -> None:
+        self._scheduler.drain(Clock())
+        with self.lock:
+            self.reports.flush()
 
     def cancel_kernels(self) -> None:
         self._launches.cancelled_through = self._scheduler.count

@@ -103,7 +103,8 @@ class Findings:
             self._undelivered.clear()
         for finding in fresh:
             if finding.kind in WARNING_KINDS:
-                warnings.warn_explicit(str(finding), HazardWarning, *finding.site)
+                file = finding.site.cell or finding.site.filename
+                warnings.warn_explicit(str(finding), HazardWarning, file, finding.site.lineno)
         errors = [finding for finding in fresh if finding.kind not in WARNING_KINDS]
         if errors:
             raise HazardError(*errors)

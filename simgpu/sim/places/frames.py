@@ -26,10 +26,14 @@ def is_bystander(filename: str) -> bool:
     return standard or ours or bool(_RUNNERS.search(filename))
 
 
+def can_be_opened(filename: str) -> bool:
+    return os.path.isfile(filename) or bool(Site(filename, 1).cell)
+
+
 @functools.lru_cache(maxsize=4096)
 def _roles(filename: str) -> tuple[bool, bool]:
     """Say whether a file is the user's own, and whether it has tests or a lesson."""
-    if is_bystander(filename) or is_hidden(filename) or not os.path.isfile(filename):
+    if is_bystander(filename) or is_hidden(filename) or not can_be_opened(filename):
         return False, False
     is_test = _TEST.fullmatch(os.path.basename(filename)) or filename.startswith(PACKAGE)
     return not _INSTALLED.search(filename), bool(is_test)

@@ -85,7 +85,8 @@ class Origin:
 
     def _search(self, index: int) -> tuple[Site | None, bool]:
         best = None
-        for candidates in (self._on_the_stack(), self._in_modules(index), self._in_files()):
+        searches = (self._on_the_stack(), _in_cells(), self._in_modules(index), self._in_files())
+        for candidates in searches:
             ranked = [
                 (match.agreement, self._nearness(site := Site(file, match.lineno)), site, match)
                 for file, literal in candidates
@@ -138,9 +139,16 @@ class Origin:
                     yield str(path), literals.lines_of(decode_source(path.read_bytes()))
 
 
+def _in_cells() -> Iterator[tuple[str, literals.Literal]]:
+    """Search the cells of a notebook. Of equal ones the first counts, so the newest comes first."""
+    for file in reversed(list(linecache.cache)):
+        if Site(file, 1).cell:
+            yield from _strings_of(file)
+
+
 def _strings_of(file: str) -> Iterator[tuple[str, literals.Literal]]:
     # A library's generated glue may be in `linecache`, but a user cannot open it.
-    if os.path.isfile(file) or file.startswith("<ipython"):
+    if frames.can_be_opened(file):
         python = "".join(linecache.getlines(file))
         yield from ((file, literal) for literal in literals.literals_in(python))
 
