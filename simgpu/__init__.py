@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from simgpu import compat as compat
     from simgpu import fft as fft
     from simgpu import interop as interop
+    from simgpu import lab as lab
     from simgpu import testing as testing
     from simgpu.core.buffer import Buffer
     from simgpu.core.context import Context
@@ -71,7 +72,7 @@ _HOMES = {
     "read": "kernels.arguments",
     "strided": "kernels.arguments",
 }
-_MODULES = ("compat", "fft", "interop", "testing")
+_MODULES = ("compat", "fft", "interop", "lab", "testing")
 
 
 def _load(name: str) -> Any:

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from simgpu.cli import conformance, demo, devices, explain, profile, run
+from simgpu.cli import conformance, demo, devices, explain, lab, profile, run
 from simgpu.errors import Error
 
 
@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"simgpu {version('simgpu')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for command in (demo, devices, explain, profile, conformance, run):
+    for command in (demo, devices, explain, lab, profile, conformance, run):
         command.add_parser(commands.add_parser).set_defaults(action=command.main)
     return parser
 
