@@ -62,7 +62,7 @@ def test_the_command_lists_writes_and_never_overwrites(tmp_path, monkeypatch, ca
     assert "i = get_global_id(0)" not in script.read_text() and "GAP" not in script.read_text()
     script.write_text(mine := script.read_text().replace("i = 0;", "i = get_global_id(0);"))
     assert main(["lab", "first-index"]) == 2 and script.read_text() == mine
-    assert main(["lab", "tilling"]) == 2 and "did you mean 'tiling'" in capsys.readouterr().err
+    assert main(["lab", "gaurd"]) == 2 and "did you mean 'guard'" in capsys.readouterr().err
     assert subprocess.check_output([sys.executable, script], text=True).endswith("Passed.\n")
 
 
