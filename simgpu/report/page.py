@@ -1,7 +1,8 @@
 """A recording as one HTML page.
 
 The page's data is private, and made to be small: steps that differ only in their times and their
-buffers share a *form*, and `assets/trace.js` puts them together again.
+buffers share a *form*, and numbers that grow are kept as differences from the one before.
+`assets/trace.js` puts them together again.
 """
 
 from __future__ import annotations
@@ -73,6 +74,11 @@ class _Packer:
         self.sites = _Table[Site]()
         self.forms = _Table[tuple[Any, ...]]()
         self.kinds = _Table[tuple[Any, ...]]()
+        self._last: dict[str, int] = {}
+
+    def _difference(self, series: str, value: int) -> int:
+        before, self._last[series] = self._last.get(series, 0), value
+        return value - before
 
     def _item(self, ref: Ref) -> int:
         return ref.number + ref.explicit * len(self._recording.buffers)
@@ -83,10 +89,11 @@ class _Packer:
         if not turn.isdecimal() or not name:
             name, turn = record.name, "0"
         kind = (name, _about(record), self.sites[record.site], self.films.film_of(ref))
-        return [self.kinds[kind], int(turn), record.created, record.dropped]
+        life = None if record.dropped is None else record.dropped - record.created
+        return [self.kinds[kind], int(turn), self._difference("created", record.created), life]
 
     def step(self, index: int, step: Step, slot: Slot) -> list[Any]:
-        """A form names items by their positions in the list that ends the step."""
+        """A form names items by their positions among those that end the step."""
         items = _Table[int]()
 
         def operand(one: Operand) -> tuple[Any, ...]:
@@ -102,7 +109,9 @@ class _Packer:
             tuple((items[self._item(ref)], name) for ref, name in step.variables),
         )
         after = [index - earlier for earlier in step.after]
-        return [self.forms[form], slot.start, slot.duration, after, list(items)]
+        start = self._difference("start", round(slot.start * 1000))  # in nanoseconds
+        own = [self._difference("item", item) for item in items]
+        return [self.forms[form], start, round(slot.duration * 1000), after, *own]
 
 
 def _about(record: BufferRecord | MemoryRecord) -> str:

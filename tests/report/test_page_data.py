@@ -337,4 +337,4 @@ def test_a_page_grows_by_a_few_bytes_for_each_step(long_run, tmp_path):
             pipeline(ctx, program, *values)[0, 0].item()
     ctx.trace.save(tmp_path / "short.html")
     long, short = ((tmp_path / name).stat().st_size for name in ("long.html", "short.html"))
-    assert (long - short) / (7 * 3 * 2 * pipelines.STAGES) < 60
+    assert (long - short) / (7 * 3 * 2 * pipelines.STAGES) < 45

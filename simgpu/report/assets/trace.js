@@ -1,8 +1,15 @@
 // Unpacks the trace. An item is a buffer or a memory; report/page.py says what a form is.
 const forms = data.forms.map((values) => Object.fromEntries(data.formFields.map((name, n) => [name, values[n]])));
-const steps = data.steps.map(([form, start, duration, after, own], index) =>
-  Object.assign(Object.create(forms[form]), { start, duration, own, after: after.map((gap) => index - gap) }));
-const items = data.items.map(([kind, turn, created, dropped], index) => {
+const sums = { start: 0, item: 0, created: 0 };
+const steps = data.steps.map(([form, start, duration, after, ...own], index) =>
+  Object.assign(Object.create(forms[form]), {
+    start: (sums.start += start) / 1000,
+    duration: duration / 1000,
+    after: after.map((gap) => index - gap),
+    own: own.map((difference) => (sums.item += difference)),
+  }));
+const items = data.items.map(([kind, turn, since, life], index) => {
+  const created = (sums.created += since), dropped = life === null ? null : created + life;
   const [stem, about, listing, film] = data.kinds[kind];
   const explicit = index >= data.firstMemory;
   return { index, name: turn ? `${stem} #${turn}` : stem, about, listing, film, created, dropped, explicit, frames: explicit ? [-1] : [] };
