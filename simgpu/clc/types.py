@@ -99,7 +99,10 @@ class Array:
         return self.element.align
 
     def __str__(self) -> str:
-        return f"{self.element}[{self.length or ''}]"
+        lengths, element = f"[{self.length or ''}]", self.element
+        while isinstance(element, Array):
+            lengths, element = f"{lengths}[{element.length or ''}]", element.element
+        return f"{element}{lengths}"
 
 
 class Field(NamedTuple):
@@ -121,8 +124,12 @@ class Struct:
     size: int = 0
     align: int = 1
     complete: bool = False
+    alias: str = ""
+    """This is its first typedef, by which one with no tag is known."""
 
     def __str__(self) -> str:
+        if self.alias and not self.tag:
+            return self.alias
         return f"{'union' if self.union else 'struct'} {self.tag or '(unnamed)'}"
 
 

@@ -13,7 +13,7 @@ from simgpu.clc.semantics.library import is_builtin
 from simgpu.clc.semantics.places import is_complete, load, refuse_half
 from simgpu.clc.source import printable
 from simgpu.clc.tokens import END
-from simgpu.clc.types import EVENT, SAMPLER, Array, Image, Space
+from simgpu.clc.types import EVENT, SAMPLER, Array, Image, Space, Struct
 
 _KERNEL_SCOPE = 2
 """How many scopes are open in the outermost block of a function."""
@@ -64,6 +64,8 @@ def _typedef(p: Parser, declarator: Declarator) -> None:
     name, pos, declared, params, attributes = declarator
     if params is not None:
         raise pos.unsupported("a typedef of a function type; declare each function in full")
+    if isinstance(declared.type, Struct):
+        declared.type.alias = declared.type.alias or name
     old = p.scopes[-1].get(name)
     if not isinstance(old, Declared) or old.type != declared.type:
         align = attributes.aligned or declared.align
