@@ -1,7 +1,18 @@
-"""The Python blocks of each page run, in order, as one program; and every link leads somewhere."""
+"""The manual is true: its code runs, its output is what is printed, and its links lead somewhere.
+
+The `python` blocks of a page run in order, as one program called example.py. Each `text` block is
+output, in which `...` stands for any text. It is that program's output, unless
+
+- it has lines that start with `$ `, which are commands, each followed by its own output;
+- it comes after `<!-- output of: COMMAND -->`;
+- it comes after `<!-- compared in: TEST -->`, which names the test that does so.
+
+Commands run beside example.py and the files of `INPUTS`. A diagram or a synopsis is a `none` block.
+"""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +21,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+INPUTS = ("examples/*.*", "tests/compat/planted/*.*", "tests/manual/*.*")
+PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+OUTPUT = re.compile(r"^(?:<!-- (output of|compared in): (.*) -->\n)?```text\n((?s:.*?))^```", re.M)
 
 
 def blocks_of(page, language):
@@ -20,14 +34,49 @@ def code_of(page):
     return "\n\n".join(blocks_of(page, "python"))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p)], ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, tmp_path):
-    code = code_of(page)
-    (tmp_path / "test_page.py").write_text(code, "utf-8")
-    runner = ["-m", "pytest", "-q"] if re.search(r"^def test_", code, re.MULTILINE) else []
-    command = [sys.executable, *runner, "test_page.py"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
+def shell(command, folder):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 300}
+    changes = {"PATH": PATH, "PYTHONUNBUFFERED": "1", "COLUMNS": "80"}
+    return subprocess.run(["sh", "-c", command], cwd=folder, env=os.environ | changes, **options)
+
+
+def assert_shows(output, shown):
+    """The blocks of a page are one file here, so its line numbers are left open."""
+    shown, output = (
+        re.sub(r"example\.py:\d+ *", "example.py:N ", text) for text in (shown, output)
+    )
+    pattern = "(?s:.*?)".join(map(re.escape, shown.strip("\n").split("...")))
+    assert re.search(f"^{pattern}$", output, re.M), f"the page says\n{shown}\nbut it is\n{output}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_of_a_page_runs_and_prints_what_the_page_says(page, tmp_path):
+    code, printed = code_of(page), ""
+    (tmp_path / "example.py").write_text(code, "utf-8")
+    if code:
+        runner = "pytest -q" if re.search(r"^def test_", code, re.M) else "python"
+        done = shell(f"{runner} example.py", tmp_path)
+        assert done.returncode == 0, done.stdout
+        printed = done.stdout
+    for path in (path for pattern in INPUTS for path in ROOT.glob(pattern)):
+        shutil.copy(path, tmp_path / path.name.removesuffix(".txt"))
+    for how, subject, shown in OUTPUT.findall(page.read_text("utf-8")):
+        if how == "compared in":
+            tests = (path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+            assert any(f"def {subject}(" in text for text in tests), subject
+        elif how or shown.startswith("$ "):
+            parts = [subject, shown] if how else re.split(r"^\$ (.*)\n", shown, flags=re.M)[1:]
+            for command, output in zip(parts[::2], parts[1::2], strict=True):
+                assert_shows(shell(command, tmp_path).stdout, output)
+        else:
+            assert_shows(printed, shown)
+
+
+def test_output_that_differs_is_noticed():
+    assert_shows("a\nat example.py:3   b 12\nc\n", "at example.py:14  b ...\nc\n")
+    for wrong in ("b 1", "a\nc"):
+        with pytest.raises(AssertionError):
+            assert_shows("a\nb 12\nc\n", wrong)
 
 
 PROJECT = """
@@ -48,11 +97,10 @@ def test_the_shell_blocks_of_the_testing_page_adopt_the_gate(tmp_path):
     page = ROOT / "docs" / "testing.md"
     (tmp_path / "pyproject.toml").write_text(blocks_of(page, "toml")[0])
     (tmp_path / "test_project.py").write_text(PROJECT)
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(
         ["sh", "-ec", "".join(blocks_of(page, "sh"))],
         cwd=tmp_path,
-        env=os.environ | {"PATH": path, "PYTEST_XDIST_AUTO_NUM_WORKERS": "2"},
+        env=os.environ | {"PATH": PATH, "PYTEST_XDIST_AUTO_NUM_WORKERS": "2"},
         capture_output=True,
         text=True,
     )
