@@ -6,14 +6,16 @@ empty counts as unset. The variables are read at each call, since test runners c
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from simgpu.errors import ArgumentError, shown
 
 DEFAULTS = {"backend": "sim", "profile": "discrete", "seed": "0", "checks": "", "step_limit": ""}
-CHECKS = ("nan", "overflow")
+CHECKS = ("nan", "overflow", "flush", "types")
 """A correct program may trip these, so they are off unless they are asked for."""
 
 
@@ -39,6 +41,38 @@ def session() -> Path | None:
 def cache_folder() -> Path:
     """Return where files go that can be deleted at any time."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "simgpu").absolute()
+
+
+@contextlib.contextmanager
+def exported(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables for a `with` block. None unsets one."""
+    before = {name: os.environ.get(name) for name in variables}
+    try:
+        _export(variables)
+        yield
+    finally:
+        _export(before)
+
+
+def _export(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def hiding_real_drivers(vendors: Path) -> dict[str, str | None]:
+    """Return the variables with which OpenCL's loader finds only the drivers in one folder."""
+    hidden = {"OCL_ICD_VENDORS": str(vendors), "OCL_ICD_FILENAMES": None}
+    before = {name: os.environ.get(name) for name in hidden} | real_drivers()
+    return {**hidden, variable("real_drivers"): json.dumps(before)}
+
+
+def real_drivers() -> dict[str, str | None]:
+    """Return the variables that undo `hiding_real_drivers`, if that is in force."""
+    found: dict[str, str | None] = json.loads(os.environ.get(variable("real_drivers")) or "{}")
+    return found
 
 
 def _integer(setting: str) -> int:

@@ -7,7 +7,7 @@ import linecache
 import os
 import reprlib
 import sys
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple
@@ -19,10 +19,11 @@ _USER_CODE = PACKAGE + "teach" + os.sep
 _COMMAND = os.path.join(PACKAGE, "cli", "__init__.py")
 _library_paths = [PACKAGE, contextlib.__file__]
 _is_library: dict[str, bool] = {}
+_locate: Callable[[Site], Site] | None = None
 
 
 class Site(NamedTuple):
-    """A line of the user's Python program."""
+    """A line of the user's program. With no debug information, it is a function, and line 0."""
 
     filename: str
     lineno: int
@@ -41,7 +42,20 @@ class Site(NamedTuple):
     def __str__(self) -> str:
         if cell := self.cell:
             return f"{cell}, line {self.lineno}"
-        return f"{os.path.basename(self.filename)}:{self.lineno}"
+        return f"{os.path.basename(self.filename)}:{self.lineno}" if self.lineno else self.filename
+
+    def resolved(self) -> Site:
+        """Return it as plain values. A site in native code is looked up only when it is needed."""
+        return self
+
+    def callers(self) -> tuple[Site, ...]:
+        """Return the lines that led to it, if it is in native code."""
+        return ()
+
+
+def site_line(what: str, site: Site) -> str:
+    """Return a detail of a finding, such as "allocated at main.c:12" with that line's text."""
+    return f"{what} at {site}   {site.text}".rstrip()
 
 
 def ipython_shell() -> Any:
@@ -84,9 +98,14 @@ def caller_frame(depth: int = 1) -> FrameType | None:
 def caller_site(depth: int = 1) -> Site:
     """Return the line that `caller_frame` is running."""
     frame = caller_frame(depth + 1)
-    if frame is None:
-        return NOWHERE
-    return tuple.__new__(Site, (frame.f_code.co_filename, frame.f_lineno))
+    site = tuple.__new__(Site, (frame.f_code.co_filename, frame.f_lineno)) if frame else NOWHERE
+    return site if _locate is None else _locate(site)
+
+
+def locate_sites_with(locate: Callable[[Site], Site]) -> None:
+    """Have each site pass through a function, which replaces it while native code is calling."""
+    global _locate
+    _locate = locate
 
 
 class _Brief(reprlib.Repr):
@@ -140,6 +159,7 @@ FIXES = {
     "const-write": "remove the write, or pass the argument as writable",
     "division-by-zero": "test the divisor before dividing",
     "undefined-result": "stay within what the specification defines; devices differ outside it",
+    "api-misuse": "keep to the rule; a driver that lets this pass need not give the right result",
     "assertion": "mend what broke it, or the assertion itself",
     "nan": "guard the operation that made the NaN",
     "overflow": "compute in a wider type, or in an unsigned one",
@@ -147,9 +167,9 @@ FIXES = {
     "no-progress": "make the loop end, or raise Context(step_limit=...)",
     "divergence": "remove what the specification leaves open, or widen ctx.tolerance(...)",
 }
-# These warn. The first two are noticed too late for an exception to help, and a program with the
-# third may well work on the device that it was written for.
-WARNING_KINDS = frozenset({"leak", "unread-result", "undefined-result"})
+# These warn. The first two are noticed too late for an exception to help, and a program with one of
+# the others may well work on the device that it was written for.
+WARNING_KINDS = frozenset({"leak", "unread-result", "undefined-result", "api-misuse"})
 
 
 def check_kind(kind: object) -> None:
@@ -217,6 +237,7 @@ def repeat_key(finding: Finding) -> Hashable:
         finding.kernel,
         finding.line,
         in_kernel and finding.source_text,
+        finding.kind == "api-misuse" and finding.cause,
     )
 
 
@@ -253,6 +274,10 @@ class BuildError(Error):
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
         self.line = line
+
+
+class LinkError(BuildError):
+    """The source uses a function or a variable that it declares, but does not define."""
 
 
 class UnsupportedError(Error):
@@ -302,4 +327,4 @@ def findings_of(error: HazardError) -> list[Finding]:
 
 
 class HazardWarning(UserWarning):
-    """A `leak`, an `unread-result` or an `undefined-result`."""
+    """A `leak`, an `unread-result`, an `undefined-result` or an `api-misuse`."""

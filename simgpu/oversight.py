@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+
+Topic = Literal["refused", "failed", "held"]
+"""The simulated driver refused a native call, failed in one, or has objects left at the end."""
 
 
 class Overseer(Protocol):
@@ -25,6 +28,9 @@ class Overseer(Protocol):
 
     def adopt(self, context: Any) -> None:
         """Take charge of a new `Context`."""
+
+    def remark(self, topic: Topic, text: str) -> None:
+        """Take note of something for the summary that is no finding."""
 
 
 _overseers: list[Overseer] = []

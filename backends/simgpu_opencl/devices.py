@@ -6,6 +6,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from simgpu import config
 from simgpu.backend import features
 from simgpu.backend.contract import DeviceInfo, Limits
 from simgpu.errors import BackendError, shown
@@ -24,7 +25,8 @@ def platforms() -> list[list[cl.Device]]:
     Process.started = True
     found: list[list[cl.Device]] = []
     try:
-        listed = cl.get_platforms()
+        with config.exported(config.real_drivers()):  # the loader reads them at its first call
+            listed = cl.get_platforms()
     except cl.Error:
         return found
     for platform in listed:

@@ -20,6 +20,7 @@ import numpy as np
 
 from simgpu.backend import features
 from simgpu.backend.fft import FFT
+from simgpu.backend.hosting import Hosting
 from simgpu.backend.operands import (
     Argument,
     Bytes,
@@ -197,6 +198,7 @@ class Backend(ABC):
     faults: Faults | None = None
     user_events: UserEvents | None = None
     comparison: Comparison | None = None
+    hosting: Hosting | None = None
     pin: Callable[[int], Bytes] | None = None
     """Optional: allocates pinned host memory, which lives as long as the array does."""
 

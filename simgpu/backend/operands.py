@@ -57,9 +57,42 @@ class Window(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def holder(self) -> range | None:
+        """For a sub-buffer: all its bytes. A map or a command holds those, not the allocation."""
+        return None
+
+    def held_by(self, holder: range | None) -> Window:
+        if holder is None:
+            return self
+        window = _HeldWindow(*self)
+        window.holder = holder
+        return window
+
     def view(self, data: Bytes) -> Bytes:
         """Return this window on `data`, which stands for the whole memory."""
         return np.ndarray(self.shape, np.uint8, data, self.offset, self.strides)
+
+
+# Backends unpack windows and ranges, so what only the simulated driver needs is in no field.
+class _HeldWindow(Window):
+    holder: range | None = None
+
+
+class Extras(NamedTuple):
+    """What the simulated driver says of a pointer argument besides."""
+
+    holder: range | None = None
+    """As for a `Window`."""
+    readable: bool = True
+    """If not, the memory was made for kernels only to write."""
+    address: int | None = None
+    """For shared virtual memory, the host's address of the range's first byte."""
+    start: int = 0
+    """The pointer points this many bytes into the range."""
+
+
+_NO_EXTRAS = Extras()
 
 
 class Range(NamedTuple):
@@ -75,7 +108,23 @@ class Range(NamedTuple):
 
     @property
     def window(self) -> Window:
-        return self.owned or Window.flat(self.memory, self.offset, self.nbytes)
+        flat = self.owned or Window.flat(self.memory, self.offset, self.nbytes)
+        return flat.held_by(self.extras.holder)
+
+    @property
+    def extras(self) -> Extras:
+        return _NO_EXTRAS
+
+    def with_extras(self, extras: Extras) -> Range:
+        if extras == _NO_EXTRAS:
+            return self
+        span = _RangeWithExtras(*self)
+        span.extras = extras
+        return span
+
+
+class _RangeWithExtras(Range):
+    extras: Extras = _NO_EXTRAS
 
 
 class Image(NamedTuple):

@@ -57,7 +57,7 @@ class CheckBackend(Backend):
     def __init__(self, real: Backend, settings: Settings) -> None:
         self._sim = sim = SimBackend(_profile_of(real), settings, self._follow)
         self.devices = sim.devices
-        self.audit, self.integrity = sim.audit, sim.integrity
+        self.audit, self.integrity, self.hosting = sim.audit, sim.integrity, sim.hosting
         self.faults, self.user_events, self.comparison = sim.faults, sim.user_events, self
         self._device = RealDevice(real)
         self._comparator = Comparator(self._device, sim.report)

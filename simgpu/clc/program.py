@@ -27,6 +27,7 @@ from simgpu.clc.types import (
     holds_pointers,
     width_of,
 )
+from simgpu.errors import LinkError
 
 Texel = Literal["f", "i", "ui"]
 _TEXEL_OF_CALL: dict[str, Texel] = {
@@ -106,6 +107,11 @@ class _Summary:
         self.follows_pointers |= callee.follows_pointers
 
 
+def _undefined(name: str, pos: Position) -> LinkError:
+    error = pos.error(f"'{name}' is declared but never defined")
+    return LinkError(str(error), error.line)
+
+
 class _Linker:
     """Follows the calls from each kernel. What no kernel reaches may stay undefined."""
 
@@ -144,7 +150,7 @@ class _Linker:
         if function in self._path:
             raise pos.error(f"'{function.name}' calls itself, and OpenCL C has no recursion")
         if not self._routines[function].defined:
-            raise pos.error(f"'{function.name}' is declared but never defined")
+            raise _undefined(function.name, pos)
         self._path.append(function)
         summary = _Summary(shared={x for x in function.variables if x.space == "local"})
         for node in ir.walk(*function.body):
@@ -169,7 +175,7 @@ class _Linker:
     def _note_shared(self, summary: _Summary, node: ir.Var) -> None:
         variable = node.variable
         if variable.space != "local" and variable.data is None:
-            raise node.pos.error(f"'{variable.name}' is declared but never defined")
+            raise _undefined(variable.name, node.pos)
         summary.shared.add(variable)
         summary.follows_pointers |= variable.space == "global" and _brings_pointer(node)
 

@@ -11,8 +11,8 @@ from simgpu.errors import ArgumentError
 def add_parser(add: Callable[..., ArgumentParser]) -> ArgumentParser:
     parser = add(
         "run",
-        help="run a simgpu or PyOpenCL program, and report its findings",
-        usage="simgpu run [options] (script.py | -m module) [args ...]",
+        help="run a simgpu, PyOpenCL or native program, and report its findings",
+        usage="simgpu run [options] (script.py | -m module | PROGRAM) [args ...]",
     )
     parser.add_argument("--backend", help="sim, opencl or check")
     parser.add_argument("--profile", help="a shipped profile, or a TOML file")
@@ -30,7 +30,9 @@ def add_parser(add: Callable[..., ArgumentParser]) -> ArgumentParser:
         "--require-launch", action="store_true", help="fail if no kernel was simulated"
     )
     parser.add_argument("-m", dest="module", nargs=REMAINDER, help="run a module")
-    parser.add_argument("script", nargs=REMAINDER, help="the script and its arguments")
+    parser.add_argument(
+        "script", nargs=REMAINDER, help="the script or executable, and its arguments"
+    )
     return parser
 
 
@@ -40,7 +42,7 @@ def main(args: Namespace) -> int:
     words = args.script if args.module is None else [*args.module, *args.script]
     words = words[1:] if words[:1] == ["--"] else words
     if not words:
-        raise ArgumentError("give a script or a module, as in: simgpu run script.py")
+        raise ArgumentError("give a script, a module or an executable, as in: simgpu run script.py")
     return runner.run(
         words[0],
         words[1:],

@@ -40,6 +40,8 @@ class Pointer:
     """
     owned: NDArray[np.bool_] | None = None
     """For a view with gaps, this says which of the `nbytes` belong to it."""
+    readable: bool = True
+    """If not, the host made it only to be written, so a load is an `api-misuse`."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ class Cause(NamedTuple):
     fix: str
     at_use: bool = False
     """The finding belongs on the line that uses the value, not on the line that makes it."""
+    code: str = ""
+    """This becomes the finding's `cause`."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

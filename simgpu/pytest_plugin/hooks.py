@@ -19,13 +19,14 @@ import pytest
 
 import simgpu
 from simgpu import config as environment
+from simgpu.config import exported
 from simgpu.errors import ArgumentError, Error, Finding, HazardError, Site, findings_of
 from simgpu.pytest_plugin import comparison, sweeps
 from simgpu.pytest_plugin.lifecycle import SESSION
 from simgpu.pytest_plugin.tracebacks import raise_at_site, without_our_frames
 from simgpu.session.contexts import finish_driver_contexts
 from simgpu.session.rules import AllowRule
-from simgpu.session.session import Session, Subject, exported
+from simgpu.session.session import Session, Subject
 from simgpu.session.settings import spelled
 
 if TYPE_CHECKING:

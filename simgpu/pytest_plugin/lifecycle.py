@@ -63,7 +63,7 @@ def _start(config: pytest.Config, options: Any) -> None:
         standin.install(config)
 
 
-def _until_the_end(config: pytest.Config, scope: contextlib.AbstractContextManager[None]) -> None:
+def _until_the_end(config: pytest.Config, scope: contextlib.AbstractContextManager[Any]) -> None:
     stack = contextlib.ExitStack()
     config.add_cleanup(stack.close)
     stack.enter_context(scope)

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from simgpu import config, oversight
 from simgpu.compat.pyopencl import importing
 from simgpu.errors import Finding, line_text
-from simgpu.session.children import STAND_IN, Reporter
+from simgpu.session import traces
+from simgpu.session.children import STAND_IN, Program, Reporter, claim_trace
 from simgpu.session.contexts import Contexts, listen
 from simgpu.session.ledger import Ledger, Sighting
 
@@ -30,16 +31,28 @@ def current_test() -> str | None:
     return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0] or None
 
 
+def _command() -> str:
+    words = ["python", *sys.orig_argv[1:]]
+    if not sys.orig_argv:  # this Python runs inside a native program
+        words = os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")[:-1]
+    return " ".join(shlex.join(words).split())
+
+
 class Child:
     """The overseer of a child process, which passes everything on to the session."""
 
     collects = takes_driver_findings = True
-    traces = False
 
     def __init__(self, folder: Path) -> None:
         self._reporter = Reporter(folder)
         self._contexts = Contexts(keep=True)
         self._will_close = False
+        self._program = Program.of(folder)
+        self._traced: list[Context] = []
+
+    @property
+    def traces(self) -> bool:
+        return bool(self._program and self._program.trace)
 
     def forked(self) -> None:
         """Start anew, since the contexts and the file so far are those of the parent."""
@@ -48,6 +61,7 @@ class Child:
     def adopt(self, context: Context) -> None:
         listen(context, self.judge, self.launched)
         self._contexts.add(context)
+        self._traced += [context] * self.traces
         self._reporter.send(Ledger(contexts=1, processes={process_name()}))
         if not self._will_close:
             self._will_close = True
@@ -57,8 +71,9 @@ class Child:
 
     def judge(self, finding: Finding) -> bool:
         ledger, test = Ledger(), current_test()
-        command = " ".join(shlex.join(sys.orig_argv[1:]).split())
-        details = (*finding.details, f"found in a child process: python {command:.80}")
+        details = finding.details
+        if self._program is None or self._program.parent != os.getppid():
+            details += (f"found in a child process: {_command():.87}",)
         finding = dataclasses.replace(finding, source_text=line_text(finding), details=details)
         ledger.note(Sighting(finding, "new", {test} if test else set()))
         self._reporter.send(ledger)
@@ -67,6 +82,11 @@ class Child:
     def launched(self, kernel: str, ran: bool) -> None:
         ledger = Ledger(processes={process_name()})
         ledger.count_launch(kernel, ran)
+        self._reporter.send(ledger)
+
+    def remark(self, topic: oversight.Topic, text: str) -> None:
+        ledger = Ledger()
+        ledger.remark(topic, text)
         self._reporter.send(ledger)
 
     def hear(self, ledger: Ledger) -> None:
@@ -78,6 +98,11 @@ class Child:
             return
         for error in self._contexts.close():
             print(f"simgpu: {error}", file=sys.stderr)
+        if self._program and self._program.trace:
+            path = Path(self._program.trace)
+            if not claim_trace(self._reporter.folder):
+                path = path.with_stem(f"{path.stem}-process-{os.getpid()}")
+            traces.save(self._traced, path)
 
 
 def start() -> None:

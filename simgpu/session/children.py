@@ -16,6 +16,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from simgpu import config
 from simgpu.session.ledger import Ledger
@@ -25,10 +26,34 @@ STAND_IN = "stand-in"
 _SITE_CUSTOMIZE = Path(__file__).with_name("sitecustomize.py.txt")
 
 
+class Program(NamedTuple):
+    """The run's program, if that is a child process too."""
+
+    parent: int
+    trace: str | None
+    """The file that it is to write its trace to."""
+
+    @classmethod
+    def of(cls, folder: Path) -> Program | None:
+        try:
+            return cls(*json.loads((folder / "program").read_bytes()))
+        except FileNotFoundError:
+            return None
+
+
+def claim_trace(folder: Path) -> bool:
+    """Say whether this process is the first to write a trace."""
+    try:
+        (folder / "traced").touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
 class Spool:
     """The parent's end."""
 
-    def __init__(self, *, stand_in: bool) -> None:
+    def __init__(self, *, stand_in: bool, program: Program | None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="simgpu-"))
         self._owner = os.getpid()
         self._offsets: dict[str, int] = {}
@@ -37,6 +62,8 @@ class Spool:
         shutil.copyfile(_SITE_CUSTOMIZE, self.folder / "site" / "sitecustomize.py")
         if stand_in:
             (self.folder / STAND_IN).touch()
+        if program is not None:
+            (self.folder / "program").write_text(json.dumps(program))
 
     def variables(self) -> dict[str, str]:
         paths = [str(self.folder / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]

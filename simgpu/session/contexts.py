@@ -32,8 +32,8 @@ def listen(
 
 
 def _driver() -> ModuleType | None:
-    """Return what runs the contexts of PyOpenCL programs, if there have been any."""
-    return sys.modules.get("simgpu.compat.pyopencl.session")
+    """Return what runs the contexts of the simulated OpenCL driver, if there have been any."""
+    return sys.modules.get("simgpu.driver.machine")
 
 
 def finish_driver_contexts() -> None:

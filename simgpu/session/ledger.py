@@ -14,6 +14,7 @@ Status = Literal["new", "known", "allowed", "pyopencl"]
 """Only a new finding fails the run. A known one is in the baseline."""
 
 _SITES = ("site", "other_site", "allocated_at", "place")
+_MOST_REMARKS = 1000
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Ledger:
     matched_rules: set[str] = field(default_factory=set)
     completed: set[str] = field(default_factory=set)
     """The witnesses that ran to their end. It is kept only if there is a baseline."""
+    remarks: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """How often each text was said, under each `oversight.Topic`."""
     sightings: dict[Hashable, Sighting] = field(default_factory=dict)
 
     def note(self, sighting: Sighting) -> None:
@@ -51,6 +54,17 @@ class Ledger:
             count = earlier.finding.count + sighting.finding.count
             earlier.finding = dataclasses.replace(earlier.finding, count=count)
             earlier.witnesses |= sighting.witnesses
+
+    def remark(self, topic: str, text: str, times: int = 1) -> None:
+        if len(self.remarks) < _MOST_REMARKS or (topic, text) in self.remarks or topic == "failed":
+            self.remarks[topic, text] += times
+
+    def remarked(self, topic: str) -> list[str]:
+        return [
+            text + f" ({times:,} times)" * (times > 1)
+            for (about, text), times in self.remarks.items()
+            if about == topic
+        ]
 
     def count_launch(self, kernel: str, ran: bool) -> None:
         if ran:
@@ -67,6 +81,8 @@ class Ledger:
         self.launches.update(other.launches)
         for name in _SETS:
             getattr(self, name).update(getattr(other, name))
+        for (topic, text), times in other.remarks.items():
+            self.remark(topic, text, times)
         for sighting in other.sightings.values():
             self.note(sighting)
 
@@ -77,6 +93,7 @@ class Ledger:
             "enqueued": self.enqueued,
             "launches": dict(self.launches),
             **{name: sorted(getattr(self, name)) for name in _SETS},
+            "remarks": [[*remark, times] for remark, times in self.remarks.items()],
             "sightings": [
                 [_plain(vars(each.finding)), each.status, sorted(each.witnesses)]
                 for each in self.sightings.values()
@@ -90,6 +107,8 @@ class Ledger:
         ledger.enqueued = values.get("enqueued", 0)
         for name in _SETS:
             getattr(ledger, name).update(values.get(name, ()))
+        for remark in values.get("remarks", ()):
+            ledger.remark(*remark)
         for fields, status, witnesses in values.get("sightings", ()):
             ledger.note(Sighting(_finding(fields), status, set(witnesses)))
         return ledger

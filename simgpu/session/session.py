@@ -8,14 +8,16 @@ import functools
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from simgpu import config, oversight
-from simgpu.errors import Finding, line_text
+from simgpu.compat.icd import shim
+from simgpu.config import exported
+from simgpu.errors import Finding, UnsupportedError, line_text
 from simgpu.session.baseline import Baseline
 from simgpu.session.child import Child, current_test, process_name
-from simgpu.session.children import Spool
+from simgpu.session.children import Program, Spool
 from simgpu.session.contexts import Contexts, listen, stream_of
 from simgpu.session.ledger import Ledger, Sighting, Status
 from simgpu.session.rules import AllowRule
@@ -37,21 +39,6 @@ class Subject(NamedTuple):
     rules: Sequence[AllowRule] = ()
 
 
-@contextlib.contextmanager
-def exported(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set environment variables for a `with` block."""
-    before = {name: os.environ.get(name) for name in variables}
-    try:
-        os.environ.update(variables)
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
 class Session:
     """With `collects` it takes all findings, as `simgpu run` does.
 
@@ -71,6 +58,8 @@ class Session:
         self.subject = Subject()
         self.contexts = Contexts(keep=collects)
         self.traced: list[Context] = []
+        self.no_native_driver = ""
+        """Why native code gets the real drivers, if it does though PyOpenCL does not."""
         self._collects, self._stand_in, self._traces = collects, stand_in, traces
         self._running = False
         self._outer = oversight.current()
@@ -97,18 +86,29 @@ class Session:
         """Set the variables, and adopt the contexts that are made in the block."""
         self._running = True
         try:
-            with exported(self.settings.variables), oversight.overseen_by(self):
+            with exported(self.settings.variables), oversight.overseen_by(self), self._as_driver():
                 yield
         finally:
             self._running = False
 
     @contextlib.contextmanager
-    def checking_children(self) -> Iterator[None]:
-        """Check the processes that are started in the block."""
-        spool = self._spool = Spool(stand_in=self._stand_in)
+    def _as_driver(self) -> Iterator[None]:
+        """Have native code find the simulated platform, if PyOpenCL does and the system can."""
+        with contextlib.ExitStack() as stack:
+            try:
+                if self._stand_in:
+                    stack.enter_context(exported(stack.enter_context(shim.variables())))
+            except UnsupportedError as error:
+                self.no_native_driver = str(error)
+            yield
+
+    @contextlib.contextmanager
+    def checking_children(self, program: Program | None = None) -> Iterator[Spool]:
+        """Check the processes that are started in the block. One may be the `program` itself."""
+        spool = self._spool = Spool(stand_in=self._stand_in, program=program)
         try:
             with exported(spool.variables()):
-                yield
+                yield spool
         finally:
             self._spool = None
             spool.remove()
@@ -144,6 +144,14 @@ class Session:
             self.ledger.processes.add(process_name())
         if self._outer is not None:
             self._outer.adopt(context)
+
+    def remark(self, topic: oversight.Topic, text: str) -> None:
+        if self._as_child is not None:
+            self._as_child.remark(topic, text)
+        elif self._outer is not None:
+            self._outer.remark(topic, text)
+        with self._lock:
+            self.ledger.remark(topic, text)
 
     def _launched(self, kernel: str, ran: bool) -> None:
         if self._as_child is not None:

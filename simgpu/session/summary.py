@@ -17,6 +17,11 @@ from simgpu.session.session import Session
 FORMAT_VERSION = 1
 """It goes up when a field is removed or changes its meaning; docs/pyopencl.md has the format."""
 _MAX_LISTED = 20
+_REMARKS = {
+    "refused": "calls that the driver refused, which do not fail the run:",
+    "failed": "calls that the simulator could not carry out:",
+    "held": "objects still held at exit, which do not fail the run:",
+}
 
 
 @dataclass
@@ -65,6 +70,11 @@ def conclude(session: Session, prefix: str) -> Verdict:
         "allow rules that matched nothing:", sorted(ledger.rules - ledger.matched_rules)
     )
     lines += _listed("child processes used a real driver, unchecked:", sorted(ledger.unchecked))
+    for topic, heading in _REMARKS.items():
+        lines += _listed(heading, [text.replace("\n", "\n    ") for text in ledger.remarked(topic)])
+    verdict.failed |= bool(ledger.remarked("failed"))
+    if session.no_native_driver and _has_loaded_opencl():
+        lines.append(f"native code may have used a real driver: {session.no_native_driver}")
     if session.baseline is not None:
         _conclude_baseline(session, prefix, verdict)
     launches = ledger.launches.total()
@@ -79,6 +89,13 @@ def conclude(session: Session, prefix: str) -> Verdict:
         verdict.failed = True
         lines.append(f"no kernel was simulated, and {prefix}require-launch asks for one")
     return verdict
+
+
+def _has_loaded_opencl() -> bool:
+    try:
+        return b"libOpenCL" in Path("/proc/self/maps").read_bytes()
+    except OSError:
+        return False
 
 
 def _conclude_baseline(session: Session, prefix: str, verdict: Verdict) -> None:
@@ -146,6 +163,7 @@ def save_json(path: Path, ledger: Ledger, run: Mapping[str, Any]) -> None:
         "findings": records("new"),
         "known": records("known"),
         "pyopencl": records("pyopencl"),
+        **{topic: ledger.remarked(topic) for topic in _REMARKS},
     }
     try:
         path.write_text(json.dumps(document, indent=2, default=int) + "\n", encoding="utf-8")

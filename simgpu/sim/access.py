@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Sequence
+
 import numpy as np
 
 from simgpu.backend.operands import Bytes, Window
@@ -119,6 +122,39 @@ class Access:
                 return
         if not alone:
             self._find_races(memory.touches, touch, memory, 0)
+        if not alone and memory.parts is not None:
+            whole = Touch(command, memory.held_by(operand.window), writes)
+            for race in memory.parts.add(whole, self._scheduler.oldest_pending or command.number):
+                if race.other.extent != whole.extent:
+                    self._reports.sub_buffer_race(whole, race, memory.site)
+
+    def check_aliases(
+        self,
+        command: Command,
+        part: Operand,
+        operands: Sequence[Operand],
+        outputs: Sequence[Operand],
+    ) -> None:
+        """Report a command that uses a sub-buffer beside an object which overlaps it."""
+        memory: SimMemory = part.window.memory
+        held = memory.held_by(part.window)
+        for other in operands:
+            if other.window.memory is memory and memory.held_by(other.window) != held:
+                written = any(each is part or each is other for each in outputs)
+                if written and held.shared(memory.held_by(other.window)):
+                    self._reports.sub_buffer_alias(command, memory.site)
+
+    @staticmethod
+    def checksums_to_keep(window: Window) -> list[int]:
+        """Return the checksum that a map for reading must still have at its unmap, if it must.
+
+        Programs map pinned memory that nothing wrote, only to have pinned memory of their own.
+        """
+        memory: SimMemory = window.memory
+        data, flags = memory.read(window)
+        if memory.lender is not None or (memory.kind == "host" and np.all(flags)):
+            return []
+        return [zlib.crc32(data.data)]
 
     def _find_races(
         self, touches: Touches, touch: Touch, memory: SimMemory | None, origin: int

@@ -73,7 +73,8 @@ class SimAudit:
             return ArrayGuard(self, array)
 
     def watch_kernels(self, listener: Callable[[str, bool], None]) -> None:
-        self._launches.listeners.append(listener)
+        if listener not in self._launches.listeners:  # two contexts may share one simulator
+            self._launches.listeners.append(listener)
 
     def run_pending(self) -> None:
         self._scheduler.drain(Clock())

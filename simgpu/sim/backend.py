@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -30,6 +31,7 @@ from simgpu.sim.execution import Executor
 from simgpu.sim.fft import SimFFT
 from simgpu.sim.host import Host
 from simgpu.sim.hostarrays import Snapshot
+from simgpu.sim.hosting import SimHosting
 from simgpu.sim.launches import Launches
 from simgpu.sim.losses import Losses
 from simgpu.sim.memory import OpenMap, SimMemory
@@ -95,6 +97,7 @@ class SimBackend(Backend):
         self._executor = Executor(scheduler, access, losses, notes, reports, launches)
         self._waiter = self.faults = self.user_events = Waiter(scheduler, host, losses, reports)
         self._injector = self._waiter.injector
+        self.hosting = SimHosting(settings.checks, scheduler, self._waiter, host)
         self.audit = self.integrity = SimAudit(
             scheduler, host.arrays, losses, notes, reports, launches
         )
@@ -167,7 +170,7 @@ class SimBackend(Backend):
 
     def _operand(self, window: Window) -> Operand:
         if not window.on_host:
-            return Operand(window, None, window.memory.maps)
+            return Operand(window, None, window.memory.maps_over(window))
         with self._lock:
             return Operand(window, self._host.arrays.span(window))
 
@@ -262,8 +265,9 @@ class SimBackend(Backend):
         cost = self._map_cost(order, window, nbytes, back=False)
         span = self._operand(Window.flat(array, 0, nbytes)).span
         assert span is not None
-        command = self._submit(order, "map", Map(self._operand(window), span, array, mode), cost)
-        memory.maps += (OpenMap(command, window, mode, array),)
+        operation = Map(self._operand(window), span, array, mode, [])
+        command = self._submit(order, "map", operation, cost)
+        memory.maps += (OpenMap(command, window, mode, array, operation.delivered),)
         return array, command
 
     def unmap(self, order: Order, memory: SimMemory, array: Bytes) -> Command:
@@ -279,6 +283,12 @@ class SimBackend(Backend):
                 content = array.copy(), span.get_flags(array)
                 if memory.lender is not None:
                     memory.lender.accept(window)
+        elif (
+            opened.delivered
+            and opened.command.known
+            and zlib.crc32(array.data) not in opened.delivered
+        ):
+            self._reports.read_map_written(opened.command, order.site)
         cost = self._map_cost(order, window, array.size if content else 0, back=True)
         try:
             command = self._submit(order, "unmap", Unmap(Operand(window), content), cost)

@@ -99,6 +99,9 @@ class Executor:
         for operand in () if isinstance(operation, Unmap) else operands_of(operation):
             if operand.span is None:
                 self._access.sync_in(command, operand)
+                if operand.window.holder is not None:
+                    others = operands_of(operation)
+                    self._access.check_aliases(command, operand, others, _outputs(operation))
 
     def _move(self, operation: Copy | Fill | Map | Unmap, command: Command) -> None:
         access, losses = self._access, self._losses
@@ -120,11 +123,13 @@ class Executor:
                 row = np.frombuffer(run, np.uint8)
                 losses.carry(dst, None)
                 access.write(command, dst, np.broadcast_to(row, shape), 0, None)
-            case Map(src, span, _, mode):
+            case Map(src, span, _, mode, delivered):
                 access.touch(command, src, None, mode != "r", by_host=True)
                 access.to_host(command, span, src.window)
                 if mode != "w":
                     self._reach_user(src, command)
+                if mode == "r":
+                    delivered[:] = access.checksums_to_keep(src.window)
             case Unmap(dst, content):
                 access.touch(command, dst, None, content is not None, by_host=True)
                 if content is not None:
@@ -279,7 +284,13 @@ def _pointer(span: Range) -> launch.Pointer:
         _in_window(owned, span)[...] = 1
     allocation, offset = span.memory.allocation, span.memory.skew + span.offset
     return launch.Pointer(
-        allocation, offset, span.nbytes, span.mode == "r", span.mode == "w", owned
+        allocation,
+        offset,
+        span.nbytes,
+        span.mode == "r",
+        span.mode == "w",
+        owned,
+        span.extras.readable,
     )
 
 

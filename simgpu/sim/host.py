@@ -48,7 +48,9 @@ class _Landing(NamedTuple):
 
 def _checksum(span: HostSpan) -> int | None:
     view = span.view()
-    return None if view is None else zlib.crc32(np.ascontiguousarray(view).data)
+    if view is None:  # to drop a NumPy array is harmless, but to free foreign memory is not
+        return -1 if span.array.is_foreign else None
+    return zlib.crc32(np.ascontiguousarray(view).data)
 
 
 def _key(command: Command, span: HostSpan) -> Hashable:
@@ -84,6 +86,9 @@ class _Unwaited(Generic[T]):
             if not self._of_queue[queue]:
                 del self._of_queue[queue]
 
+    def foreign(self) -> list[T]:
+        return [item for _, item in self._index if item.span.array.is_foreign]
+
     def excess(self) -> T | None:
         return next(iter(self._index))[1] if len(self._index) > _MAX_UNWAITED else None
 
@@ -110,11 +115,26 @@ class Host:
         self._watches: _Unwaited[_Watch] = _Unwaited()
         self._keeping: deque[_Watch] = deque()
         self._landings: _Unwaited[_Landing] = _Unwaited()
+        self._has_forsaken = False
+
+    def forsake_foreign(self) -> None:
+        self._has_forsaken = True
+        for watch in self._watches.foreign():
+            self._watches.remove(watch)
+            if watch.role == "write":
+                self._reports.never_waited_for(watch.command)
+        for landing in self._landings.foreign():
+            self._landings.remove(landing)
+
+    def _is_forsaken(self, span: HostSpan) -> bool:
+        return self._has_forsaken and span.array.is_foreign
 
     def watch(self, command: Command, span: HostSpan, role: Role) -> None:
+        if self._is_forsaken(span):
+            return
         checksum = _checksum(span)
         earlier = self._watches.get(command, span)
-        if earlier is not None and earlier.span.array is span.array:
+        if earlier is not None and (earlier.span.array is span.array or span.array.is_foreign):
             self._compare(earlier, checksum)
         watch = _Watch(command, span, role, checksum)
         self._watches.add(watch)
@@ -146,16 +166,18 @@ class Host:
 
     def read(self, span: HostSpan) -> tuple[Bytes, Flags]:
         self._land_within(span.extent)
-        view = span.view()
-        assert view is not None
+        view = None if self._is_forsaken(span) else span.view()
+        if view is None:  # only foreign memory can be gone, and its watch reports that
+            return np.zeros(span.shape, np.uint8), 0
         return view, span.get_flags(view)
 
     def write(
         self, command: Command, span: HostSpan, data: Bytes, flags: Flags, source: object, now: bool
     ) -> None:
         self._land_within(span.extent)
-        target = span.view()
-        assert target is not None
+        target = None if self._is_forsaken(span) else span.view()
+        if target is None:
+            return
         if now:
             self._land(_Landing(command, span, target, data, flags, source))
             return
@@ -179,7 +201,8 @@ class Host:
         _, span, target, data, flags, source = landing
         for watch in watches:
             watch.checksum = None
-        transfer(target, data)
+        if not span.array.is_foreign or span.view() is not None:
+            transfer(target, data)
         for guard in span.array.guards:
             guard.landed(span, data, source)
         span.set_flags(flags, data)

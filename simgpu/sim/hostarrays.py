@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from simgpu.backend import foreign
 from simgpu.backend.operands import Bytes, Window
 from simgpu.sim.extents import Extent
 from simgpu.sim.races import Touches
@@ -36,6 +37,8 @@ class HostArray:
         self.start, self.stop = start, stop
         self.touches = Touches()
         self.guards: weakref.WeakSet[Snapshot] = weakref.WeakSet()
+        self.is_foreign = False
+        """It is a native program's memory, which is there whether or not `owner` is."""
         self.wrapped = False
         """It is the host side of a buffer, though the user made it."""
         self.flags: Bytes | None = None
@@ -59,7 +62,10 @@ class HostSpan:
     def view(self) -> Bytes | None:
         """Return the bytes, unless the array is gone."""
         owner = self.array.owner()
-        if owner is None:
+        if self.array.is_foreign:
+            if not foreign.is_mapped(self.extent.start, self.extent.stop):
+                return None
+        elif owner is None:
             return None
         interface = {
             "version": 3,
@@ -145,6 +151,8 @@ class Snapshot:
 class HostArrays:
     def __init__(self) -> None:
         self._states: dict[int, HostArray] = {}
+        self._foreign_touches = Touches()
+        self._foreign_guards: weakref.WeakSet[Snapshot] = weakref.WeakSet()
 
     def span(self, window: Window) -> HostSpan:
         owner = window.memory
@@ -156,5 +164,9 @@ class HostArrays:
         key, states = id(owner), self._states
         if key not in states:
             reference = weakref.ref(owner, lambda _: states.pop(key, None))
-            states[key] = HostArray(reference, *byte_bounds(owner))
+            state = HostArray(reference, *byte_bounds(owner))
+            if foreign.is_foreign(owner):  # nothing says where one such array ends, so all are one
+                state.is_foreign = True
+                state.touches, state.guards = self._foreign_touches, self._foreign_guards
+            states[key] = state
         return HostSpan(states[key], window)

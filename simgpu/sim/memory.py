@@ -9,6 +9,7 @@ import numpy as np
 from simgpu.backend.operands import Bytes, MemoryKind, Mode, Window
 from simgpu.errors import Site
 from simgpu.lanes.allocation import UNWRITTEN, Allocation
+from simgpu.sim.extents import Extent
 from simgpu.sim.hostarrays import Flags, Snapshot, transfer
 from simgpu.sim.ordering import Command
 from simgpu.sim.races import Touch, Touches
@@ -21,6 +22,8 @@ class OpenMap(NamedTuple):
     window: Window
     mode: Mode
     array: Bytes
+    delivered: list[int]
+    """For a map to read, once it has run: the checksum of what the host was given."""
 
 
 class SimMemory:
@@ -35,6 +38,7 @@ class SimMemory:
         "lender",
         "maps",
         "nbytes",
+        "parts",
         "site",
         "skew",
         "touches",
@@ -51,6 +55,8 @@ class SimMemory:
         self.kind = kind
         self.site = site
         self.touches = Touches() if touches is None else touches
+        self.parts: Touches | None = None
+        """Once a sub-buffer is used: the touches as if each were of its whole memory object."""
         self.maps: tuple[OpenMap, ...] = ()
         self.lender: Snapshot | None = None
         """For `use_host`: the array, of which the allocation is the device's cached copy."""
@@ -74,6 +80,20 @@ class SimMemory:
         if self._allocation is None:
             self._allocation = Allocation.fresh(self.skew + self.nbytes)
         return self._allocation
+
+    def held_by(self, window: Window) -> Extent:
+        """Return the bytes of the buffer or the sub-buffer through which a window is used."""
+        holder = window.holder or range(self.nbytes)
+        return Extent(holder.start, holder.stop)
+
+    def maps_over(self, window: Window) -> tuple[OpenMap, ...]:
+        """Return the open maps that hold a window. One of a sub-buffer leaves its siblings free."""
+        if window.holder is None:
+            return self.maps
+        if self.parts is None:
+            self.parts = Touches()
+        held = self.held_by(window)
+        return tuple(each for each in self.maps if held.shared(self.held_by(each.window)))
 
     def note_user(self, command: Command, window: Window) -> None:
         if self.lender is not None:

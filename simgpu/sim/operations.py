@@ -44,6 +44,7 @@ class Map(NamedTuple):
     array: Bytes
     """It keeps the memory of `span` alive."""
     mode: Mode
+    delivered: list[int]
 
 
 class Unmap(NamedTuple):

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Literal
 
-from simgpu.errors import Finding, Site, repeat_key
+from simgpu.errors import Finding, Site, repeat_key, site_line
 from simgpu.sim.ordering import Command
 from simgpu.sim.races import Race, Touch
 
@@ -17,10 +17,6 @@ _ARRAYS = {
     "write": "the destination array of a copy",
     "use": "the array behind freed memory, under a command",
 }
-
-
-def _at(what: str, site: Site) -> str:
-    return f"{what} at {site}   {site.text}"
 
 
 def _describe(commands: list[tuple[str, Command]], several_devices: bool) -> tuple[str, ...]:
@@ -39,10 +35,11 @@ def _describe(commands: list[tuple[str, Command]], several_devices: bool) -> tup
 
 def launched_by(command: Command, finding: Finding) -> Finding:
     """Return a finding of the engine with the Python lines of its launch."""
-    details = (*finding.details, _at("launched", command.site).rstrip())
+    details = (*finding.details, site_line("launched", command.site))
     if command.launch is not None:
         number, callers = command.launch
-        details += tuple(f"    from {site}   {site.text}" for site in callers)
+        lines = dict.fromkeys([command.site.resolved(), *command.site.callers(), *callers])
+        details += tuple(f"    from {site}   {site.text}".rstrip() for site in list(lines)[1:])
         details += (f"this was launch {number} of `{command.kernel}` in its context",)
     return dataclasses.replace(finding, details=details, site=command.site)
 
@@ -84,11 +81,21 @@ class Reports:
                 raced = raced or (finding.kind == "queue-race" and counts is not False)
             del self._held[key]
 
-    def _add(self, kind: str, summary: str, details: tuple[str, ...], command: Command) -> Finding:
+    def _add(
+        self,
+        kind: str,
+        summary: str,
+        details: tuple[str, ...],
+        command: Command,
+        fix: str = "",
+        cause: str = "",
+    ) -> Finding:
         return Finding(
             kind,
             summary,
             details,
+            fix,
+            cause=cause,
             site=command.site,
             kernel=command.kernel,
             commands=(command.serial,),
@@ -99,7 +106,7 @@ class Reports:
         self.hold(located, command)
 
     def read_by_host(self, finding: Finding, read: Site) -> None:
-        details = (*finding.details, _at("read by the host", read))
+        details = (*finding.details, site_line("read by the host", read))
         self._report(dataclasses.replace(finding, details=details, other_site=read))
 
     def _is_new_pair(self, running: Command, other: Command) -> bool:
@@ -120,7 +127,7 @@ class Reports:
             "queue-race",
             f"two commands touch bytes {race.first_byte - origin}-{race.last_byte - origin}"
             f" of one {what}, and nothing orders them",
-            details if allocated is None else (*details, _at("allocated", allocated)),
+            details if allocated is None else (*details, site_line("allocated", allocated)),
             f"keep the event of the {first.command.label} at {first.command.site},"
             f" and pass it at {second.command.site} with after=[event]",
             second.command.site,
@@ -131,11 +138,51 @@ class Reports:
         )
         self.hold(finding, second.command)
 
+    def sub_buffer_race(self, touch: Touch, race: Race, allocated: Site) -> None:
+        if not self._is_new_pair(touch.command, race.other.command):
+            return
+        first, second = sorted((race.other, touch), key=lambda t: t.command.number)
+        parties = [("write" if t.writes else "read", t.command) for t in (first, second)]
+        summary = (
+            "nothing orders two commands on a buffer and its sub-buffer, or on sub-buffers that"
+            " overlap; that is undefined even where they touch different bytes"
+        )
+        details = (*_describe(parties, self._several), site_line("allocated", allocated))
+        fix = "order them with an event, or give each a sub-buffer of its own part"
+        finding = self._add("api-misuse", summary, details, second.command, fix, "sub-buffer")
+        serials = (first.command.serial, second.command.serial)
+        finding = dataclasses.replace(finding, other_site=first.command.site, commands=serials)
+        self.hold(finding, second.command)
+
+    def sub_buffer_alias(self, command: Command, allocated: Site) -> None:
+        summary = (
+            "one command uses a buffer and its sub-buffer, or sub-buffers that overlap, and writes"
+            " one of them"
+        )
+        details = (
+            *_describe([("uses", command)], self._several),
+            site_line("allocated", allocated),
+        )
+        fix = "use one memory object for both with an offset, or sub-buffers that do not overlap"
+        self.hold(self._add("api-misuse", summary, details, command, fix, "sub-buffer"), command)
+
+    def read_map_written(self, mapping: Command, unmapped: Site) -> None:
+        summary = "the host wrote to memory that was mapped only for reading, so the write is lost"
+        details = (site_line("mapped", mapping.site), site_line("unmapped", unmapped))
+        fix = "map it for writing too"
+        self._report(self._add("api-misuse", summary, details, mapping, fix, "read-map"))
+
+    def never_waited_for(self, command: Command) -> None:
+        summary = "the context ends with a copy to the host that nothing has waited for"
+        details = _describe([("write", command)], self._several)
+        fix = "wait for the copy; until then its memory may lack the data, and must not be freed"
+        self.hold(self._add("api-misuse", summary, details, command, fix, "no-wait"), command)
+
     def host_race(self, command: Command, role: Role, noticed: Site) -> None:
         summary = f"the host changed {_ARRAYS[role]} that was still pending"
         details = (
             *_describe([(role, command)], self._several),
-            _at("the array changed after that, and before the call", noticed),
+            site_line("the array changed after that, and before the call", noticed),
         )
         finding = self._add("host-race", summary, details, command)
         self.hold(dataclasses.replace(finding, other_site=noticed), command)
@@ -160,7 +207,7 @@ class Reports:
             f"the host wrote bytes {changed[0]}-{changed[-1]} of a lent array outside a map,"
             " so a device may go on with its old copy"
         )
-        details = (*_describe([("used by", command)], self._several), _at("lent", lent))
+        details = (*_describe([("used by", command)], self._several), site_line("lent", lent))
         finding = self._add("unmapped-write", summary, details, command)
         addresses = (address + changed.start, address + changed.stop)
         self.hold(dataclasses.replace(finding, other_site=lent, addresses=addresses), command)
@@ -170,7 +217,7 @@ class Reports:
             f"the host wrote bytes {changed[0]}-{changed[-1]} of a wrapped array outside host(),"
             " so the buffer does not know that they are newer"
         )
-        details = (_at("used", used), _at("wrapped", wrapped))
+        details = (site_line("used", used), site_line("wrapped", wrapped))
         fix = 'write inside `with buf.host("rw") as array:`, or assign with buf[...] = values'
         self._report(Finding("unmapped-write", summary, details, fix, used, other_site=wrapped))
 
@@ -179,7 +226,7 @@ class Reports:
             f"the host wrote bytes {changed[0]}-{changed[-1]} of a buffer through an array whose"
             " host() block had ended, so the buffer does not know that they are newer"
         )
-        details = (_at("noticed", used), _at("the block was opened", lent))
+        details = (site_line("noticed", used), site_line("the block was opened", lent))
         fix = "move the write into the `with` block, or open another block for it"
         self._report(Finding("unmapped-write", summary, details, fix, used, other_site=lent))
 
@@ -188,13 +235,13 @@ class Reports:
             "a device wrote memory on a lent array, and it was never mapped or read afterwards;"
             " the array itself may still hold the old values"
         )
-        details = (*_describe([("write", command)], self._several), _at("lent", lent))
+        details = (*_describe([("write", command)], self._several), site_line("lent", lent))
         finding = self._add("unread-result", summary, details, command)
         self.hold(dataclasses.replace(finding, other_site=lent), command)
 
     def endless_wait(self, gate: Command, waiting: Site) -> None:
         summary = "a wait can never end: it needs a user event that nothing completes"
-        details = (_at("waits", waiting), _at("the user event was made", gate.site))
+        details = (site_line("waits", waiting), site_line("the user event was made", gate.site))
         fix = "complete the user event before waiting"
         finding = Finding("no-progress", summary, details, fix, waiting, other_site=gate.site)
         self.hold(dataclasses.replace(finding, cause="user-event"), gate)

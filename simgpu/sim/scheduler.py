@@ -43,6 +43,10 @@ class Scheduler:
     def oldest_pending(self) -> int | None:
         return next(iter(self.pending)).number if self.pending else None
 
+    @property
+    def is_running(self) -> bool:
+        return self._device.locked()
+
     def is_covered(self, command: Command) -> bool:
         return command.is_in(self.covered)
 
@@ -143,7 +147,7 @@ class Scheduler:
         """Run the oldest commands while there are too many. That orders nothing."""
         while (
             (len(self.pending) >= MAX_BACKLOG or self._host_bytes > MAX_BACKLOG_BYTES)
-            and not self._device.locked()
+            and not self.is_running
             and self.step(Clock(), oldest=True)
         ):
             pass

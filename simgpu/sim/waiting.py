@@ -24,6 +24,7 @@ class Waiter:
 
     def __init__(self, scheduler: Scheduler, host: Host, losses: Losses, reports: Reports) -> None:
         self.injector = Injector()
+        self.count_threads = threading.active_count
         self._scheduler = scheduler
         self._host = host
         self._losses = losses
@@ -64,7 +65,7 @@ class Waiter:
     def _sleep(self, bell: SimpleQueue[None], clock: Clock) -> None:
         """Nothing can run. Wait for another thread to complete a user event, or else give up."""
         try:
-            bell.get(timeout=_PATIENCE if threading.active_count() > 1 else 0)
+            bell.get(timeout=_PATIENCE if self.count_threads() > 1 else 0)
         except Empty:
             with self._scheduler.lock:
                 if gate := next((each for each in self._user_events if each.is_in(clock)), None):

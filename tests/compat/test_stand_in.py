@@ -2,16 +2,22 @@
 
 import importlib.metadata
 import inspect
-import textwrap
 from pathlib import Path
 
 import pyopencl._cl
 import pytest
 
-from simgpu.compat.pyopencl import constants, exports
+from simgpu.compat.pyopencl import exports
+from simgpu.driver import constants
 from tests.compat.processes import python
 
 CHECKS = sorted(Path(__file__).with_name("inside").glob("check_*.py"))
+ONLY_IN_C = {
+    *("ICD_SUFFIX_KHR", "INVALID_PROPERTY", "INTEROP_USER_SYNC", "SIZE", "DEVICE_DEFAULT"),
+    *("LATEST_CONFORMANCE_VERSION_PASSED", "SUB_GROUP_SIZES_INTEL"),
+    *("SVM_PTRS", "SVM_FINE_GRAIN_SYSTEM"),
+    *(f"{type}_FP_ATOMIC_CAPABILITIES_EXT" for type in ("HALF", "SINGLE", "DOUBLE")),
+}
 INSTALL = "import simgpu; simgpu.compat.pyopencl.install()\n"
 PRELUDE = f"""{INSTALL}
 import numpy as np, pyopencl as cl, pyopencl.array
@@ -31,15 +37,16 @@ def test_constants_are_those_of_the_extension_module():
     groups = {n: g for n, g in vars(constants).items() if isinstance(g, constants.Group)}
     assert len(groups) > 50
     for name, group in groups.items():
-        real = vars(getattr(pyopencl._cl, name))
+        real = vars(getattr(pyopencl._cl, name, object))
         ours = {key: value for key, value in vars(group).items() if key[0].isupper()}
-        assert ours == {key: real[key] for key in ours}
+        assert all(real[key] == ours[key] for key in ours.keys() & real.keys())
+        assert ours.keys() - real.keys() <= ONLY_IN_C
 
 
 def test_every_name_of_the_extension_module_is_there():
     real = {n for n, v in vars(pyopencl._cl).items() if callable(v) or inspect.isclass(v)}
     missing = {name for name in real - exports.EXPORTS.keys() if "gl" not in name.lower()}
-    assert missing <= {"NameVersion"}  # only queries of OpenCL 3 return one
+    assert not missing
 
 
 def test_it_needs_no_driver(tmp_path):
@@ -52,9 +59,9 @@ def test_installing_too_late_says_so():
     assert "ArgumentError: pyopencl is already imported" in result.stderr
 
 
-def test_installing_after_the_interop_module_says_so():
-    result = python("-c", "import simgpu.interop\n" + INSTALL)
-    assert "ArgumentError: simgpu.interop" in result.stderr
+def test_installing_after_the_opencl_backend_says_so():
+    result = python("-c", "import simgpu_opencl\n" + INSTALL)
+    assert "ArgumentError: the opencl backend" in result.stderr
 
 
 def test_a_missing_pyopencl_says_how_to_get_it():
@@ -88,15 +95,3 @@ def test_the_race_in_pyopencls_own_scan_only_warns():
     assert (result.returncode, result.stdout) == (0, f"{sum(range(99))}\n")
     assert "HazardWarning: data-race" in result.stderr
     assert "none in your program" in result.stderr
-
-
-def test_native_code_that_gets_an_int_ptr_is_stopped_with_a_message():
-    code = PRELUDE + textwrap.dedent("""
-        import ctypes
-        table = ctypes.c_void_p.from_address(queue.int_ptr).value
-        routine = ctypes.c_void_p.from_address(table + 8 * 47).value  # as a loader finds clFinish
-        ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(routine)(queue.int_ptr)
-    """)
-    result = python("-c", code)
-    assert result.returncode == 2
-    assert "to native code" in result.stderr

@@ -118,6 +118,9 @@ def test_json_is_written_where_the_command_was_given(run, tmp_path):
         "known": [],
         "pyopencl": [],
         "program_status": 3,
+        "failed": [],
+        "held": [],
+        "refused": [],
     }
     assert finding["site"] == {"filename": str(tmp_path / "script.py"), "lineno": 5}
     keys = ("kind", "kernel", "line", "work_item", "count")

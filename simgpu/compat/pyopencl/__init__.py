@@ -34,6 +34,6 @@ def install() -> None:
         sys.meta_path.remove(hook)
     if not importing.is_loaded():
         raise ArgumentError(
-            "simgpu.interop or the opencl backend is already imported, so pyopencl has its real"
-            " drivers; call install() first"
+            "the opencl backend is already imported, so pyopencl has its real drivers;"
+            " call install() first"
         )

@@ -1,4 +1,4 @@
-"""PyOpenCL's exceptions, and how the stand-in says that a call breaks a rule of OpenCL."""
+"""PyOpenCL's exceptions, and the conversions of arguments that its extension module makes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import operator
 from typing import Any, TypeVar
 
 import simgpu.errors
-from simgpu.compat.pyopencl.constants import status_code
+from simgpu.driver.constants import status_code
+from simgpu.driver.errors import Refusal, Unsupported
 
 T = TypeVar("T")
 
@@ -51,25 +52,18 @@ class UnsupportedError(LogicError, simgpu.errors.UnsupportedError):
 
 
 _NO_ROOM = status_code.MEM_OBJECT_ALLOCATION_FAILURE
+_LOGGED = ("BUILD_PROGRAM_FAILURE", "INVALID_BUILD_OPTIONS")
 
 
-class Refusal(Exception):
-    """A broken rule, on its way to the entry point that knows the name of the routine."""
-
-    def __init__(self, code: str, why: str) -> None:
-        self.code: int = getattr(status_code, code)
-        self.why = why
-
-    def error(self, routine: str) -> Error:
-        record = ErrorRecord(routine, self.code, self.why)
-        if self.code == _NO_ROOM:
-            return MemoryError(record)
-        return (LogicError if self.code <= status_code.INVALID_VALUE else RuntimeError)(record)
-
-
-def unsupported(what: str, instead: str) -> UnsupportedError:
-    why = f"the simulator does not have {what}; {instead}"
-    return UnsupportedError(ErrorRecord("simgpu", status_code.INVALID_OPERATION, why))
+def error_for(refusal: Refusal, routine: str) -> Error:
+    if isinstance(refusal, Unsupported):
+        return UnsupportedError(ErrorRecord("simgpu", refusal.code, refusal.why))
+    # PyOpenCL itself adds the log to the message of a failed build.
+    why = "" if routine == "clBuildProgram" and refusal.name in _LOGGED else refusal.why
+    record = ErrorRecord(routine, refusal.code, why)
+    if refusal.code == _NO_ROOM:
+        return MemoryError(record)
+    return (LogicError if refusal.code <= status_code.INVALID_VALUE else RuntimeError)(record)
 
 
 def expect(value: object, kind: type[T], what: str) -> T:
@@ -93,3 +87,10 @@ def unsigned_tuple(values: Any, what: str) -> tuple[int, ...]:
     if not hasattr(values, "__iter__"):
         raise TypeError(f"{what} must be a tuple of integers, as in ({values!r},)")
     return tuple(unsigned(value, f"each item of {what}") for value in values)
+
+
+def padded(values: Any, what: str, default: int, length: int = 3) -> tuple[int, ...]:
+    numbers = unsigned_tuple(() if values is None else values, what)
+    if len(numbers) > length:
+        raise Refusal("INVALID_VALUE", f"{what} has more than {length} components")
+    return numbers + (default,) * (length - len(numbers))

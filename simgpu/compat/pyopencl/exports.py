@@ -5,26 +5,28 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from simgpu.compat.pyopencl import (
-    arguments,
-    constants,
-    context,
-    devices,
+    contexts,
     errors,
     events,
-    formats,
     images,
     kernels,
-    launches,
     maps,
     memory,
     pools,
     programs,
     queues,
+    sharing,
     transfers,
 )
+from simgpu.driver import constants
+from simgpu.driver.errors import Unsupported
+from simgpu.driver.queries import NameVersion
 
 _SVM = ("shared virtual memory (SVM)", "use a Buffer, or a real driver")
 _GL = ("OpenGL sharing", "use a real driver")
+_ENQUEUE = ("device-side enqueue", "enqueue from the host")
+_TIMERS = ("timers", "profile events")
+_SPIR_V = ("SPIR-V", "build from OpenCL C source")
 _REFUSED = {
     **dict.fromkeys(("SVM", "SVMPointer", "SVMAllocation", "SVMAllocator", "SVMPool"), _SVM),
     **dict.fromkeys(("PooledSVM", "_enqueue_svm_map", "_enqueue_svm_unmap"), _SVM),
@@ -32,7 +34,7 @@ _REFUSED = {
     "_enqueue_svm_migrate_mem": _SVM,
     "Pipe": ("pipes", "use a Buffer"),
     "DevicePointerEXT": ("native device pointers", "pass the Buffer itself"),
-    "_create_program_with_il": ("SPIR-V", "build from OpenCL C source"),
+    "_create_program_with_il": _SPIR_V,
     "enqueue_copy_buffer_p2p_amd": ("AMD's peer copies", "use enqueue_copy"),
 }
 GL_NAMES = dict.fromkeys(
@@ -51,7 +53,8 @@ def refused(name: str, reason: tuple[str, str]) -> Any:
     """Return a class, or a function, that only says what is missing."""
 
     def refuse(*args: object, **kwargs: object) -> NoReturn:
-        raise errors.unsupported(f"{reason[0]}, which {name.lstrip('_')} needs", reason[1])
+        what = f"{reason[0]}, which {name.lstrip('_')} needs"
+        raise errors.error_for(Unsupported(what, reason[1]), name)
 
     if not name[0].isupper():
         return refuse
@@ -67,10 +70,10 @@ class DeviceTopologyAmd:
 
 
 _CLASSES: tuple[type, ...] = (
-    arguments.LocalMemory,
-    context.Context,
-    devices.Device,
-    devices.Platform,
+    kernels.LocalMemory,
+    contexts.Context,
+    contexts.Device,
+    contexts.Platform,
     DeviceTopologyAmd,
     errors.Error,
     errors.LogicError,
@@ -79,7 +82,7 @@ _CLASSES: tuple[type, ...] = (
     events.Event,
     events.NannyEvent,
     events.UserEvent,
-    formats.ImageFormat,
+    images.ImageFormat,
     images.Image,
     images.ImageDescriptor,
     images.Sampler,
@@ -94,25 +97,26 @@ _CLASSES: tuple[type, ...] = (
     pools.MemoryPool,
     pools.PooledBuffer,
     queues.CommandQueue,
-    constants.program_kind,
+    programs.program_kind,
     *(group for group in vars(constants).values() if isinstance(group, constants.Group)),
 )
 
-_LATER_METHODS: dict[type, tuple[str, ...]] = {
-    context.Context: ("set_default_device_command_queue",),
-    devices.Device: ("device_and_host_timer", "host_timer"),
-    kernels.Kernel: ("clone", "get_sub_group_info"),
-    programs.Program: ("set_specialization_constant",),
+_REFUSED_METHODS: dict[tuple[type, str], tuple[str, str]] = {
+    (contexts.Context, "set_default_device_command_queue"): _ENQUEUE,
+    (contexts.Device, "device_and_host_timer"): _TIMERS,
+    (contexts.Device, "host_timer"): _TIMERS,
+    (programs.Program, "set_specialization_constant"): _SPIR_V,
 }
-for _kind, _methods in _LATER_METHODS.items():
-    for _method in _methods:
-        setattr(_kind, _method, refused(_method, ("OpenCL 2", "keep to OpenCL 1.2")))
+for (_kind, _method), _reason in _REFUSED_METHODS.items():
+    setattr(_kind, _method, refused(_method, _reason))
 for _kind in _CLASSES:
     _kind.__module__ = "pyopencl._cl"
 
 EXPORTS: dict[str, object] = {
     **{kind.__name__: kind for kind in _CLASSES},
     **{name: refused(name, reason) for name, reason in _REFUSED.items()},
+    "_simgpu_bridge": sharing.SimulatedBridge,
+    "NameVersion": NameVersion,
     "_ErrorRecord": errors.ErrorRecord,
     "_Program": programs.Program,
     "_TestMemoryPool": pools.TestMemoryPool,
@@ -121,20 +125,20 @@ EXPORTS: dict[str, object] = {
     "have_gl": lambda: False,
     "_sizeof_size_t": lambda: 8,
     "bitlog2": pools.bitlog2,
-    "get_platforms": devices.get_platforms,
-    "get_supported_image_formats": formats.get_supported_image_formats,
-    "unload_platform_compiler": devices.unload_platform_compiler,
+    "get_platforms": contexts.get_platforms,
+    "get_supported_image_formats": images.get_supported_image_formats,
+    "unload_platform_compiler": contexts.unload_platform_compiler,
     "wait_for_events": events.wait_for_events,
     "enqueue_fill_image": images.fill_image,
     "enqueue_map_buffer": maps.map_buffer,
     "enqueue_map_image": maps.map_image,
     "enqueue_migrate_mem_objects": transfers.migrate_mem_objects,
-    "enqueue_nd_range_kernel": launches.enqueue_nd_range_kernel,
-    "_enqueue_barrier": queues.enqueue_barrier,
-    "_enqueue_barrier_with_wait_list": queues.enqueue_barrier,
-    "_enqueue_wait_for_events": queues.enqueue_barrier,
-    "_enqueue_marker": queues.enqueue_marker,
-    "_enqueue_marker_with_wait_list": queues.enqueue_marker,
+    "enqueue_nd_range_kernel": kernels.enqueue_nd_range_kernel,
+    "_enqueue_barrier": events.enqueue_barrier,
+    "_enqueue_barrier_with_wait_list": events.enqueue_barrier,
+    "_enqueue_wait_for_events": events.enqueue_barrier,
+    "_enqueue_marker": events.enqueue_marker,
+    "_enqueue_marker_with_wait_list": events.enqueue_marker,
     "_enqueue_read_buffer": transfers.read_buffer,
     "_enqueue_write_buffer": transfers.write_buffer,
     "_enqueue_copy_buffer": transfers.copy_buffer,

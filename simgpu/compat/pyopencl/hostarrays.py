@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.backend.operands import Bytes, byte_span
-from simgpu.compat.pyopencl.errors import Refusal, unsigned_tuple
+from simgpu.compat.pyopencl.errors import unsigned_tuple
+from simgpu.driver.errors import Refusal
+from simgpu.driver.memory import HostMemory
 
 
 def host_bytes(source: Any, *, writable: bool = False) -> Bytes:
@@ -25,6 +27,22 @@ def host_bytes(source: Any, *, writable: bool = False) -> Bytes:
     if writable and not data.flags.writeable:
         raise ValueError("buffer source array is read-only")
     return data
+
+
+def host_memory(data: Bytes) -> HostMemory:
+    """PyOpenCL does not check that an array is large enough, but we can."""
+
+    def enough(nbytes: int) -> Bytes:
+        if nbytes > data.size:
+            why = f"the call needs {nbytes} bytes of a {data.size}-byte array"
+            raise Refusal("INVALID_VALUE", why)
+        return data
+
+    return enough
+
+
+def dtype_of(source: object) -> np.dtype[Any] | None:
+    return source.dtype if isinstance(source, np.ndarray | np.generic) else None
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:

@@ -2,38 +2,81 @@
 
 from __future__ import annotations
 
+import operator
+import struct
 from collections.abc import Callable
 from typing import Any
 
-from simgpu.backend.ndrange import group_limit
-from simgpu.backend.signature import Local
-from simgpu.compat.pyopencl import constants as cl
-from simgpu.compat.pyopencl.arguments import Value, convert, packed
+import numpy as np
+
+from simgpu.backend.operands import NDRange
+from simgpu.backend.signature import Local, Param
 from simgpu.compat.pyopencl.calls import entry
-from simgpu.compat.pyopencl.devices import Device
-from simgpu.compat.pyopencl.errors import Refusal, expect, unsigned
-from simgpu.compat.pyopencl.memory import Storage
-from simgpu.compat.pyopencl.objects import Addressed, answer
+from simgpu.compat.pyopencl.contexts import Device
+from simgpu.compat.pyopencl.errors import expect, unsigned, unsigned_tuple
+from simgpu.compat.pyopencl.events import Event, WaitList, enqueue_marker, listed
+from simgpu.compat.pyopencl.hostarrays import dtype_of, host_bytes
+from simgpu.compat.pyopencl.images import Sampler
+from simgpu.compat.pyopencl.memory import MemoryObjectHolder
+from simgpu.compat.pyopencl.objects import Wrapper, inner
 from simgpu.compat.pyopencl.programs import Program
-from simgpu.errors import suggestion
+from simgpu.compat.pyopencl.queues import CommandQueue, usable
+from simgpu.driver import constants as cl
+from simgpu.driver import kernels, launches
+from simgpu.driver.arguments import Plain, Value, mismatch
+from simgpu.driver.errors import Refusal
 
 Invoker = Callable[..., Any]
-_PREFERRED_MULTIPLE = 32
 
 
-class Kernel(Addressed):
+class LocalMemory:
+    def __init__(self, size: int) -> None:
+        self.size = unsigned(size, "size")
+
+
+def _packed(typechar: bytes, number: Any) -> Plain:
+    """Convert a number for a kernel that was given `set_scalar_arg_dtypes`."""
+    code = typechar.decode()
+    try:
+        if code in "cbB":  # the extension module takes any int for these, and cuts it down
+            return Plain(struct.pack("<i", number)[:1], np.dtype(np.uint8))
+        return Plain(struct.pack(code, number), np.dtype(code))
+    except (struct.error, TypeError) as error:
+        raise RuntimeError(f"{number!r} does not fit the argument's type: {error}") from None
+
+
+def _value(param: Param, arg: object) -> Value:
+    if arg is None or isinstance(arg, Plain):
+        return arg
+    if isinstance(arg, MemoryObjectHolder | Sampler):
+        return arg._inner
+    if isinstance(arg, LocalMemory):
+        return Local(arg.size)
+    try:
+        return Plain(arg if isinstance(arg, bytes) else host_bytes(arg).tobytes(), dtype_of(arg))
+    except (TypeError, ValueError):
+        hint = ""
+        if hasattr(arg, "base_data"):
+            hint = " (perhaps you meant to pass 'array.data' instead of the array itself?)"
+        elif param.kind == "value":
+            hint = "; pass a NumPy scalar"
+        raise mismatch("INVALID_VALUE", param, type(arg).__name__ + hint) from None
+
+
+class Kernel(Wrapper[kernels.Kernel], wraps=kernels.Kernel, query="clGetKernelInfo"):
+    _invokers: tuple[Invoker, Invoker] | None = None
+    _source: str | None = None
+
     @entry("clCreateKernel")
     def __init__(self, program: Any, name: str) -> None:
-        inner = program._get_prg() if hasattr(type(program), "_get_prg") else program
-        self._program = expect(inner, Program, "program")
+        built = program._get_prg() if hasattr(type(program), "_get_prg") else program
+        owner = inner(built, Program, "program")
+        self._own(kernels.Kernel(owner, expect(name, str, "the kernel's name")))
         self._source = vars(program).get("_source")
-        signatures = self._program._executable().signatures
-        if expect(name, str, "the kernel's name") not in signatures:
-            raise Refusal("INVALID_KERNEL_NAME", f"{name!r}; {suggestion(name, signatures)}")
-        self._signature = signatures[name]
-        self._handle = self._program._handle(name)
-        self._values: dict[int, Value] = {}
-        self._invokers: tuple[Invoker, Invoker] | None = None
+
+    @entry("clCloneKernel")
+    def clone(self) -> Kernel:
+        return Kernel._owning(self._inner.clone())
 
     def _set_enqueue_and_set_args(self, enqueue: Invoker, set_args: Invoker) -> None:
         self._invokers = enqueue, set_args
@@ -43,8 +86,9 @@ class Kernel(Addressed):
             from pyopencl import invoker
 
             generate: Any = invoker.generate_enqueue_and_set_args
-            name, count = self._signature.name, len(self._signature.params)
-            self._invokers = generate(name, count, count, None, None, None, self._program._devices)
+            name, count = self._inner.signature.name, len(self._inner.signature.params)
+            devices = [Device._owning(device) for device in self._inner.program.devices]
+            self._invokers = generate(name, count, count, None, None, None, devices)
         return self._invokers
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -54,23 +98,13 @@ class Kernel(Addressed):
     def set_args(self, *args: Any, **kwargs: Any) -> None:
         self._get_invokers()[1](self, *args, **kwargs)
 
-    def _param(self, index: int) -> Any:
-        params = self._signature.params
-        if unsigned(index, "the index") >= len(params):
-            why = f"kernel `{self._signature.name}` has {len(params)} arguments"
-            raise Refusal("INVALID_ARG_INDEX", why)
-        return params[index]
-
     def _set(self, index: int, arg: object) -> None:
-        param = self._param(index)
+        param = self._inner.param(unsigned(index, "the index"))
         try:
-            value = convert(param, arg)
-            if isinstance(value, Storage):
-                self._program._context._check_owns(value.context, f"`{param.name}`")
+            self._inner.set_argument(index, _value(param, arg))
         except Refusal as refusal:
             refusal.why = f"when processing arg#{index + 1} (1-based): {refusal.why}"
             raise
-        self._values[index] = value
 
     @entry("clSetKernelArg")
     def set_arg(self, arg_index: int, arg: object) -> None:
@@ -91,57 +125,56 @@ class Kernel(Addressed):
     def _set_arg_buf_pack_multi(self, flat: tuple[Any, ...]) -> None:
         for index, typechar, number in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
             try:
-                self._set(index, packed(typechar, number))
+                self._set(index, _packed(typechar, number))
             except RuntimeError as error:
                 raise RuntimeError(f"when processing arg#{index + 1} (1-based): {error}") from None
 
-    def _local_bytes(self) -> int:
-        given = (value.nbytes for value in self._values.values() if isinstance(value, Local))
-        return self._signature.local_bytes + sum(given)
-
-    @entry("clGetKernelInfo")
-    def get_info(self, param: int) -> Any:
-        required = self._signature.required_local_size
-        answers = {
-            "FUNCTION_NAME": self._signature.name,
-            "NUM_ARGS": len(self._signature.params),
-            "REFERENCE_COUNT": 1,
-            "CONTEXT": self._program._context,
-            "PROGRAM": self._program,
-            "ATTRIBUTES": f"reqd_work_group_size{required}".replace(" ", "") if required else "",
-        }
-        return answer(cl.kernel_info, param, answers)
-
     @entry("clGetKernelWorkGroupInfo")
     def get_work_group_info(self, param: int, device: Device) -> Any:
-        limits = self._program._context._own_device(device)._limits
-        largest = group_limit(self._signature, limits)
-        answers = {
-            "WORK_GROUP_SIZE": largest,
-            "COMPILE_WORK_GROUP_SIZE": list(self._signature.required_local_size or (0, 0, 0)),
-            "LOCAL_MEM_SIZE": self._local_bytes,
-            "PRIVATE_MEM_SIZE": 0,
-            "PREFERRED_WORK_GROUP_SIZE_MULTIPLE": min(_PREFERRED_MULTIPLE, largest),
-        }
-        return answer(cl.kernel_work_group_info, param, answers)
+        query = unsigned(param, "the query")
+        return self._inner.work_group_info(inner(device, Device, "device"), query)
+
+    @entry("clGetKernelSubGroupInfo")
+    def get_sub_group_info(self, device: Device, param: int, input_value: Any = None) -> Any:
+        if param == cl.kernel_sub_group_info.LOCAL_SIZE_FOR_SUB_GROUP_COUNT:
+            input_value = [input_value]
+        given = unsigned_tuple(input_value or (), "input_value")
+        return self._inner.sub_group_info(inner(device, Device, "device"), param, given)
 
     @entry("clGetKernelArgInfo")
     def get_arg_info(self, arg_index: int, param: int) -> Any:
-        asked, program = self._param(arg_index), self._program
-        with_info = any("-cl-kernel-arg-info" in unit.words() for unit in program._units)
-        if program._kind == cl.program_kind.BINARY or not with_info:
-            why = "build the program from source with the option -cl-kernel-arg-info"
-            raise Refusal("KERNEL_ARG_INFO_NOT_AVAILABLE", why)
-        image = asked.kind == "image"
-        space = {"value": "private", "sampler": "private", "image": "global"}.get(asked.kind)
-        access = ("READ_ONLY" if asked.const else "WRITE_ONLY") if image else "NONE"
-        answers = {
-            "NAME": asked.name,
-            "TYPE_NAME": asked.type_name,
-            "ADDRESS_QUALIFIER": getattr(
-                cl.kernel_arg_address_qualifier, (space or asked.kind).upper()
-            ),
-            "ACCESS_QUALIFIER": getattr(cl.kernel_arg_access_qualifier, access),
-            "TYPE_QUALIFIER": cl.kernel_arg_type_qualifier.CONST * (asked.const and not image),
-        }
-        return answer(cl.kernel_arg_info, param, answers)
+        asked = unsigned(arg_index, "the index"), unsigned(param, "the query")
+        return self._inner.argument_info(*asked)
+
+
+def _requested(global_size: Any, local_size: Any, offset: Any, in_groups: bool) -> NDRange:
+    total = unsigned_tuple(global_size, "the global size")
+    group = None if local_size is None else unsigned_tuple(local_size, "the local size")
+    start = None if offset is None else unsigned_tuple(offset, "the global offset")
+    if group is not None and in_groups:
+        axes = max(len(total), len(group))
+        total, group = (sizes + (1,) * (axes - len(sizes)) for sizes in (total, group))
+    if any(sizes is not None and len(sizes) != len(total) for sizes in (group, start)):
+        raise Refusal("INVALID_VALUE", "the global size, local size and offset differ in length")
+    if group is not None and in_groups:
+        total = tuple(map(operator.mul, total, group))
+        start = start and tuple(map(operator.mul, start, group))
+    return NDRange(total, group, start)
+
+
+@entry("clEnqueueNDRangeKernel")
+def enqueue_nd_range_kernel(
+    queue: CommandQueue,
+    kernel: Kernel,
+    global_work_size: Any,
+    local_work_size: Any,
+    global_work_offset: Any = None,
+    wait_for: WaitList = None,
+    g_times_l: bool = False,
+    allow_empty_ndrange: bool = False,
+) -> Event:
+    sizes = _requested(global_work_size, local_work_size, global_work_offset, g_times_l)
+    if allow_empty_ndrange and 0 in (*sizes.global_size, *(sizes.local_size or ())):
+        return enqueue_marker(queue, wait_for)
+    event = launches.launch(usable(queue), inner(kernel, Kernel, "kernel"), sizes, listed(wait_for))
+    return Event._owning(event)

@@ -1,71 +1,87 @@
-"""What all OpenCL objects have: an address, and answers to info queries."""
+"""The Python object around each object of the driver. It owns one reference, as in PyOpenCL."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import os
-import sys
-import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from simgpu.compat.pyopencl.calls import Unique
-from simgpu.compat.pyopencl.constants import Group, names
-from simgpu.compat.pyopencl.errors import Refusal, unsigned, unsupported
-from simgpu.errors import caller_site
+from simgpu.compat.pyopencl.calls import Finalized, entry
+from simgpu.compat.pyopencl.errors import expect, unsigned
+from simgpu.driver.errors import Unsupported
+from simgpu.driver.objects import Object
 
-_DISPATCH_ENTRIES = 256
-_by_address: weakref.WeakValueDictionary[int, Addressed] = weakref.WeakValueDictionary()
+T = TypeVar("T", bound=Object)
+_wrappers: list[type[Wrapper[Any]]] = []
 
 
-def _stop_native_call() -> None:
-    site = caller_site()
-    sys.stdout.flush()
-    print(
-        f"simgpu: {site} hands the int_ptr of a simulated object to native code, which the"
-        " simulator cannot run; use a real driver for this program",
-        file=sys.stderr,
-        flush=True,
-    )
-    os._exit(2)  # no exception can pass through the native frames
+class Wrapper(Finalized, Generic[T]):
+    _inner: T
+    _holding = False
+    _wraps: ClassVar[type[Object]]
 
+    def __init_subclass__(cls, wraps: type[Object] | None = None, query: str = "") -> None:
+        """`query` is the OpenCL routine behind `get_info`."""
+        if wraps is not None:
+            cls._wraps = wraps
+            _wrappers.append(cls)
+        if query:
+            cls.get_info = entry(query)(cls.get_info)  # type: ignore[method-assign]
 
-@functools.cache
-def _dispatch_table() -> ctypes.Array[Any]:
-    routine = ctypes.CFUNCTYPE(None)
-    return (routine * _DISPATCH_ENTRIES)(*[routine(_stop_native_call)] * _DISPATCH_ENTRIES)
+    @staticmethod
+    def _suits(inner: Any) -> bool:
+        """Say whether this class is the one for an object, where several wrap its kind."""
+        return True
 
+    @classmethod
+    def _owning(cls, inner: T) -> Self:
+        """Return a wrapper that takes over the caller's reference."""
+        wrapper = cls.__new__(cls)
+        wrapper._own(inner)
+        return wrapper
 
-class Addressed(Unique):
-    """An object with an `int_ptr`.
+    def _own(self, inner: T) -> None:
+        self._inner, self._holding = inner, True
 
-    An OpenCL loader calls through a table that the first word of each object points to. Ours
-    leads to a message, where a made-up address would lead to a segmentation fault.
-    """
+    def _dropped(self) -> Callable[[], object] | None:
+        return self._inner.release if self._holding else None
 
-    @functools.cached_property
-    def _first_word(self) -> ctypes.c_void_p:
-        word = ctypes.c_void_p(ctypes.addressof(_dispatch_table()))
-        _by_address[ctypes.addressof(word)] = self
-        return word
+    def get_info(self, param: int) -> Any:
+        return pythonic(self._inner.info(unsigned(param, "the query")))
 
     @property
     def int_ptr(self) -> int:
-        return ctypes.addressof(self._first_word)
+        """The object's handle in the C API, which native code may use."""
+        from simgpu.compat.icd import dispatch, handles
+
+        dispatch.fill()
+        return handles.address_of(self._inner)
 
     @classmethod
+    @entry("from_int_ptr")
     def from_int_ptr(cls, int_ptr_value: int, retain: bool = True) -> Any:
-        found = _by_address.get(unsigned(int_ptr_value, "int_ptr_value"))
-        if not isinstance(found, cls):
-            raise unsupported("native pointers", "pass the int_ptr of a live PyOpenCL object")
-        return found
+        from simgpu.compat.icd import handles
+
+        found = handles.alive(unsigned(int_ptr_value, "int_ptr_value"))
+        if not isinstance(found, cls._wraps):
+            raise Unsupported("native pointers", "pass the handle of a live simulated object")
+        return pythonic(found, retain=retain)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Wrapper) and other._inner is self._inner
+
+    def __hash__(self) -> int:
+        return hash(self._inner)
 
 
-def answer(group: Group, param: int, answers: Mapping[str, Any]) -> Any:
-    """Look up an info query. An answer that is a function is worked out only when asked for."""
-    name = names(group).get(unsigned(param, "the query"), str(param))
-    if name not in answers:
-        raise Refusal("INVALID_VALUE", f"this OpenCL 1.2 object has no {group.__name__}.{name}")
-    found = answers[name]
-    return found() if callable(found) else found
+def pythonic(value: Any, *, retain: bool = True) -> Any:
+    """Return an answer of the driver as PyOpenCL gives it."""
+    if isinstance(value, Object):
+        kind = next(x for x in _wrappers if isinstance(value, x._wraps) and x._suits(value))
+        return kind._owning(value.retain() if retain else value)
+    if isinstance(value, list):
+        return [pythonic(item) for item in value]
+    return value
+
+
+def inner(value: object, kind: type[Wrapper[T]], what: str) -> T:
+    return expect(value, kind, what)._inner

@@ -8,13 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from simgpu.compat.pyopencl import constants as cl
 from simgpu.compat.pyopencl.calls import Finalized, entry
-from simgpu.compat.pyopencl.context import Context
-from simgpu.compat.pyopencl.errors import Refusal, expect, unsigned
-from simgpu.compat.pyopencl.flags import check_creation
-from simgpu.compat.pyopencl.memory import Buffer, MemoryObjectHolder, Storage, with_room
-from simgpu.compat.pyopencl.queues import CommandQueue, checked
+from simgpu.compat.pyopencl.contexts import Context
+from simgpu.compat.pyopencl.errors import expect, unsigned
+from simgpu.compat.pyopencl.memory import Buffer, MemoryObjectHolder, with_room
+from simgpu.compat.pyopencl.objects import pythonic
+from simgpu.compat.pyopencl.queues import CommandQueue, usable
+from simgpu.compat.pyopencl.wording import Wording
+from simgpu.driver import constants as cl
+from simgpu.driver.errors import Refusal
+from simgpu.driver.flags import check_creation
+from simgpu.driver.memory import Memory, create_buffer
 from simgpu.errors import caller_site
 
 
@@ -27,7 +31,7 @@ class AllocatorBase:
     def __init__(self, context: Context, mem_flags: int = cl.mem_flags.READ_WRITE) -> None:
         if mem_flags & (cl.mem_flags.USE_HOST_PTR | cl.mem_flags.COPY_HOST_PTR):
             raise Refusal("INVALID_VALUE", "cannot specify USE_HOST_PTR or COPY_HOST_PTR flags")
-        check_creation(unsigned(mem_flags, "mem_flags"), None)
+        check_creation(unsigned(mem_flags, "mem_flags"), False)
         self._context, self._flags = expect(context, Context, "context"), mem_flags
 
     def __call__(self, size: int) -> Buffer | None:
@@ -40,7 +44,7 @@ class DeferredAllocator(AllocatorBase):
 
 class ImmediateAllocator(AllocatorBase):
     def __init__(self, queue: CommandQueue, mem_flags: int = cl.mem_flags.READ_WRITE) -> None:
-        super().__init__(checked(queue)._context, mem_flags)
+        super().__init__(pythonic(usable(queue).context), mem_flags)
 
 
 class Bins:
@@ -76,10 +80,10 @@ class PooledBuffer(MemoryObjectHolder):
         """Only shared virtual memory is bound to a queue."""
 
 
-def _free_blocks(bins: dict[int, list[Storage]]) -> None:
+def _free_blocks(bins: dict[int, list[Memory]]) -> None:
     while bins:
         for block in bins.popitem()[1]:
-            block.free(caller_site())
+            block.release()
 
 
 class MemoryPool(Bins, Finalized):
@@ -89,10 +93,11 @@ class MemoryPool(Bins, Finalized):
         if isinstance(allocator, DeferredAllocator):
             message = "Memory pools expect non-deferred semantics from their allocators."
             warnings.warn(message, stacklevel=2)
-        self._session = allocator._context._session
-        self._bins: defaultdict[int, list[Storage]] = defaultdict(list)
+        self._context = allocator._context._inner
+        self._stream = self._context.machine.stream
+        self._bins: defaultdict[int, list[Memory]] = defaultdict(list)
         self._holding = True
-        self._active: dict[Storage, Storage] = {}
+        self._active: dict[Memory, Memory] = {}
         """The block behind each buffer that is handed out."""
 
     @property
@@ -105,45 +110,44 @@ class MemoryPool(Bins, Finalized):
 
     @property
     def active_bytes(self) -> int:
-        return sum(storage.usable for storage in list(self._active))
+        return sum(lease.usable for lease in list(self._active))
 
     @property
     def managed_bytes(self) -> int:
         groups = [list(self._active.values()), *self._bins.values()]
         return sum(block.size for blocks in groups for block in blocks)
 
-    def _block(self, size: int) -> Storage:
-        context, flags = self._allocator._context, self._allocator._flags
+    def _block(self, size: int) -> Memory:
         if held := self._bins[self.bin_number(size)]:
-            self._session.reissued.update((held[-1].site, caller_site()))
+            if isinstance(wording := self._stream.findings.reword, Wording):
+                wording.reissued.update((held[-1].allocation.site, caller_site()))
             return held.pop()
         nbytes = self.alloc_size(self.bin_number(size))
-        if nbytes > self._session.room:
+        if nbytes > self._context.heap.room:
             _free_blocks(self._bins)
-        return Storage.allocate(context, flags, nbytes)
+        return create_buffer(self._context, self._allocator._flags, nbytes, None)
 
     @entry("memory_pool::allocate")
     def allocate(self, size: int) -> PooledBuffer:
-        size, site = unsigned(size, "size"), caller_site()
-        with self._session.commands.lock:
+        size = unsigned(size, "size")
+        with self._stream.lock:
             block = with_room(lambda: self._block(size))
-            # The new owner finds it never written, but races with what the last one left pending.
-            handle = self._session.audit.recycle(block.handle, block.size, site)
-            storage = Storage(block.context, block.flags, block.size, handle)
-            storage.usable, storage.on_free, block.site = size, self._take_back, site
-            self._active[storage] = block
-        return PooledBuffer._around(storage)
+            lease = block.reissued(size)
+            lease.on_delete.append(self._take_back)
+            self._active[lease] = block
+        return PooledBuffer._owning(lease)
 
     __call__ = allocate
 
-    def _take_back(self, storage: Storage) -> None:
-        self._bins[self.bin_number(storage.usable)].append(self._active.pop(storage))
-        if not self._holding:
-            _free_blocks(self._bins)
+    def _take_back(self, lease: Memory) -> None:
+        with self._stream.lock:
+            self._bins[self.bin_number(lease.usable)].append(self._active.pop(lease))
+            if not self._holding:
+                _free_blocks(self._bins)
 
     @entry("memory_pool::free_held")
     def free_held(self) -> None:
-        self._session.commands.locked(_free_blocks, self._bins)
+        self._stream.locked_at_once(_free_blocks, self._bins)
 
     def stop_holding(self) -> None:
         self._holding = False

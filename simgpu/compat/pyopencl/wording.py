@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container
 
+from simgpu.driver.wording import Fixes, reworded
 from simgpu.errors import Finding, Site
 
-# By kind and cause. One with no cause stands for its whole kind.
-_FIXES = {
+_FIXES: Fixes = {
     ("queue-race", None): "keep the event that the first call returns, and pass the second"
     " wait_for=[event]; or call finish() on the first queue in between",
     ("host-race", None): "call event.wait() before changing the array, or copy with"
@@ -19,14 +18,13 @@ _FIXES = {
     "queue, buffer, cl.map_flags.WRITE, ...) returns and release it, or use cl.enqueue_copy",
     ("unread-result", None): "with USE_HOST_PTR, read the array that cl.enqueue_map_buffer(queue,"
     " buffer, cl.map_flags.READ, ...) returns, or download with cl.enqueue_copy",
-    ("use-after-free", None): "keep a reference to the buffer, and call release() only after its"
+    (
+        "use-after-free",
+        "released",
+    ): "keep a reference to the buffer, and call release() only after its"
     " last command is enqueued; being a kernel's argument does not keep it alive",
     ("const-write", None): "remove the write, or drop `const` and use mem_flags.READ_WRITE",
-    ("out-of-bounds", "unguarded"): "guard the access, as in `if (i < n)`, or allocate a buffer"
-    " that is large enough",
     ("no-progress", "user-event"): "call set_status on the user event before waiting",
-    ("no-progress", "long-loop"): "make the loop end; if it is meant to be this long, raise"
-    " SIMGPU_STEP_LIMIT",
 }
 _POOLED = (
     "a MemoryPool hands a block out again while commands on it are pending, which is safe only on"
@@ -47,12 +45,18 @@ _IN_PYOPENCL: dict[tuple[str, str, str | None], str] = {
 }
 
 
-def reword(finding: Finding, reissued: Container[Site]) -> Finding:
-    """`reissued` are the lines that took a pool's block which has had several owners."""
-    kind = finding.kind
-    fix = _FIXES.get((kind, finding.cause)) or _FIXES.get((kind, None), finding.fix)
-    if kind == "queue-race" and finding.allocated_at in reissued:
-        fix = _POOLED
-    if fault := _IN_PYOPENCL.get((kind, finding.cause, finding.variable), ""):
-        fix = f"none in your program: {fault}"
-    return dataclasses.replace(finding, fix=fix, upstream=fault)
+class Wording:
+    """The words of one context."""
+
+    def __init__(self) -> None:
+        self.reissued: set[Site] = set()
+        """The lines that took a pool's block which has had several owners."""
+
+    def __call__(self, finding: Finding) -> Finding:
+        finding = reworded(finding, _FIXES)
+        kind, fix = finding.kind, finding.fix
+        if kind == "queue-race" and finding.allocated_at in self.reissued:
+            fix = _POOLED
+        if fault := _IN_PYOPENCL.get((kind, finding.cause, finding.variable), ""):
+            fix = f"none in your program: {fault}"
+        return dataclasses.replace(finding, fix=fix, upstream=fault)

@@ -83,10 +83,15 @@ class Findings:
         if error is None:
             yield
             return
+        with self.muted(), contextlib.suppress(Error):
+            yield
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        """Keep this thread's findings for a later delivery."""
         try:
             self._thread.muted = True
-            with contextlib.suppress(Error):
-                yield
+            yield
         finally:
             self._thread.muted = False
 

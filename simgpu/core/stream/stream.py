@@ -213,8 +213,8 @@ class Stream:
         ends = (("from", src), ("to", dst))
         if len(dst.shape) > 1:
             shape, dst_strides, src_strides = coalesce(dst.shape, dst.strides, src.strides)
-            dst = Window(dst.memory, dst.offset, shape, dst_strides, dst.pinned)
-            src = Window(src.memory, src.offset, shape, src_strides, src.pinned)
+            dst = Window(dst.memory, dst.offset, shape, dst_strides, dst.pinned).held_by(dst.holder)
+            src = Window(src.memory, src.offset, shape, src_strides, src.pinned).held_by(src.holder)
         handle = self.backend.copy(self.order(queue, after, why), dst, src)
         nbytes = dst.nbytes
         label = self._count(*route, nbytes)
@@ -230,7 +230,7 @@ class Stream:
     ) -> Command:
         if len(dst.shape) > 1:
             shape, strides, _ = coalesce(dst.shape, dst.strides, dst.strides)
-            dst = Window(dst.memory, dst.offset, shape, strides)
+            dst = Window(dst.memory, dst.offset, shape, strides).held_by(dst.holder)
         handle = self.backend.fill(self.order(queue, after, why), dst, pattern)
         return self.issued(handle, queue, after, "fill", "fill", dst.nbytes, why, (("to", dst),))
 

@@ -11,6 +11,7 @@ from simgpu.backend.signature import ImageFormat, Local, Sampler
 from simgpu.lanes.allocation import new_serial
 from simgpu.lanes.exec.code import Code, ValueParam
 from simgpu.lanes.exec.windows import ArgumentWindow, Member
+from simgpu.lanes.findings import Findings
 from simgpu.lanes.intrinsics.images import texels
 from simgpu.lanes.intrinsics.images.unit import sampler_bits
 from simgpu.lanes.launch import Argument, Footprint, Image, Launch, overlapping, pointer_in
@@ -39,6 +40,7 @@ class Binding:
             if isinstance(param, MemoryObject) and (pointer := pointer_in(argument))
         ]
         self.windows = [ArgumentWindow(cluster) for cluster in overlapping(members)]
+        self._unreadable: list[tuple[MemoryObject, TouchedBytes]] = []
         self._add_pointers(members, code.written, launch.footprints)
         self.values = [value for pair in pairs for value in self._values_of(*pair)]
         for object in code.variables:
@@ -77,12 +79,19 @@ class Binding:
         return segment
 
     def footprints(self) -> dict[int, Footprint]:
-        """Return what was touched of each argument, by its position, if the launch asked."""
+        """Return what was touched of each argument, by its position."""
         return {
             number - 1: Footprint(region.touched[0].result(), region.touched[1].result())
             for number, region in sorted(self.space.of_object.items())
             if region.touched is not None
         }
+
+    def report_unreadable(self, findings: Findings) -> None:
+        for object, loads in self._unreadable:
+            if loads.first and not findings.repeats("api-misuse", site := loads.first.check):
+                summary = f"{object} is read, but its buffer was made WRITE_ONLY"
+                fix = "make the buffer READ_WRITE, or READ_ONLY; the flag says what kernels do"
+                findings.add("api-misuse", site, None, summary, fix, cause="write-only")
 
     def _add_pointers(self, members: list[Member], written: frozenset[int], touched: bool) -> None:
         sharers = Counter(serial_tag(pointer.allocation.serial) for _, pointer in members)
@@ -93,9 +102,10 @@ class Binding:
                 region = window.region(object, pointer, tag)
                 if object.number in written and not region.read_only:
                     window.segment.frozen = False
-                if touched:
-                    bounds = region.low, region.high
+                if touched or not pointer.readable:
+                    bounds = region.low, region.high, touched
                     region.touched = TouchedBytes(*bounds), TouchedBytes(*bounds)
+                    self._unreadable += [(object, region.touched[0])] * (not pointer.readable)
                 self.space.add(region, own)
 
     def _values_of(self, param: MemoryObject | ValueParam, argument: Argument) -> list[Value]:

@@ -80,8 +80,9 @@ class Run:
             self._units.pop("calls").close()
             for window in self._binding.windows:
                 outcome.notes += window.close(self._findings, ended, self._launch.track_unspecified)
+        self._binding.report_unreadable(self._findings)
         outcome.findings = self._findings.all()
-        outcome.footprints = self._binding.footprints()
+        outcome.footprints = self._binding.footprints() if self._launch.footprints else {}
         outcome.printed = "".join(self._machine.output.printed)
         for probe in self._probes.values():
             probe.finish(outcome)

@@ -82,7 +82,9 @@ class Uses:
             what = what.format(value=value, source=source, name=origin.name, use=use)
             summary = f"{culprit.item} {what}"
             details = _both(origin, site)
-            self._findings.add(cause.kind, blamed, culprit.item, summary, cause.fix, details)
+            self._findings.add(
+                cause.kind, blamed, culprit.item, summary, cause.fix, details, cause=cause.code
+            )
 
     def _unwritten(
         self, site: CheckSite, taint: Value, item: WorkItem, use: str

@@ -14,12 +14,15 @@ from simgpu.lanes.values.taint import WORDS
 class TouchedBytes:
     """The bytes from `low` to `high` of a segment that were read, or those that were written."""
 
-    def __init__(self, low: int, high: int) -> None:
+    def __init__(self, low: int, high: int, wanted: bool = True) -> None:
+        """Unless the bytes are `wanted`, it only notes the first access."""
+        self.first: AccessSite | None = None
         self._low, self._high = low, high
-        self._everything = False
+        self._everything = not wanted
         self._mask: Views | None = None
 
     def add(self, site: AccessSite, lanes: Lanes, first: int, spread: Spread) -> None:
+        self.first = self.first or site
         if self._everything:
             return
         apart = type(spread) is Strides and spread.gap >= site.count

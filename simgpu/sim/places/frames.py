@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Iterator
 from types import FrameType
 
-from simgpu.errors import PACKAGE, Site, is_hidden
+from simgpu.errors import PACKAGE, Site, caller_site, is_hidden
 
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
@@ -49,7 +49,8 @@ def _frames() -> Iterator[FrameType]:
 def stack() -> list[Site]:
     """Return the lines on the stack that may have a kernel, the innermost first."""
     sites = (Site(frame.f_code.co_filename, frame.f_lineno) for frame in _frames())
-    return [site for site in sites if not is_bystander(site.filename)]
+    native = [site] if type(site := caller_site()) is not Site else []
+    return native + [site for site in sites if not is_bystander(site.filename)]
 
 
 def callers(site: Site) -> tuple[Site, ...]:

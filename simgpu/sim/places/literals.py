@@ -1,4 +1,4 @@
-"""Finds a line of kernel source among the strings of a Python file, or in a file of its own."""
+"""Finds a line of kernel source among the strings of Python or C, or in a file of its own."""
 
 from __future__ import annotations
 
@@ -14,6 +14,13 @@ _TOKEN = re.compile(r"\w+|\S")
 _PLAIN_RUN = re.compile(r"[^\\'\"{}\0\s]+")
 _HOLE = re.compile(r"\0|%(\(\w+\))?[-+ #\d.]*[sdifgrx]\b|\$\{.*?\}|\$\w+|\{\{.*?\}\}|\{\w*\}")
 _DOUBLED = re.compile(r"([{}])\1")
+_C_TOKEN = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|[\s\\,]+|R"(?P<tag>\w*)\((?P<raw>.*?)\)(?P=tag)"|"(?P<text>(?:\\.|[^"\\])*)"
+    |(?P<other>'(?:\\.|[^'\\])'|.)""",
+    re.DOTALL | re.VERBOSE,
+)
+_C_CHARACTER = re.compile(r"\\.|.", re.DOTALL)
+_C_ESCAPES = {"\\n": "\n", "\\t": " ", "\\r": " ", "\\\n": ""}
 _REACH = 12
 """This many lines on each side have a say in where a line is."""
 _TELLING = 12
@@ -93,6 +100,27 @@ def literals_in(python: str) -> list[Literal]:
     # A template for `str.format` doubles its braces.
     strings += [(_DOUBLED.sub(r"\1", value), node) for value, node in strings if "{{" in value]
     return [list(_placed(value, node, rows)) for value, node in strings]
+
+
+@functools.lru_cache(maxsize=64)
+def literals_in_c(text: str) -> list[Literal]:
+    """Return the strings of C or C++, each joined with those that follow it in a row or a list."""
+    literals: list[list[Line]] = [[]]
+    lineno, is_open = 1, False
+    for token in _C_TOKEN.finditer(text):
+        if token["other"] and literals[-1]:
+            literals.append([])
+        lines, row = literals[-1], lineno
+        for written in token["raw"] or _C_CHARACTER.findall(token["text"] or ""):
+            character = _C_ESCAPES.get(written, written[-1])
+            if character.strip() and is_open and lines:
+                lines[-1] = lines[-1]._replace(text=lines[-1].text + character)
+            elif character.strip():
+                lines.append(Line(character, row))
+            is_open = character != "\n" and (is_open or bool(character.strip()))
+            row += written.endswith("\n")
+        lineno += token[0].count("\n")
+    return [lines for lines in literals if lines]
 
 
 def _is_like(written: str, built: str) -> bool:

@@ -20,6 +20,7 @@ from simgpu.errors import Site
 from simgpu.sim.places import frames, literals
 
 _KERNEL_FILES = (".cl", ".clh", ".ocl", ".opencl")
+_C_FILES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _MAX_FILES = 200
 _MAX_BYTES = 1 << 20
 _AROUND = 3
@@ -107,7 +108,8 @@ class Origin:
         return max(((int(gap >= -length), -abs(gap)) for gap in gaps), default=(-1, 0))
 
     def _on_the_stack(self) -> Iterator[tuple[str, literals.Literal]]:
-        for file in dict.fromkeys(site.filename for site in self._stack):
+        sites = (each for site in self._stack for each in (site, *site.callers()))
+        for file in dict.fromkeys(site.filename for site in sites):
             yield from _strings_of(file)
 
     def _in_modules(self, index: int) -> Iterator[tuple[str, literals.Literal]]:
@@ -149,8 +151,9 @@ def _in_cells() -> Iterator[tuple[str, literals.Literal]]:
 def _strings_of(file: str) -> Iterator[tuple[str, literals.Literal]]:
     # A library's generated glue may be in `linecache`, but a user cannot open it.
     if frames.can_be_opened(file):
-        python = "".join(linecache.getlines(file))
-        yield from ((file, literal) for literal in literals.literals_in(python))
+        text = "".join(linecache.getlines(file))
+        read = literals.literals_in_c if file.endswith(_C_FILES) else literals.literals_in
+        yield from ((file, literal) for literal in read(text))
 
 
 def _texts(module: ModuleType) -> Iterator[str]:

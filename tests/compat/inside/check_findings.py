@@ -23,7 +23,7 @@ def race_on_one_queue(ctx, queue, prg, fixed):
 
 def race_with_a_sub_buffer(ctx, queue, prg, fixed):
     buf, other = upload(ctx, ints(512)), cl.CommandQueue(ctx)
-    prg.twice(queue, (256 if fixed else 257,), None, buf)
+    prg.twice(queue, (256 if fixed else 257,), None, buf[:1024] if fixed else buf)
     prg.twice(other, (8,), None, buf[1024:2048])  # here
     other.finish()
 

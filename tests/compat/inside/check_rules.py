@@ -228,7 +228,7 @@ def test_misuse_has_its_class(scene, error, statement):
         ("OpenGL", "cl.Context(ctx.devices, [(0x2008, 1)])"),
         ("native pointers", "cl.Context.from_int_ptr(4096)"),
         ("native pointers", "cl.Buffer.from_int_ptr(ctx.int_ptr)"),
-        ("OpenCL 2", "prg.twice.clone()"),
+        ("modern", "prg.twice.clone()"),
         ("pipes", "cl.Pipe(ctx, 0, 4, 4)"),
         ("SPIR-V", r"cl.Program(ctx, b'\x03\x02\x23\x07')"),
     ],

@@ -181,7 +181,11 @@ def _image(out: Builder, use: _Use, role: str, suffix: str) -> Exprs:
     if len(use.args) == 2:
         args.insert(1, number(ADDRESS, NO_SAMPLER))
     misuses = {
-        misuse: out.site(role, use.name, Cause("undefined-result", f"calls {{name}} {what}", fix))
+        misuse: out.site(
+            role,
+            use.name,
+            Cause("undefined-result", f"calls {{name}} {what}", fix, code=misuse.name),
+        )
         for misuse in Misuse
         for what, fix in [misuse.value]
     }

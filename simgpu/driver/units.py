@@ -10,9 +10,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simgpu.backend.contract import Backend, Program
-from simgpu.compat.pyopencl.errors import Refusal
+from simgpu.driver.errors import Refusal
 from simgpu.errors import BuildError
 
+LINK_OPTIONS = frozenset(
+    {
+        "-create-library",
+        "-enable-link-options",
+        "-cl-denorms-are-zero",
+        "-cl-no-signed-zeros",
+        "-cl-no-signed-zeroes",
+        "-cl-unsafe-math-optimizations",
+        "-cl-finite-math-only",
+        "-cl-fast-relaxed-math",
+        "-cl-no-subgroup-ifp",
+    }
+)
 _MAGIC = b"simgpu program 1\n"
 _WORD = re.compile(r'(?:"[^"]*"|[^\s"])+')
 _DEFINE = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)

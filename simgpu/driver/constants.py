@@ -1,8 +1,7 @@
-"""The named numbers of the OpenCL headers, grouped as PyOpenCL groups them."""
+"""The named numbers of the OpenCL headers, in groups that the PyOpenCL face exports as they are."""
 
 from __future__ import annotations
 
-import enum
 import functools
 from typing import TYPE_CHECKING
 
@@ -30,8 +29,6 @@ def names(group: Group) -> dict[int, str]:
     return {value: key for key, value in reversed([*vars(group).items()]) if key[0].isupper()}
 
 
-program_kind = enum.Enum("program_kind", ["UNKNOWN", "SOURCE", "BINARY", "IL"])
-
 addressing_mode = _group(
     "addressing_mode", "NONE=0x1130 CLAMP_TO_EDGE CLAMP REPEAT MIRRORED_REPEAT"
 )
@@ -47,7 +44,8 @@ channel_type = _group(
 )
 command_execution_status = _group("command_execution_status", "COMPLETE RUNNING SUBMITTED QUEUED")
 command_queue_info = _group(
-    "command_queue_info", "CONTEXT=0x1090 DEVICE REFERENCE_COUNT PROPERTIES PROPERTIES_ARRAY=0x1098"
+    "command_queue_info",
+    "CONTEXT=0x1090 DEVICE REFERENCE_COUNT PROPERTIES SIZE DEVICE_DEFAULT PROPERTIES_ARRAY=0x1098",
 )
 command_queue_properties = _group(
     "command_queue_properties",
@@ -64,7 +62,7 @@ command_type = _group(
 context_info = _group(
     "context_info", "REFERENCE_COUNT=0x1080 DEVICES PROPERTIES NUM_DEVICES INTEROP_USER_SYNC=0x1085"
 )
-context_properties = _group("context_properties", "PLATFORM=0x1084")
+context_properties = _group("context_properties", "PLATFORM=0x1084 INTEROP_USER_SYNC")
 device_affinity_domain = _group(
     "device_affinity_domain",
     "NUMA=1 L4_CACHE=2 L3_CACHE=4 L2_CACHE=8 L1_CACHE=0x10 NEXT_PARTITIONABLE=0x20",
@@ -116,6 +114,8 @@ device_info = _group(
     OPENCL_C_ALL_VERSIONS PREFERRED_WORK_GROUP_SIZE_MULTIPLE
     WORK_GROUP_COLLECTIVE_FUNCTIONS_SUPPORT GENERIC_ADDRESS_SPACE_SUPPORT
     OPENCL_C_FEATURES=0x106F DEVICE_ENQUEUE_CAPABILITIES PIPE_SUPPORT
+    LATEST_CONFORMANCE_VERSION_PASSED SINGLE_FP_ATOMIC_CAPABILITIES_EXT=0x4231
+    DOUBLE_FP_ATOMIC_CAPABILITIES_EXT HALF_FP_ATOMIC_CAPABILITIES_EXT SUB_GROUP_SIZES_INTEL=0x4108
     COMPUTE_CAPABILITY_MAJOR_NV=0x4000 COMPUTE_CAPABILITY_MINOR_NV REGISTERS_PER_BLOCK_NV
     WARP_SIZE_NV GPU_OVERLAP_NV KERNEL_EXEC_TIMEOUT_NV INTEGRATED_MEMORY_NV
     ATTRIBUTE_ASYNC_ENGINE_COUNT_NV PCI_BUS_ID_NV PCI_SLOT_ID_NV PCI_DOMAIN_ID_NV
@@ -165,6 +165,7 @@ kernel_arg_info = _group(
 kernel_arg_type_qualifier = _group(
     "kernel_arg_type_qualifier", "NONE=0 CONST=1 RESTRICT=2 VOLATILE=4 PIPE=8"
 )
+kernel_exec_info = _group("kernel_exec_info", "SVM_PTRS=0x11B6 SVM_FINE_GRAIN_SYSTEM")
 kernel_info = _group(
     "kernel_info", "FUNCTION_NAME=0x1190 NUM_ARGS REFERENCE_COUNT CONTEXT PROGRAM ATTRIBUTES"
 )
@@ -202,7 +203,7 @@ pipe_properties = _group("pipe_properties", "PACKET_SIZE=0x1120 MAX_PACKETS")
 platform_info = _group(
     "platform_info",
     """PROFILE=0x900 VERSION NAME VENDOR EXTENSIONS HOST_TIMER_RESOLUTION NUMERIC_VERSION
-    EXTENSIONS_WITH_VERSION""",
+    EXTENSIONS_WITH_VERSION ICD_SUFFIX_KHR=0x920""",
 )
 profiling_info = _group("profiling_info", "QUEUED=0x1280 SUBMIT START END COMPLETE")
 program_binary_type = _group("program_binary_type", "NONE COMPILED_OBJECT LIBRARY EXECUTABLE=4")
@@ -241,7 +242,7 @@ status_code = _group(
     INVALID_ARG_SIZE INVALID_KERNEL_ARGS INVALID_WORK_DIMENSION INVALID_WORK_GROUP_SIZE
     INVALID_WORK_ITEM_SIZE INVALID_GLOBAL_OFFSET INVALID_EVENT_WAIT_LIST INVALID_EVENT
     INVALID_OPERATION INVALID_GL_OBJECT INVALID_BUFFER_SIZE INVALID_MIP_LEVEL
-    INVALID_GLOBAL_WORK_SIZE INVALID_IMAGE_DESCRIPTOR=-65 INVALID_COMPILER_OPTIONS
+    INVALID_GLOBAL_WORK_SIZE INVALID_PROPERTY INVALID_IMAGE_DESCRIPTOR INVALID_COMPILER_OPTIONS
     INVALID_LINKER_OPTIONS INVALID_DEVICE_PARTITION_COUNT INVALID_PIPE_SIZE
     INVALID_DEVICE_QUEUE INVALID_SPEC_ID MAX_SIZE_RESTRICTION_EXCEEDED
     PLATFORM_NOT_FOUND_KHR=-1001""",

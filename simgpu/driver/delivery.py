@@ -1,7 +1,7 @@
-"""How findings reach a program that is part of no checked run: they are raised.
+"""How findings and remarks reach a program that is part of no checked run.
 
-They are held until an entry point is on its way out, so that none interrupts a call halfway or
-is lost in a destructor.
+Findings are held until a call is on its way out, so that none interrupts a call halfway or is lost
+in a destructor. Those that no call can raise, as none from C can, are printed at the end.
 """
 
 from __future__ import annotations
@@ -10,19 +10,27 @@ import sys
 import warnings
 from collections import deque
 
+from simgpu import oversight
 from simgpu.core.stream.findings import Findings
 from simgpu.errors import Finding, HazardWarning
-from simgpu.oversight import Overseer
 
 _held: deque[Finding] = deque()
 _warned: set[object] = set()
 
 
-def hold(overseer: Overseer | None, finding: Finding) -> bool:
+def hold(overseer: oversight.Overseer | None, finding: Finding) -> bool:
     """Keep a finding for delivery, unless the overseer of its context has taken it."""
     if overseer is None or not overseer.takes_driver_findings:
         _held.append(finding)
     return True
+
+
+def remark(topic: oversight.Topic, text: str) -> None:
+    """Say something that is no finding, in the summary of the run or else at once."""
+    if (overseer := oversight.current()) is not None:
+        overseer.remark(topic, text)
+    else:
+        print(f"simgpu: {topic}: {text}", file=sys.stderr)
 
 
 def _gathered(*, collect: bool) -> Findings:

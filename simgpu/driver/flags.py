@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from simgpu.compat.pyopencl.constants import mem_flags, names
-from simgpu.compat.pyopencl.errors import Refusal
+from simgpu.driver.constants import mem_flags, names
+from simgpu.driver.errors import Refusal
 
 _KERNEL_ACCESS = mem_flags.READ_WRITE | mem_flags.WRITE_ONLY | mem_flags.READ_ONLY
 _HOST_ACCESS = mem_flags.HOST_WRITE_ONLY | mem_flags.HOST_READ_ONLY | mem_flags.HOST_NO_ACCESS
@@ -29,19 +29,19 @@ def _spelled(flags: int) -> str:
     return " | ".join(name for bit, name in sorted(names(mem_flags).items()) if flags & bit)
 
 
-def _check_valid(flags: int) -> None:
+def check_valid(flags: int) -> None:
     if unknown := flags & ~(_KERNEL_ACCESS | _HOST_ACCESS | _PLACEMENT):
-        raise Refusal("INVALID_VALUE", f"OpenCL 1.2 has no memory flag {unknown:#x}")
+        raise Refusal("INVALID_VALUE", f"a memory object has no flag {unknown:#x}")
     for group in _EXCLUSIVE:
         if (flags & group).bit_count() > 1:
             raise Refusal("INVALID_VALUE", f"{_spelled(flags & group)} exclude each other")
 
 
-def check_creation(flags: int, hostbuf: object) -> None:
-    _check_valid(flags)
-    if (hostbuf is not None) != bool(flags & _TAKES_ARRAY):
+def check_creation(flags: int, has_host_memory: bool) -> None:
+    check_valid(flags)
+    if has_host_memory != bool(flags & _TAKES_ARRAY):
         raise Refusal(
-            "INVALID_HOST_PTR", "hostbuf goes together with USE_HOST_PTR or COPY_HOST_PTR"
+            "INVALID_HOST_PTR", "host memory goes together with USE_HOST_PTR or COPY_HOST_PTR"
         )
 
 
@@ -51,7 +51,7 @@ def writes_host_array(flags: int) -> bool:
 
 def inherit(parent: int, asked: int) -> int:
     """Return the flags of a sub-buffer, or of an image over a buffer."""
-    _check_valid(asked)
+    check_valid(asked)
     if asked & _PLACEMENT:
         raise Refusal("INVALID_VALUE", f"{_spelled(asked & _PLACEMENT)} is the parent's to decide")
     for flag, wider in _WIDER.items():

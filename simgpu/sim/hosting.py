@@ -1,0 +1,41 @@
+"""The simulator's side of `Hosting`."""
+
+from __future__ import annotations
+
+import os
+
+from simgpu.backend.operands import Bytes, Window
+from simgpu.sim.host import Host
+from simgpu.sim.memory import SimMemory
+from simgpu.sim.ordering import Clock, Command
+from simgpu.sim.scheduler import Scheduler
+from simgpu.sim.waiting import Waiter
+
+
+class SimHosting:
+    def __init__(
+        self, checks: frozenset[str], scheduler: Scheduler, waiter: Waiter, host: Host
+    ) -> None:
+        self.checks = checks
+        self._scheduler = scheduler
+        self._waiter = waiter
+        self._host = host
+
+    def initialize(self, memory: SimMemory, data: Bytes) -> None:
+        memory.write(Window.flat(memory, 0, data.size), data, 0)
+
+    def run_pending(self) -> None:
+        self._scheduler.drain(Clock())
+
+    def is_running(self) -> bool:
+        return self._scheduler.is_running
+
+    def has_run(self, event: Command) -> bool:
+        return event.done
+
+    def expect_native_threads(self) -> None:
+        self._waiter.count_threads = lambda: len(os.listdir("/proc/self/task"))
+
+    def forsake_foreign(self) -> None:
+        with self._scheduler.lock:
+            self._host.forsake_foreign()
