@@ -4,9 +4,9 @@ import argparse
 import subprocess
 import sys
 
-QUICK = ("device", "fft", "commands", "scaling", "simulator", "verdicts", "parting")
-# These fetch or need third-party packages, and take many minutes.
-SURVEYS = ("corpus", "pyopencl_suite", "adoption")
+QUICK = ("device", "fft", "commands", "scaling", "simulator", "narrow", "verdicts", "parting")
+# These take many minutes, and most fetch or need third-party packages.
+SURVEYS = ("large", "corpus", "pyopencl_suite", "adoption")
 
 
 def main():

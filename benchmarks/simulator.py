@@ -109,15 +109,10 @@ def peak_over_buffers(count: int) -> float:
 
 
 def apart(function: Any, argument: Any, wrapper: tuple[str, ...] = (), **variables: str) -> float:
-    """Call a function of this module in a new process."""
-    command = [
-        *wrapper,
-        sys.executable,
-        "-m",
-        __spec__.name,
-        function.__name__,
-        json.dumps(argument),
-    ]
+    """Call a function of a benchmark in a new process."""
+    module = sys.modules[function.__module__].__spec__.name
+    call = f"import sys, json, {module} as m; print(m.{function.__name__}(json.loads(sys.argv[1])))"
+    command = [*wrapper, sys.executable, "-c", call, json.dumps(argument)]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{function.__name__}({argument!r}) failed:\n{done.stderr}")
@@ -190,7 +185,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
-        print(globals()[sys.argv[1]](json.loads(sys.argv[2])))
-    else:
-        main()
+    main()

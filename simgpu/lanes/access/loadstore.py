@@ -147,9 +147,7 @@ class LoadStore:
         if (history := self._histories.get(region.segment)) is not None:
             history.log(site, region, lanes, first, spread, values)
         if region.touched is not None:
-            region.touched[site.writes].add(site, lanes, first, spread)
-            if site.atomic:
-                region.touched[False].add(site, lanes, first, spread)
+            region.touch(site, lanes, first, spread)
 
     def fetch(
         self, lanes: Lanes, site: AccessSite, region: MemoryRegion, first: int, spread: Spread

@@ -23,6 +23,7 @@ from simgpu.lanes.codegen.lower.callgraph import CallGraph
 from simgpu.lanes.codegen.lower.statements import lower, lower_routine
 from simgpu.lanes.codegen.lowered import LoweredKernel, Tables
 from simgpu.lanes.codegen.ops import retaint
+from simgpu.lanes.codegen.shortcuts import plan_shortcuts
 from simgpu.lanes.codegen.steps import Lit
 from simgpu.lanes.exec.calls import Routine
 from simgpu.lanes.exec.code import Code
@@ -167,7 +168,11 @@ class _Variant:
     def _emit(self, kernel: LoweredKernel) -> Routine:
         for probe in self._probes:
             probe.on_optimized(kernel)
-        emitter = Emitter(kernel, _prepare(kernel))
+        liveness = _prepare(kernel)
+        if self._optimize:
+            wanted = self._techniques
+            plan_shortcuts(kernel.body, Technique.TURNS in wanted, Technique.LONE in wanted)
+        emitter = Emitter(kernel, liveness)
         return Routine(emitter.function(), emitter.source, emitter.units, _variables(kernel))
 
 

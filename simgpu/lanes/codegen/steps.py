@@ -83,6 +83,8 @@ class Opcode(enum.Enum):
     FAIL = enum.auto()
     CALL = enum.auto()
     """This calls a function of the program that is compiled on its own."""
+    SHORTCUT = enum.auto()
+    """This stands only in the copy of a loop from which a shortcut is compiled."""
     PROBE = enum.auto()
     """A probe has added this, and only that probe knows what it means."""
 

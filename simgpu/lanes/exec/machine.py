@@ -20,6 +20,7 @@ from simgpu.lanes.intrinsics.output import Output
 from simgpu.lanes.launch import Launch
 from simgpu.lanes.memory.regions import AddressSpace
 from simgpu.lanes.races.detector import RaceDetector
+from simgpu.lanes.shortcuts.unit import Shortcuts
 from simgpu.lanes.sites import CheckSite
 
 
@@ -52,4 +53,5 @@ class Machine:
         self.barriers = Barriers(findings, uses, races)
         self.copies = Copies(findings, self.memory, self.barriers, races)
         self.images = Images(findings, self.memory, space, formats)
+        self.shortcuts = Shortcuts(space, races.histories, self.watchdog, order)
         self.output = Output(findings, uses, order)

@@ -140,9 +140,8 @@ class Watchdog:
     def allowance(self, watch: Watch, batches: Batches) -> Allowance:
         """Return how far a shortcut may run a loop, so that no verdict of a review is passed by."""
         run = watch.run if watch.run is not None and watch.run.batches is batches else None
-        if run is not None and watch.tests:  # the test compares one turn with the next
-            return Allowance(0, 0, 0)
-        blind = 4 * max(self._turns, _FIRST_TEST)
+        # The test for being stuck compares one turn with the next.
+        blind = 0 if run is not None and watch.tests else 4 * max(self._turns, _FIRST_TEST)
         if self._limit is None:
             left = DEFAULT_BUDGET // _SLICES - (run.spent if run else 0)
             return Allowance(left // watch.site.weight + 1, blind, None)
@@ -156,6 +155,7 @@ class Watchdog:
         """Hear that a shortcut has run `turns` of a loop: with its inner loops, `all_turns`."""
         site, most = watch.site, all_turns if isinstance(all_turns, int) else int(all_turns.max())
         self._turns += most
+        watch.sample = None
         self._work += most * site.weight
         watch.work += most * site.weight
         if (run := watch.run) is not None and run.batches is batches:

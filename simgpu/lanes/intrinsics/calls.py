@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from simgpu.lanes.values.affine import Affine, Value, Values
 from simgpu.lanes.values.taint import Tainted, derived, plain, taint_of, tainted, where, worst
 
 _WRAPPED = frozenset({Affine, Tainted})
+_NO_SCALARS = _WRAPPED | {np.ndarray}
 
 
 def _unboxed(result: Value) -> Value:
@@ -43,14 +44,17 @@ class PureCall:
         """`origin` is the number of the site to blame for arguments outside the domain."""
         self._builtin, self._widths, self._origin = builtin, widths, origin
         self._call, self._on_scalars = builtin.call, builtin.on_scalars
+        self._on_vectors: Callable[..., Values | None] | None = (
+            None if builtin.componentwise else builtin.on_scalars
+        )
         self._grouped = Grouping(widths)
         self._total = builtin.domain is None
 
     def unary(self, x: Value) -> Value:
         """Do as `one` does, faster, for the most common number of arguments."""
-        if self._total and type(x) not in _WRAPPED:
+        if self._on_scalars is None and self._total and type(x) not in _WRAPPED:
             return _unboxed(self._call(x))
-        return self.many(x)[0]
+        return self.one(x)
 
     def one(self, *args: Value) -> Value:
         """Apply a built-in from scalars to a scalar."""
@@ -67,6 +71,8 @@ class PureCall:
     def many(self, *args: Value) -> Values:
         """Apply any built-in, and return the components of all its results."""
         kinds = set(map(type, args))
+        if self._on_vectors and _NO_SCALARS.isdisjoint(kinds) and (fast := self._on_vectors(*args)):
+            return fast
         numbers = args if _WRAPPED.isdisjoint(kinds) else tuple(map(plain, args))
         results = self._with_taint(args) if Tainted in kinds else self._on_numbers(*numbers)
         if (domain := self._builtin.domain) is not None:

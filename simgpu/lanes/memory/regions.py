@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from simgpu.lanes.allocation import UNSPECIFIED, Bytes
 from simgpu.lanes.memory.addresses import TAG_SHIFT, address_of
 from simgpu.lanes.memory.footprints import TouchedBytes
-from simgpu.lanes.memory.indexing import ONES, Views
+from simgpu.lanes.memory.indexing import ONES, Spread, Views
 from simgpu.lanes.memory.shadow import Shadow
 from simgpu.lanes.sites import AccessSite, MemoryObject
 from simgpu.lanes.values.affine import Value
@@ -86,6 +86,13 @@ class MemoryRegion:
                 inside &= words[(start + each * size) * inside] == ONES[size]
         return inside
 
+    def touch(self, site: AccessSite, lanes: Lanes, first: int, spread: Spread) -> None:
+        """Add an access to the footprints, if the launch asks for them."""
+        if self.touched is not None:
+            self.touched[site.writes].add(site, lanes, first, spread)
+            if site.atomic:
+                self.touched[False].add(site, lanes, first, spread)
+
     def distrust(self, lanes: Lanes, among: Value) -> None:
         """Note that, on a device, some of the lanes may store anywhere in the region."""
         if self.read_only:
@@ -117,6 +124,11 @@ class AddressSpace:
         self.regions[region.tag] = self.of_object[region.object.number] = region
         if allocation_tag is not None and allocation_tag != region.tag:
             self._views.setdefault(allocation_tag, []).append(region)
+
+    @property
+    def has_aliases(self) -> bool:
+        """Some byte has several addresses, so `canonical` may change one."""
+        return bool(self._views)
 
     def canonical(self, address: Value) -> Value:
         """Return the address that is the same through every argument which reaches that byte."""

@@ -71,6 +71,16 @@ class Shadow:
         """Return the bits of each byte, as an array that may be changed."""
         return self._expand().data
 
+    @property
+    def distrusted(self) -> bool:
+        """Even a sound store leaves bits behind."""
+        return bool(self._sticky)
+
+    def lend(self, stored: int) -> Views:
+        """Return the bits as words of any size, to one who clears about `stored` bytes of them."""
+        self._stored += stored
+        return self._expand()
+
     def lasting(self, kept: int) -> int | Bytes:
         """Clear all bits but those in `kept`, and return what is left from byte `low` on."""
         present = self.present()

@@ -262,14 +262,16 @@ TABLE: dict[str, Entry] = {
     **{name: Builtin(function) for name, function in _EXACT.items()},
     **{name: Builtin(_EXACT[name], flow=Flow.STEPPED) for name in _STEPPED.split()},
     **{
-        name: Builtin(_INEXACT[name], ulps)
+        name: Builtin(_INEXACT[name], ulps, on_scalars=scalars.FROM_DOUBLE.get(name))
         for ulps, names in _NAMES_BY_ULPS.items()
         for name in names.split()
     },
     **{
-        prefix + name: Builtin(function, UNBOUNDED, domain=_FAST_DOMAINS.get(prefix + name))
+        prefix + name: Builtin(function, UNBOUNDED, domain=domain, on_scalars=fast)
         for name, function in _NATIVE.items()
         for prefix in ("native_", "half_")
+        for domain in [_FAST_DOMAINS.get(prefix + name)]
+        for fast in [None if domain else scalars.FROM_DOUBLE.get(name)]
     },
     "clamp": Builtin(
         _clamp,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simgpu.lanes.intrinsics.math import scalars
 from simgpu.lanes.intrinsics.math.entry import (
     UNBOUNDED,
     Builtin,
@@ -99,10 +100,10 @@ _SQUARES_FIT = Domain(
 # The limits are those for four components.
 TABLE: dict[str, Entry] = {
     "cross": _entry(_cross, 3, magnitude=_on_values(_sum_of_sizes), flow=Flow.CROSS),
-    "distance": _entry(lambda p, q: _length(_difference(p, q)), 11),
-    "dot": _entry(_dot, 7, magnitude=_on_values(_sum_of_sizes)),
-    "length": _entry(_length, 5),
-    "normalize": _entry(_normalize, 6),
+    "distance": _entry(lambda p, q: _length(_difference(p, q)), 11, on_scalars=scalars.distance),
+    "dot": _entry(_dot, 7, magnitude=_on_values(_sum_of_sizes), on_scalars=scalars.dot),
+    "length": _entry(_length, 5, on_scalars=scalars.length),
+    "normalize": _entry(_normalize, 6, on_scalars=scalars.normalize),
     "fast_distance": _entry(lambda p, q: _fast_length(_difference(p, q)), UNBOUNDED),
     "fast_length": _entry(_fast_length, UNBOUNDED),
     "fast_normalize": _entry(_fast_normalize, UNBOUNDED, domain=_SQUARES_FIT),
