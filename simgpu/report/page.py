@@ -56,7 +56,11 @@ def _listing(site: Site) -> Json:
     text = textwrap.dedent("".join(lines)).removesuffix("\n")
     shown = [line[:_LINE_WIDTH] for line in text.split("\n")] if lines else []
     name = "none: the program had ended" if site == NOWHERE else str(site)
-    return {"site": name, "first": first, "line": site.lineno, "lines": shown}
+    if not site.lineno and site != NOWHERE:
+        name += "; build the program with -g to see its lines"
+    elif callers := site.callers():
+        name += f", called from {', from '.join(map(str, callers))}"
+    return {"site": str(site), "place": name, "first": first, "line": site.lineno, "lines": shown}
 
 
 def _title(recording: Recording) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ import pytest
 
 import simgpu
 from examples import pipelines
+from simgpu.core.tracing.native import assigned_name
+from simgpu.errors import Site
 from tests.report.sample import SOURCE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -115,6 +118,41 @@ def test_what_runs_at_exit_has_no_line_of_the_launcher(show, tmp_path):
     page = show(tmp_path / "t.html")
     page.press("End")
     assert facts(page)["line"] == "none: the program had ended" and page.each("#source") == [""]
+
+
+def test_a_native_program_has_its_lines_and_names_like_a_python_one(show, tmp_path):
+    source = Path(__file__).with_name("native.c")
+    subprocess.run(["cc", "-g", source, "-o", tmp_path / "app", "-lOpenCL"], check=True)
+    run(tmp_path / "app", tmp_path)
+    page = show(tmp_path / "t.html")
+    assert page.each("#program") == ["app"]
+    assert page.each("#timeline .name") == ["host", "upload", "compute"]
+    go(page, "kernel", "clEnqueueNDRangeKernel(queue,")
+    assert facts(page)["dst"].startswith("lent ") and facts(page)["src"].startswith("grid.cells ")
+    assert re.fullmatch(r"native.c:\d+, called from native.c:\d+", facts(page)["line"])
+    assert states(page)["lent"] == {"host": "s", "device 0": "c"}
+    assert page.each(".finding b")[0] == "queue-race"
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("cl_mem a =\n    clCreateBuffer(c, // b = (\n 0);", "a"),
+        ("x = 1;\n\tcl_mem *s->a[2] = (cl_mem)make(c);", "s->a[2]"),
+        ("\nfor (int i = 0; i < 2; i++) { blocks[i] = make(c); }", "blocks"),
+        ("\ncl::Buffer a(context, 0, 4);", "a"),
+        ("\nblocks.emplace_back(context, 0, 4);", "blocks"),
+        ("\nlet mut a: Buffer<f32> = Buffer::create(&c)?;", "a"),
+        ("\na = make(c); b = make(c);", None),
+        ("\na = make(c), b = make(c);", None),
+        ("\nerr = make(c, &a);", None),
+        ("a = 0;\nuse(make(c));", None),
+        ("\nif (x) f(); else make(c);", None),
+    ],
+)
+def test_a_native_name_is_read_from_the_statement_or_left_out(text, name, tmp_path):
+    (tmp_path / "app.c").write_text(text)
+    assert assigned_name(Site(str(tmp_path / "app.c"), 2)) == name
 
 
 def test_a_halo_copy_names_its_row_and_changes_the_picture(show):

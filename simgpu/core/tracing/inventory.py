@@ -24,10 +24,19 @@ from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import Replica, Storage
 from simgpu.core.managed.view import View
 from simgpu.core.stream.commands import Operands
+from simgpu.core.tracing.native import assigned_name
 from simgpu.core.tracing.variables import Reader, attributes
 from simgpu.errors import caller_frame, caller_site
 from simgpu.region import Box, Region, Shape, hull
-from simgpu.report.records import HOST, BufferRecord, MemoryRecord, Operand, Ref, device_name
+from simgpu.report.records import (
+    HOST,
+    BufferRecord,
+    MemoryRecord,
+    Operand,
+    Recording,
+    Ref,
+    device_name,
+)
 from simgpu.report.residency import box_text
 
 _MAX_ROWS = 256
@@ -103,19 +112,12 @@ class Inventory:
             self._explicit.pop(self._handle_ids.pop(ref, 0), None)
 
     def records(self) -> tuple[tuple[BufferRecord, ...], tuple[MemoryRecord, ...]]:
-        """Return the buffers and the memories. Those that share a name are numbered."""
-        counts = Counter(each.name for each in self._buffers)
-        counts.update(each.name for each in self._memories)
-        turns = {name: itertools.count(1) for name, count in counts.items() if count > 1}
-
-        def distinct(name: str) -> str:
-            return f"{name} #{next(turns[name])}" if name in turns else name
-
+        """Return the buffers and the memories. `with_final_names` is yet to be applied."""
         buffers = tuple(
-            replace(each, name=distinct(each.name), dropped=self._dropped.get(number))
+            replace(each, dropped=self._dropped.get(number))
             for number, each in enumerate(self._buffers)
         )
-        return buffers, tuple(replace(each, name=distinct(each.name)) for each in self._memories)
+        return buffers, tuple(self._memories)
 
     # Variables
 
@@ -261,6 +263,29 @@ class Inventory:
 
 
 _MODES = {"from": "r", "to": "w"}
+
+
+def with_final_names(recording: Recording) -> Recording:
+    """Name what native code has made, and number the buffers and memories that share a name.
+
+    Looking up a line of native code is slow, so this runs outside the context's lock.
+    """
+    sites = {each.site for each in recording.memories}
+    native = {site: assigned_name(site) for site in sites if site.resolved() is not site}
+    memories = [replace(x, name=native.get(x.site) or x.name) for x in recording.memories]
+    counts = Counter(each.name for each in recording.buffers)
+    counts.update(each.name for each in memories)
+    turns = {name: itertools.count(1) for name, count in counts.items() if count > 1}
+
+    def distinct(name: str) -> str:
+        return f"{name} #{next(turns[name])}" if name in turns else name
+
+    buffers = tuple(replace(each, name=distinct(each.name)) for each in recording.buffers)
+    steps = list(recording.steps)
+    for buffer in buffers:
+        steps[buffer.created] = replace(steps[buffer.created], label=f"create {buffer.name}")
+    named = tuple(replace(each, name=distinct(each.name)) for each in memories)
+    return replace(recording, buffers=buffers, memories=named, steps=tuple(steps))
 
 
 def _rows(window: Window) -> Region:

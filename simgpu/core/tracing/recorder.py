@@ -16,7 +16,7 @@ from simgpu.core.managed.explain import place_names
 from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import HOST, PATTERN, Storage
 from simgpu.core.stream.commands import Command, CommandQueue, Operands
-from simgpu.core.tracing.inventory import Inventory
+from simgpu.core.tracing.inventory import Inventory, with_final_names
 from simgpu.errors import BackendError, Finding, Site, caller_site, ipython_shell, repeat_key
 from simgpu.region import Region, RegionMap
 from simgpu.report import records
@@ -54,7 +54,7 @@ class Recorder:
         self._manager = manager
         self._stream = stream = manager.stream
         self._site = caller_site()
-        self._program = "notebook" if ipython_shell() else os.path.basename("".join(sys.argv[:1]))
+        self._program = _program_name()
         self._profile = "" if stream.backend.faults is None else os.path.basename(profile)
         self._steps: list[Step] = []
         self._inventory = inventory = Inventory(manager, self._steps.__len__)
@@ -204,7 +204,7 @@ class Recorder:
         return True
 
     def recording(self) -> Recording:
-        return self._stream.locked_at_once(self._recording)
+        return with_final_names(self._stream.locked_at_once(self._recording))
 
     def _recording(self) -> Recording:
         self._take_all_times()
@@ -212,8 +212,6 @@ class Recorder:
         steps = list(self._steps)
         for index, changes in self._changes.items():
             steps[index] = replace(steps[index], changes=tuple(changes))
-        for buffer in buffers:
-            steps[buffer.created] = replace(steps[buffer.created], label=f"create {buffer.name}")
         findings = tuple(self._stream.findings.all())
         occurrences = self._occurrences()
         return Recording(
@@ -253,6 +251,14 @@ class Recorder:
     def _beside(self, position: int, site: Site | None) -> list[int]:
         near = [n for n in (position, position - 1) if 0 <= n < len(self._steps)]
         return [n for n in near if self._steps[n].site == site][:1]
+
+
+def _program_name() -> str:
+    if ipython_shell():
+        return "notebook"
+    if not sys.orig_argv:  # this Python runs inside a native program
+        return os.path.basename(os.path.realpath("/proc/self/exe"))
+    return os.path.basename("".join(sys.argv[:1]))
 
 
 def _host_step(old: int, new: int) -> str | None:

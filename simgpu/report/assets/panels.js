@@ -36,7 +36,7 @@ function factsOf(step) {
     ["why", step.why && `automatic: ${step.why}`],
     ["waits for", step.after.length && stepLinks(step.after.toReversed())],
     ["time", timing[step.status]],
-    ["line", data.listings[step.listing].site],
+    ["line", data.listings[step.listing].place],
   ];
 }
 

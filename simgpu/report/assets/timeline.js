@@ -110,7 +110,7 @@ function conflict(from, to, right) {
 }
 
 function rowHeads(tops, right) {
-  const heads = [["host", "Python"]].concat(
+  const heads = [["host", "the program"]].concat(
     data.queues.map((q) => [q.name, `device ${q.device}${q.in_order ? "" : ", any order"}`]),
   );
   return heads.flatMap(([name, detail], row) => [

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from simgpu.compat.icd import data, handles, wording
 from simgpu.compat.icd.abi import Bits, Pointer, Size, UInt, objects_at, routine
 from simgpu.compat.icd.api import objects
+from simgpu.core.tracing.native import assigned_name
 from simgpu.driver import constants as cl
 from simgpu.driver import devices, queues
 from simgpu.driver.contexts import Context, Properties, platform_in
 from simgpu.driver.devices import Device, Platform
 from simgpu.driver.errors import Refusal
 from simgpu.driver.queues import Queue
+from simgpu.errors import caller_site
 
 objects.define("Device", Device)
 objects.define_counting("DeviceEXT", Device)
@@ -110,9 +112,16 @@ def clSetContextDestructorCallback(context: Context, notify: Pointer, user: Poin
     context.on_delete.append(lambda _: call(context.address))
 
 
+def _queue_names(context: Context) -> list[str]:
+    """Only a trace looks up the line of every call, so only then is a name worth the time."""
+    is_traced = context.machine.stream.observer is not None
+    name = assigned_name(caller_site()) if is_traced else None
+    return [name] if name else []
+
+
 @routine
 def clCreateCommandQueue(context: Context, device: Device, flags: Bits) -> Queue:
-    return Queue.create(context, device, flags, ())
+    return Queue.create(context, device, flags, _queue_names(context))
 
 
 @routine
@@ -120,7 +129,7 @@ def clCreateCommandQueueWithProperties(
     context: Context, device: Device, properties: Pointer
 ) -> Queue:
     pairs = data.properties(properties)
-    queue = Queue.create(context, device, queues.flags_in(pairs), ())
+    queue = Queue.create(context, device, queues.flags_in(pairs), _queue_names(context))
     queue.properties = [*(item for pair in pairs for item in pair), 0] if properties else []
     return queue
 
