@@ -17,6 +17,8 @@ from simgpu.errors import ArgumentError, shown
 DEFAULTS = {"backend": "sim", "profile": "discrete", "seed": "0", "checks": "", "step_limit": ""}
 CHECKS = ("nan", "overflow", "flush", "types")
 """A correct program may trip these, so they are off unless they are asked for."""
+RECORD_MIB = 512
+"""Unless the environment says otherwise, `record=True` keeps no more memory than this."""
 
 
 def variable(setting: str) -> str:
@@ -84,6 +86,12 @@ def _integer(setting: str) -> int:
         ) from None
 
 
+def _positive(setting: str) -> int:
+    if (number := _integer(setting)) < 1:
+        raise ArgumentError(f"{variable(setting)} must be 1 or more, not {shown(number)}")
+    return number
+
+
 def backend(given: str | None = None) -> str:
     return text("backend") if given is None else given
 
@@ -97,11 +105,11 @@ def seed(given: int | None = None) -> int:
 
 
 def step_limit(given: int | None = None) -> int | None:
-    if given is not None or not text("step_limit"):
-        return given
-    if (limit := _integer("step_limit")) < 1:
-        raise ArgumentError(f"{variable('step_limit')} must be 1 or more, not {shown(limit)}")
-    return limit
+    return _positive("step_limit") if given is None and is_set("step_limit") else given
+
+
+def record_mib() -> int:
+    return _positive("record_mib") if is_set("record_mib") else RECORD_MIB
 
 
 def checks(given: str | Collection[str] | None = None) -> frozenset[str]:

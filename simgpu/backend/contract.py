@@ -21,6 +21,7 @@ import numpy as np
 from simgpu.backend import features
 from simgpu.backend.fft import FFT
 from simgpu.backend.hosting import Hosting
+from simgpu.backend.inspection import Inspection
 from simgpu.backend.operands import (
     Argument,
     Bytes,
@@ -89,6 +90,9 @@ class Settings:
     """If not, no command is timed, so a backend need not pay for profiling."""
     checks: frozenset[str] = frozenset()
     """The user has asked for these optional checks. A backend ignores those that it lacks."""
+    counters: bool = False
+    record: bool = False
+    """A backend with `Inspection` then keeps what it needs to answer. Any other ignores both."""
 
 
 class Program(Protocol):
@@ -199,6 +203,7 @@ class Backend(ABC):
     user_events: UserEvents | None = None
     comparison: Comparison | None = None
     hosting: Hosting | None = None
+    inspection: Inspection | None = None
     pin: Callable[[int], Bytes] | None = None
     """Optional: allocates pinned host memory, which lives as long as the array does."""
 

@@ -59,6 +59,7 @@ class CheckBackend(Backend):
         self.devices = sim.devices
         self.audit, self.integrity, self.hosting = sim.audit, sim.integrity, sim.hosting
         self.faults, self.user_events, self.comparison = sim.faults, sim.user_events, self
+        self.inspection = sim.inspection
         self._device = RealDevice(real)
         self._comparator = Comparator(self._device, sim.report)
         self._thread = _ThreadState()
@@ -97,7 +98,9 @@ class CheckBackend(Backend):
         return CheckedFFT(self._sim, self._device.backend.fft())
 
     def build(self, source: str, options: Sequence[str], name: str) -> CheckedProgram:
-        return CheckedProgram(self._device.backend, source, options, name)
+        return CheckedProgram(
+            self._sim.build(source, options, name), self._device.backend, source, options, name
+        )
 
     def allocate(self, device: int, nbytes: int, kind: MemoryKind, site: Site) -> Handle:
         return self._with_twin(self._sim.allocate(device, nbytes, kind, site))

@@ -54,9 +54,10 @@ class CheckedKernel:
 
 
 class CheckedProgram:
-    def __init__(self, real: Backend, source: str, options: Sequence[str], name: str) -> None:
-        limits = [device.limits for device in real.devices]
-        self._simulated = SimProgram(source, options, name, limits)
+    def __init__(
+        self, simulated: SimProgram, real: Backend, source: str, options: Sequence[str], name: str
+    ) -> None:
+        self._simulated = simulated
         self._real = _build(real, source, options, name)
         self.signatures = {
             kernel: _agreed(signature, self._real.signatures.get(kernel), name)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from simgpu.backend.operands import Bytes, Window
-from simgpu.lanes.launch import Launch
+from simgpu.lanes.launch import NOTHING, Launch
 from simgpu.sim.hostarrays import Flags
 from simgpu.sim.program import SimKernel
 
@@ -30,7 +30,9 @@ class PerturbedReruns:
         """Return what one argument holds after each of the runs with other rounding errors."""
         if not self._reruns:
             after = self._contents()
-            quiet = dataclasses.replace(launch, left_to_driver=None, on_progress=None)
+            quiet = dataclasses.replace(
+                launch, left_to_driver=None, on_progress=None, inspect=NOTHING
+            )
             try:
                 for nudge in _NUDGES:
                     self._restore(self._before)

@@ -29,6 +29,9 @@ def add_parser(add: Callable[..., ArgumentParser]) -> ArgumentParser:
     parser.add_argument(
         "--require-launch", action="store_true", help="fail if no kernel was simulated"
     )
+    parser.add_argument("--cov", metavar="FILE", help="save the coverage of kernels, as LCOV")
+    parser.add_argument("--counters", action="store_true", help="show what each line costs")
+    parser.add_argument("--watch", metavar="KERNEL:X[,Y[,Z]]", help="show one work-item's steps")
     parser.add_argument("-m", dest="module", nargs=REMAINDER, help="run a module")
     parser.add_argument(
         "script", nargs=REMAINDER, help="the script or executable, and its arguments"
@@ -58,4 +61,7 @@ def main(args: Namespace) -> int:
         baseline=args.baseline,
         update_baseline=args.update_baseline,
         require_launch=args.require_launch,
+        cov=args.cov,
+        counters=args.counters,
+        watch=args.watch,
     )

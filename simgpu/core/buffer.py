@@ -34,6 +34,7 @@ from simgpu.core.validate import (
     plain_dtype,
 )
 from simgpu.errors import ArgumentError, shown
+from simgpu.insight.steps import Origin
 from simgpu.report.residency import as_html, as_text
 
 
@@ -296,6 +297,16 @@ class Buffer(PublicHandle[View]):
         chosen = chosen or stream.default_queues[device]
         stream.locked(view.manager.access.prepare_upload(view.storage, view.layout, chosen))
         return self
+
+    def origin(self, *index: Any) -> Origin:
+        """Return what last wrote one element, in a `Context(record=True)`. This reads it."""
+        element = self[index[0] if len(index) == 1 else index]
+        if element.shape:
+            raise ArgumentError(
+                f"origin() takes one integer for each axis of a buffer of shape {self.shape},"
+                f" not {shown(index)}"
+            )
+        return host_access.origin(record_of(element))
 
     # State, which reading never changes
 

@@ -27,6 +27,7 @@ from simgpu.core.kernels.elementwise import Elementwise
 from simgpu.core.kernels.program import Options, Program, build
 from simgpu.core.kernels.reduction import Reduction
 from simgpu.core.layout import Layout, dense_order
+from simgpu.core.managed import host_access
 from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import HOST, PATTERN
 from simgpu.core.managed.view import new_view
@@ -144,7 +145,8 @@ class Context(PublicHandle[Runtime]):
 
     `backend`, `profile` and `seed` default to `SIMGPU_BACKEND`, `SIMGPU_PROFILE` and
     `SIMGPU_SEED`, and then to "sim", "discrete" and 0. `checks` and `step_limit` default to
-    `SIMGPU_CHECKS` and `SIMGPU_STEP_LIMIT`.
+    `SIMGPU_CHECKS` and `SIMGPU_STEP_LIMIT`. `counters` is for `Event.counters`, and `record` for
+    `Event.steps` and `Buffer.origin`.
     """
 
     def __init__(
@@ -159,6 +161,8 @@ class Context(PublicHandle[Runtime]):
         trace: bool = False,
         timing: bool = True,
         checks: str | Collection[str] | None = None,
+        counters: bool = False,
+        record: bool = False,
     ) -> None:
         if isinstance(profile, os.PathLike):
             profile = os.fspath(profile)
@@ -183,6 +187,8 @@ class Context(PublicHandle[Runtime]):
             report=findings.report,
             timing=timing,
             checks=config.checks(checks),
+            counters=flag(counters, "counters"),
+            record=flag(record, "record"),
         )
         opened = open_backend(config.backend(backend), settings)
         self._start(
@@ -261,6 +267,7 @@ class Context(PublicHandle[Runtime]):
         native = element if element.isnative else element.newbyteorder("=")
         view = new_view(self._manager, values.shape, native, HOST, name)
         copy_array(view.on(self._manager.host_sides.array(view.storage)), values)
+        host_access.log_write(view, view.storage.site)
         return Buffer(view)
 
     def wrap(self, array: NDArray[Any], *, name: str | None = None) -> Buffer:
@@ -279,6 +286,7 @@ class Context(PublicHandle[Runtime]):
         data = host_bytes(dense, "the wrapped array", writable=True)
         view = new_view(self._manager, dense.shape, dense.dtype, HOST, name)
         view.lease = self._stream.locked_at_once(self._manager.wrapped.adopt, view.storage, data)
+        host_access.log_write(view, view.storage.site)
         return Buffer(view).transpose(np.argsort(axes).tolist())
 
     # Kernels

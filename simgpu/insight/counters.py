@@ -115,17 +115,22 @@ class Counters(Counts):
     lines: list[LineCounters]
     """Each line of the source that counted anything has an entry."""
     listing: tuple[SourceLine, ...]
-    """Every line of the kernel and of the functions that it calls."""
+    """Every line of the functions that ran."""
     model: WarpModel
     work_items: int
     warps: int
     launches: int = 1
+    options: str = ""
+    """The `-D` options, where a report must tell builds of one source apart."""
+    program: int = 0
+    """A checksum of the source."""
 
     def plus(self, other: Counters) -> Counters:
         """Add the counters of more launches of the same source."""
         return dataclasses.replace(
             self,
             lines=merged_lines([*self.lines, *other.lines]),
+            listing=tuple(sorted({*self.listing, *other.listing}, key=lambda at: at[:3])),
             work_items=self.work_items + other.work_items,
             warps=self.warps + other.warps,
             launches=self.launches + other.launches,
@@ -141,8 +146,9 @@ class Counters(Counts):
     def table(self) -> str:
         """Return the source beside its counts, with advice and totals."""
         launches = f", {self.launches:,} launches" if self.launches > 1 else ""
+        options = f" with {self.options}" if self.options else ""
         heading = (
-            f"kernel `{self.kernel}`{launches}: {counted(self.work_items, 'work-item')} in"
+            f"kernel `{self.kernel}`{options}{launches}: {counted(self.work_items, 'work-item')} in"
             f" {counted(self.warps, 'warp')} of {self.model.warp_size}"
         )
         return "\n".join([heading, *_listing(self), *_totals(self)])

@@ -42,6 +42,13 @@ class Wishes(NamedTuple):
     coverage: bool = False
     watch: Watch | None = None
 
+    def with_those_of(self, other: Wishes) -> Wishes:
+        return Wishes(
+            self.counters or other.counters,
+            self.coverage or other.coverage,
+            self.watch or other.watch,
+        )
+
     @classmethod
     def decoded(cls, data: list[Any]) -> Wishes:
         counters, coverage, watch = data
@@ -53,13 +60,16 @@ class Insights:
     """It can be added up, and sent between processes."""
 
     counters: dict[object, Counters] = field(default_factory=dict)
-    """The launches of one kernel's text share an entry."""
+    """The launches of one build of a kernel share an entry."""
     coverage: Coverage = field(default_factory=Coverage)
     watched: list[str] = field(default_factory=list)
     """The printed steps of the watched work-item, for each launch."""
 
+    def __bool__(self) -> bool:
+        return bool(self.counters or self.coverage or self.watched)
+
     def count(self, counters: Counters) -> None:
-        key = (counters.kernel, counters.listing, counters.model)
+        key = (counters.kernel, counters.program, counters.options, counters.model)
         self.counters[key] = self.counters[key].plus(counters) if key in self.counters else counters
 
     def add(self, other: Insights) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from simgpu.errors import Site
 from simgpu.insight.lines import WIDTH, SourceLine, counted, item_name
@@ -16,6 +16,8 @@ _PRINTED, _PRINTED_BY_ORIGIN = 60, 16
 _SMALL = 16
 _MOST_EFFECTS = 12
 _SOURCE_WIDTH = 64
+
+Writer = Literal["kernel", "host", "fill", "FFT", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,7 @@ class Origin:
     """What last wrote an element. The fields from `kernel` on are None unless a kernel did."""
 
     value: Any
-    writer: str
-    """One of "kernel", "host", "fill", "FFT" and "nothing"."""
+    writer: Writer
     site: Site
     """The Python line that launched or wrote. If nothing did, the line that made the buffer."""
     kernel: str | None = None

@@ -145,7 +145,7 @@ class Note(NamedTuple):
     """These count from the start of the argument at that position, and may pass its end."""
 
 
-class Writer(NamedTuple):
+class LastStore(NamedTuple):
     work_item: Sizes
     at: SourceLine
     target: tuple[str, int]
@@ -177,4 +177,4 @@ class Outcome:
     steps: Steps | None = None
     steps_at_findings: dict[tuple[str, int | None], Step] = field(default_factory=dict)
     """These are the steps in which that work-item caused a finding, by its kind and line."""
-    writer: Writer | None = None
+    last_store: LastStore | None = None

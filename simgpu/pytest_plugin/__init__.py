@@ -40,11 +40,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--simgpu-baseline", metavar="FILE", help="fail only on findings that it lacks")
     add("--simgpu-update-baseline", action="store_true", help="write that file")
     add("--simgpu-require-launch", action="store_true", help="fail if no kernel was simulated")
+    add("--simgpu-cov", metavar="FILE", help="save the coverage of kernels, as LCOV")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "simgpu(backend, profile, seed, memory_limit, step_limit, checks, allow):"
-        " pin these for a test",
+        "simgpu(backend, profile, seed, memory_limit, step_limit, checks, counters, record,"
+        " allow): pin these for a test",
     )

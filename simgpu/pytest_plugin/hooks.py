@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from simgpu.core.context import Context
     from simgpu.core.stream.stats import Stats
 
-_MARKER_KEYS = (*sweeps.AXES, "memory_limit", "step_limit", "checks", "allow")
+_MARKER_KEYS = (*sweeps.AXES, "memory_limit", "step_limit", "checks", "counters", "record", "allow")
 
 
 @dataclass

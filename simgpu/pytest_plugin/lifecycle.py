@@ -53,6 +53,7 @@ def _start(config: pytest.Config, options: Any) -> None:
             baseline=options.simgpu_baseline,
             update_baseline=options.simgpu_update_baseline,
             require_launch=options.simgpu_require_launch,
+            cov=options.simgpu_cov,
         )
         session = Session(chosen, collects=False, stand_in=options.simgpu_pyopencl)
     except Error as error:
@@ -102,6 +103,7 @@ class _Reporter:
             or chosen.rules
             or chosen.baseline
             or chosen.require_launch
+            or chosen.coverage_file
         )
         self._is_worker = hasattr(config, "workerinput")
         self._interrupted = False

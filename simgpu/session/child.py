@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 from simgpu import config, oversight
 from simgpu.compat.pyopencl import importing
 from simgpu.errors import Finding, line_text
+from simgpu.insight.run import Insights
 from simgpu.session import traces
-from simgpu.session.children import STAND_IN, Program, Reporter, claim_trace
-from simgpu.session.contexts import Contexts, listen
+from simgpu.session.children import STAND_IN, Program, Reporter, claim_trace, wishes_of
+from simgpu.session.contexts import Contexts, listen, look_inside
 from simgpu.session.ledger import Ledger, Sighting
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Child:
         self._contexts = Contexts(keep=True)
         self._will_close = False
         self._program = Program.of(folder)
+        self.wishes = wishes_of(folder)
         self._traced: list[Context] = []
 
     @property
@@ -60,6 +62,7 @@ class Child:
 
     def adopt(self, context: Context) -> None:
         listen(context, self.judge, self.launched)
+        look_inside(context, self.wishes, self.saw)
         self._contexts.add(context)
         self._traced += [context] * self.traces
         self._reporter.send(Ledger(contexts=1, processes={process_name()}))
@@ -83,6 +86,10 @@ class Child:
         ledger = Ledger(processes={process_name()})
         ledger.count_launch(kernel, ran)
         self._reporter.send(ledger)
+
+    def saw(self, insights: Insights) -> None:
+        if insights:
+            self._reporter.send(Ledger(insights=insights))
 
     def remark(self, topic: oversight.Topic, text: str) -> None:
         ledger = Ledger()

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simgpu import config
+from simgpu.insight.run import Wishes
 from simgpu.session.ledger import Ledger
 
 STAND_IN = "stand-in"
@@ -41,6 +42,14 @@ class Program(NamedTuple):
             return None
 
 
+def wishes_of(folder: Path) -> Wishes:
+    """Return what the session wants to see inside the kernels."""
+    try:
+        return Wishes.decoded(json.loads((folder / "wishes").read_bytes()))
+    except FileNotFoundError:
+        return Wishes()
+
+
 def claim_trace(folder: Path) -> bool:
     """Say whether this process is the first to write a trace."""
     try:
@@ -53,7 +62,7 @@ def claim_trace(folder: Path) -> bool:
 class Spool:
     """The parent's end."""
 
-    def __init__(self, *, stand_in: bool, program: Program | None) -> None:
+    def __init__(self, *, stand_in: bool, program: Program | None, wishes: Wishes) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="simgpu-"))
         self._owner = os.getpid()
         self._offsets: dict[str, int] = {}
@@ -64,6 +73,7 @@ class Spool:
             (self.folder / STAND_IN).touch()
         if program is not None:
             (self.folder / "program").write_text(json.dumps(program))
+        (self.folder / "wishes").write_text(json.dumps(wishes))
 
     def variables(self) -> dict[str, str]:
         paths = [str(self.folder / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]

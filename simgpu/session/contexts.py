@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from simgpu.errors import Error, Finding
+from simgpu.insight.run import Insights, Wishes
 
 if TYPE_CHECKING:
     from simgpu.core.context import Context
@@ -29,6 +30,13 @@ def listen(
     stream.findings.judges.append(judge)
     if stream.backend.integrity is not None:
         stream.backend.integrity.watch_kernels(launched)
+
+
+def look_inside(context: Context, wishes: Wishes, listener: Callable[[Insights], None]) -> None:
+    """Have a simulated context tell what its kernels show of those `wishes`, if there are any."""
+    inspection = stream_of(context).backend.inspection
+    if inspection is not None and any(wishes):
+        inspection.report_to(wishes, listener)
 
 
 def _driver() -> ModuleType | None:

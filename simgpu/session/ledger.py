@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from simgpu.errors import Finding, Site, repeat_key
+from simgpu.insight.run import Insights
 
 Status = Literal["new", "known", "allowed", "pyopencl"]
 """Only a new finding fails the run. A known one is in the baseline."""
@@ -45,6 +46,7 @@ class Ledger:
     remarks: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How often each text was said, under each `oversight.Topic`."""
     sightings: dict[Hashable, Sighting] = field(default_factory=dict)
+    insights: Insights = field(default_factory=Insights)
 
     def note(self, sighting: Sighting) -> None:
         key = (sighting.status, repeat_key(sighting.finding))
@@ -79,6 +81,7 @@ class Ledger:
         self.contexts += other.contexts
         self.enqueued += other.enqueued
         self.launches.update(other.launches)
+        self.insights.add(other.insights)
         for name in _SETS:
             getattr(self, name).update(getattr(other, name))
         for (topic, text), times in other.remarks.items():
@@ -94,6 +97,7 @@ class Ledger:
             "launches": dict(self.launches),
             **{name: sorted(getattr(self, name)) for name in _SETS},
             "remarks": [[*remark, times] for remark, times in self.remarks.items()],
+            "insights": _plain(self.insights.encoded()),
             "sightings": [
                 [_plain(vars(each.finding)), each.status, sorted(each.witnesses)]
                 for each in self.sightings.values()
@@ -105,6 +109,7 @@ class Ledger:
     def decoded(cls, values: dict[str, Any]) -> Ledger:
         ledger = cls(values.get("contexts", 0), Counter(values.get("launches", {})))
         ledger.enqueued = values.get("enqueued", 0)
+        ledger.insights = Insights.decoded(values.get("insights", {}))
         for name in _SETS:
             getattr(ledger, name).update(values.get(name, ()))
         for remark in values.get("remarks", ()):
@@ -120,7 +125,7 @@ _SETS = ("processes", "unchecked", "rules", "matched_rules", "completed")
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return list(map(_plain, value))
     return value if value is None or type(value) in (str, bool) else int(value)
 

@@ -16,7 +16,7 @@ from simgpu.backend.loader import backend_name
 from simgpu.compat.icd import shim
 from simgpu.compat.pyopencl import importing
 from simgpu.config import exported
-from simgpu.errors import ArgumentError, UnsupportedError
+from simgpu.errors import UnsupportedError
 from simgpu.session import native, script, settings, summary, traces
 from simgpu.session.children import Program, claim_trace
 from simgpu.session.contexts import stream_of
@@ -36,16 +36,6 @@ class _Run(Session):
                 " which `simgpu run` has put on the simulator; add --backend opencl"
             )
         super().adopt(context)
-
-
-def _output_path(name: str | None, option: str) -> Path | None:
-    """Check before a long run, and fix the place before the program changes directory."""
-    if name is None:
-        return None
-    path = Path(name).absolute()
-    if os.path.isdir(path) or not os.path.isdir(path.parent):
-        raise ArgumentError(f"{option} needs a file in a folder that exists, not {name!r}")
-    return path
 
 
 @contextlib.contextmanager
@@ -78,6 +68,9 @@ def run(
     baseline: str | None = None,
     update_baseline: bool = False,
     require_launch: bool = False,
+    cov: str | None = None,
+    counters: bool = False,
+    watch: str | None = None,
     **given: Any,
 ) -> int:
     """Run a script, a module or an executable, and return the exit status of the run.
@@ -95,8 +88,12 @@ def run(
         baseline=baseline,
         update_baseline=update_baseline,
         require_launch=require_launch,
+        cov=cov,
+        counters=counters,
+        watch=watch,
     )
-    trace_path, json_path = _output_path(trace, "--trace"), _output_path(json, "--json")
+    trace_path = settings.output_path(trace, "--trace")
+    json_path = settings.output_path(json, "--json")
     if trace_path is not None:
         traces.check_name(trace_path)
     with contextlib.ExitStack() as stack:

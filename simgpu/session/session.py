@@ -15,10 +15,11 @@ from simgpu import config, oversight
 from simgpu.compat.icd import shim
 from simgpu.config import exported
 from simgpu.errors import Finding, UnsupportedError, line_text
+from simgpu.insight.run import Insights, Wishes
 from simgpu.session.baseline import Baseline
 from simgpu.session.child import Child, current_test, process_name
 from simgpu.session.children import Program, Spool
-from simgpu.session.contexts import Contexts, listen, stream_of
+from simgpu.session.contexts import Contexts, listen, look_inside, stream_of
 from simgpu.session.ledger import Ledger, Sighting, Status
 from simgpu.session.rules import AllowRule
 from simgpu.session.settings import RunSettings
@@ -78,6 +79,12 @@ class Session:
         return self._traces or bool(self._outer and self._outer.traces)
 
     @property
+    def wishes(self) -> Wishes:
+        """What child processes are to show, for this session and for those around it."""
+        outer = self._outer.wishes if isinstance(self._outer, Session | Child) else Wishes()
+        return self.settings.wishes.with_those_of(outer)
+
+    @property
     def takes_driver_findings(self) -> bool:
         return self._running and (self._stand_in or self.collects)
 
@@ -105,7 +112,7 @@ class Session:
     @contextlib.contextmanager
     def checking_children(self, program: Program | None = None) -> Iterator[Spool]:
         """Check the processes that are started in the block. One may be the `program` itself."""
-        spool = self._spool = Spool(stand_in=self._stand_in, program=program)
+        spool = self._spool = Spool(stand_in=self._stand_in, program=program, wishes=self.wishes)
         try:
             with exported(spool.variables()):
                 yield spool
@@ -137,6 +144,7 @@ class Session:
             self._as_child.adopt(context)
             return
         listen(context, functools.partial(self._judge, stream_of(context).findings), self._launched)
+        look_inside(context, self.settings.wishes, self._saw)
         with self._lock:
             self.contexts.add(context)
             self.traced += [context] * self._traces
@@ -158,6 +166,12 @@ class Session:
             self._as_child.launched(kernel, ran)
         with self._lock:
             self.ledger.count_launch(kernel, ran)
+
+    def _saw(self, insights: Insights) -> None:
+        if self._as_child is not None:
+            self._as_child.saw(insights)
+        with self._lock:
+            self.ledger.insights.add(insights)
 
     def _judge(self, findings: Findings, finding: Finding) -> bool:
         if self._as_child is not None:

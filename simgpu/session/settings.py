@@ -10,6 +10,7 @@ from typing import Any
 
 from simgpu import config
 from simgpu.errors import ArgumentError, Error, check_kind
+from simgpu.insight.run import Watch, Wishes
 from simgpu.session.rules import AllowRule
 from simgpu.textfiles import Rule, TextFile
 
@@ -39,6 +40,18 @@ class RunSettings:
     require_launch: bool = False
     file: Path | None = None
     """The `pyproject.toml` that had a table for simgpu."""
+    wishes: Wishes = field(default_factory=Wishes)
+    coverage_file: Path | None = None
+
+
+def output_path(name: str | None, option: str) -> Path | None:
+    """Check before a long run, and fix the place before the program changes directory."""
+    if name is None:
+        return None
+    path = Path(name).absolute()
+    if os.path.isdir(path) or not os.path.isdir(path.parent):
+        raise ArgumentError(f"{option} needs a file in a folder that exists, not {name!r}")
+    return path
 
 
 def spelled(setting: str, value: Any, folder: Path | None = None) -> str:
@@ -135,6 +148,9 @@ def load(
     baseline: str | None = None,
     update_baseline: bool = False,
     require_launch: bool = False,
+    cov: str | None = None,
+    counters: bool = False,
+    watch: str | None = None,
 ) -> RunSettings:
     """Merge the flags, of which `given` has those that are arguments of `Context`, with the file.
 
@@ -159,4 +175,8 @@ def load(
             f"there is no baseline {baseline}; write it with {prefix}update-baseline"
         )
     rules = [*base.rules, *(AllowRule.parse(text, f"{prefix}allow") for text in allow)]
-    return RunSettings(variables, rules, path, update_baseline, require_launch, base.file)
+    watched = None if watch is None else Watch.parse(watch, f"{prefix}watch")
+    wishes, lcov = Wishes(counters, cov is not None, watched), output_path(cov, f"{prefix}cov")
+    return RunSettings(
+        variables, rules, path, update_baseline, require_launch, base.file, wishes, lcov
+    )

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from simgpu.errors import FIXES, ArgumentError, Error, Finding, Site
+from simgpu.insight.counters import totals
+from simgpu.session import insights
 from simgpu.session.ledger import Ledger, Sighting, Status
 from simgpu.session.session import Session
 
@@ -61,6 +63,7 @@ def conclude(session: Session, prefix: str) -> Verdict:
     ledger, settings = session.ledger, session.settings
     verdict = Verdict(failed=bool(ledger.with_status("new")))
     lines = verdict.lines
+    _conclude_insights(session, prefix, verdict)
     own = {
         f"{s.finding.kind} in `{s.finding.kernel}`: {s.finding.upstream}"
         for s in ledger.with_status("pyopencl")
@@ -89,6 +92,22 @@ def conclude(session: Session, prefix: str) -> Verdict:
         verdict.failed = True
         lines.append(f"no kernel was simulated, and {prefix}require-launch asks for one")
     return verdict
+
+
+def _conclude_insights(session: Session, prefix: str, verdict: Verdict) -> None:
+    ledger, settings = session.ledger, session.settings
+    if settings.wishes.watch is not None:
+        verdict.lines += insights.watched(ledger, settings.wishes.watch, f"{prefix}watch")
+    if settings.wishes.counters:
+        verdict.lines += insights.counters(ledger)
+    if settings.coverage_file is not None:
+        try:
+            verdict.lines += insights.save_coverage(
+                ledger.insights.coverage, settings.coverage_file
+            )
+        except Error as error:
+            verdict.failed = True
+            verdict.lines.append(str(error))
 
 
 def _has_loaded_opencl() -> bool:
@@ -164,6 +183,11 @@ def save_json(path: Path, ledger: Ledger, run: Mapping[str, Any]) -> None:
         "known": records("known"),
         "pyopencl": records("pyopencl"),
         **{topic: ledger.remarked(topic) for topic in _REMARKS},
+        "counters": [
+            {"kernel": each.kernel, "options": each.options, "launches": each.launches}
+            | totals([each])
+            for each in ledger.insights.counters.values()
+        ],
     }
     try:
         path.write_text(json.dumps(document, indent=2, default=int) + "\n", encoding="utf-8")

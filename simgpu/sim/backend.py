@@ -32,6 +32,7 @@ from simgpu.sim.fft import SimFFT
 from simgpu.sim.host import Host
 from simgpu.sim.hostarrays import Snapshot
 from simgpu.sim.hosting import SimHosting
+from simgpu.sim.inspection.inspector import Inspector
 from simgpu.sim.launches import Launches
 from simgpu.sim.losses import Losses
 from simgpu.sim.memory import OpenMap, SimMemory
@@ -94,10 +95,12 @@ class SimBackend(Backend):
         losses, notes = Losses(), Notes(reports)
         self._launches = launches = Launches()
         access = Access(profile, scheduler, host, reports)
-        self._executor = Executor(scheduler, access, losses, notes, reports, launches)
+        inspector = Inspector(settings, self.devices, scheduler, host.arrays)
+        self._inspector = self.inspection = inspector
+        self._executor = Executor(scheduler, access, losses, notes, reports, launches, inspector)
         self._waiter = self.faults = self.user_events = Waiter(scheduler, host, losses, reports)
         self._injector = self._waiter.injector
-        self.hosting = SimHosting(settings.checks, scheduler, self._waiter, host)
+        self.hosting = SimHosting(settings.checks, scheduler, self._waiter, host, inspector)
         self.audit = self.integrity = SimAudit(
             scheduler, host.arrays, losses, notes, reports, launches
         )
@@ -166,7 +169,7 @@ class SimBackend(Backend):
                 self._reports.flush()
 
     def build(self, source: str, options: Sequence[str], name: str) -> SimProgram:
-        return SimProgram(source, options, name, [device.limits for device in self.devices])
+        return self._inspector.build(source, options, name)
 
     def _operand(self, window: Window) -> Operand:
         if not window.on_host:
@@ -243,6 +246,8 @@ class SimBackend(Backend):
             track_unspecified=self._follow is not None,
         )
         kernel.compiled  # noqa: B018 - what cannot run is refused here, at the user's call
+        if self._inspector.on:
+            settings = self._inspector.request(kernel, settings, device)
         used = {index: self._operand(span.window) for index, span in pointer_ranges(args).items()}
         nbytes = sum(operand.window.nbytes for operand in used.values())
         cost = self._costs.kernel(device, math.prod(total), nbytes)

@@ -18,6 +18,7 @@ class Build:
     """A program, and those of its kernels that have been launched."""
 
     def __init__(self, source: str, options: Sequence[str], name: str, **dialect: Any) -> None:
+        self.options = tuple(options)
         self.files = Files()
         self.origin = Origin(source, options) if name.startswith("<") else None
         self.program = clc.compile_source(

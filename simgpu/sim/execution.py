@@ -16,6 +16,7 @@ from simgpu.lanes import launch
 from simgpu.sim.access import Access
 from simgpu.sim.extents import Extent
 from simgpu.sim.hostarrays import Flags
+from simgpu.sim.inspection.inspector import Inspector
 from simgpu.sim.launches import Launches
 from simgpu.sim.losses import Losses, Lost
 from simgpu.sim.notes import Notes
@@ -54,6 +55,7 @@ class Executor:
         notes: Notes,
         reports: Reports,
         launches: Launches,
+        inspector: Inspector,
     ) -> None:
         self._scheduler = scheduler
         self._lock = scheduler.lock
@@ -62,6 +64,7 @@ class Executor:
         self._notes = notes
         self._reports = reports
         self._launches = launches
+        self._inspector = inspector
         self._progress = ProgressLine()
 
     def perform(self, operation: Operation, follower: Follower | None, command: Command) -> None:
@@ -83,6 +86,8 @@ class Executor:
         else:
             with self._lock:
                 self._move(operation, command)
+                if self._inspector.records:
+                    self._inspector.performed(operation, command)
         command.work = None
         if follower is not None:
             follower.after(command, run, sound)
@@ -163,6 +168,8 @@ class Executor:
         with self._lock:
             self._losses.carry(dst, None)
             self._access.write(command, dst, *result, None)
+            if self._inspector.records:
+                self._inspector.transformed(dst, command)
             for finding in findings:
                 self._reports.in_kernel(finding, command)
 
@@ -182,12 +189,16 @@ class Executor:
                 footprints=bool(special or self._losses) or not self._scheduler.is_alone(command),
                 on_progress=self._progress.show,
             )
+        if self._inspector.on:
+            self._inspector.launching(operation, request, command, _written(operation).values())
         for operand in _outputs(operation):
             operand.window.memory.changed()
         cause = f"{command.label}, launched at {command.site}, was interrupted"
         command.work = partial(self._give_up, operation, cause)
         try:
             outcome = kernel.compiled.run(request)
+            if self._inspector.on:
+                self._inspector.launched(kernel, request, outcome, command)
         finally:
             self._progress.clear()
         command.work = conclude = partial(self._conclude, operation, outcome, lost)
@@ -256,15 +267,20 @@ class Executor:
         return False
 
 
+def _written(operation: RunKernel) -> dict[int, Range]:
+    """Return the arguments that a launch may write, by position."""
+    may_write = operation.kernel.compiled.may_write
+    return {
+        index: span
+        for index, span in pointer_ranges(operation.args).items()
+        if span.mode == "w" or (span.mode != "r" and may_write(index))
+    }
+
+
 def _outputs(operation: Operation) -> list[Operand]:
     """Return the windows of allocations that an operation may write."""
     if isinstance(operation, RunKernel):
-        may_write = operation.kernel.compiled.may_write
-        return [
-            operation.operands[index]
-            for index, span in pointer_ranges(operation.args).items()
-            if span.mode == "w" or (span.mode != "r" and may_write(index))
-        ]
+        return [operation.operands[index] for index in _written(operation)]
     return [] if isinstance(operation, Map) or operation.dst.span else [operation.dst]
 
 

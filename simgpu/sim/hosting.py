@@ -6,6 +6,7 @@ import os
 
 from simgpu.backend.operands import Bytes, Window
 from simgpu.sim.host import Host
+from simgpu.sim.inspection.inspector import Inspector
 from simgpu.sim.memory import SimMemory
 from simgpu.sim.ordering import Clock, Command
 from simgpu.sim.scheduler import Scheduler
@@ -14,15 +15,24 @@ from simgpu.sim.waiting import Waiter
 
 class SimHosting:
     def __init__(
-        self, checks: frozenset[str], scheduler: Scheduler, waiter: Waiter, host: Host
+        self,
+        checks: frozenset[str],
+        scheduler: Scheduler,
+        waiter: Waiter,
+        host: Host,
+        inspector: Inspector,
     ) -> None:
         self.checks = checks
         self._scheduler = scheduler
         self._waiter = waiter
         self._host = host
+        self._inspector = inspector
 
     def initialize(self, memory: SimMemory, data: Bytes) -> None:
-        memory.write(Window.flat(memory, 0, data.size), data, 0)
+        window = Window.flat(memory, 0, data.size)
+        memory.write(window, data, 0)
+        if self._inspector.records:
+            self._inspector.host_wrote(window, "host", memory.site)
 
     def run_pending(self) -> None:
         self._scheduler.drain(Clock())

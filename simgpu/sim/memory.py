@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from simgpu.backend.operands import Bytes, MemoryKind, Mode, Window
 from simgpu.errors import Site
 from simgpu.lanes.allocation import UNWRITTEN, Allocation
+from simgpu.sim.contents import Contents
 from simgpu.sim.extents import Extent
 from simgpu.sim.hostarrays import Flags, Snapshot, transfer
 from simgpu.sim.ordering import Command
@@ -32,6 +34,7 @@ class SimMemory:
     __slots__ = (
         "__weakref__",
         "_allocation",
+        "_kept",
         "_written",
         "device",
         "kind",
@@ -69,6 +72,7 @@ class SimMemory:
         self.version = object()
         """It is replaced whenever the bytes may change."""
         self._allocation: Allocation | None = None
+        self._kept: weakref.WeakValueDictionary[tuple[int, int], Contents] | None = None
         self._written = 0
 
     @property
@@ -100,8 +104,22 @@ class SimMemory:
             pending = [user for user in self.users[1 - _MAX_USERS :] if not user[0].known]
             self.users = (*pending, (command, window._replace(memory=self.lender.array)))
 
+    def contents(self, offset: int, nbytes: int) -> Contents:
+        """Return some bytes of the allocation as they are now. All who ask share one copy."""
+        if self._kept is None:
+            self._kept = weakref.WeakValueDictionary()
+        contents = self._kept.get((offset, nbytes))
+        if contents is None:
+            contents = self._kept[offset, nbytes] = Contents(self.allocation, offset, nbytes)
+        return contents
+
     def changed(self) -> None:
+        """Call this before the bytes change."""
         self.version = object()
+        if self._kept is not None:
+            for contents in list(self._kept.values()):
+                contents.detach()
+            self._kept = None
 
     def _skewed(self, window: Window) -> Window:
         return window._replace(offset=window.offset + self.skew) if self.skew else window

@@ -148,6 +148,7 @@ class Command:
         "followers",
         "host_bytes",
         "incomplete",
+        "inspected",
         "kernel",
         "label",
         "launch",
@@ -185,6 +186,8 @@ class Command:
         """Its place among the commands that are ready to run."""
         self.incomplete = ""
         """Why its result is lost, if it is."""
+        self.inspected: Any = None
+        """What the inspector keeps of it."""
         self.done = False
         self.causes: frozenset[Failure] = frozenset()
         """The failures that keep it from running."""

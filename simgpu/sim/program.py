@@ -12,12 +12,14 @@ from simgpu import lanes
 from simgpu.backend.contract import Limits
 from simgpu.clc.dialect import Target
 from simgpu.errors import BuildError
+from simgpu.lanes.probes.coverage import CoverageMap
 from simgpu.sim.builds import Build, build_once
 
 
 class SimKernel:
-    def __init__(self, build: Build, name: str) -> None:
+    def __init__(self, build: Build, name: str, coverage: CoverageMap | None) -> None:
         self._build = build
+        self.options, self.coverage = build.options, coverage
         self.program = program = build.program
         self.function = program.kernels[name]
         self.signature = program.signatures[name]
@@ -30,9 +32,16 @@ class SimKernel:
 
 class SimProgram:
     def __init__(
-        self, source: str, options: Sequence[str], name: str, limits: Sequence[Limits]
+        self,
+        source: str,
+        options: Sequence[str],
+        name: str,
+        limits: Sequence[Limits],
+        *,
+        debug: bool = False,
+        covered: bool = False,
     ) -> None:
-        self._build = build_once(source, options, name, target=Target.of(limits))
+        self._build = build_once(source, options, name, target=Target.of(limits), debug=debug)
         self._program = self._build.program
         self.signatures = self._program.signatures
         room = min(device.constant_memory for device in limits)
@@ -41,9 +50,11 @@ class SimProgram:
                 f"{name} has {self._program.constant_bytes} bytes of __constant data, but the"
                 f" device has room for {room}; pass the large tables as `__global const` arguments"
             )
+        # The map is made at once, since the callers decide where a text was written.
+        self.coverage = CoverageMap(self._program) if covered else None
 
     def kernel(self, name: str) -> SimKernel:
-        return SimKernel(self._build, name)
+        return SimKernel(self._build, name, self.coverage)
 
     def dtype_of(self, type_name: str) -> np.dtype[Any] | None:
         return self._program.dtype_of(type_name)

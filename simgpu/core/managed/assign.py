@@ -16,6 +16,7 @@ from simgpu.core.managed.device_access import Request
 from simgpu.core.managed.storage import ANY_DEVICE, HOST, device_bit
 from simgpu.core.managed.view import View, new_view
 from simgpu.core.stream.commands import Command, CommandQueue
+from simgpu.errors import caller_site
 
 
 def _fits(queue: CommandQueue, *views: View) -> bool:
@@ -113,7 +114,9 @@ def copy(target: View, source: View, queue: CommandQueue | None) -> None:
 
 
 def _tell_of_copy(target: View, source: View, stretched: Layout) -> None:
-    if (audit := target.manager.stream.backend.audit) is not None:
-        audit.copied(
-            target.layout.window(target.storage.host), stretched.window(source.storage.host)
-        )
+    stream = target.manager.stream
+    if (audit := stream.backend.audit) is not None:
+        ends = target.layout.window(target.storage.host), stretched.window(source.storage.host)
+        audit.copied(*ends)
+        if stream.write_log is not None:
+            stream.write_log.host_copied(*ends, caller_site())

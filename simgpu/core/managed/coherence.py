@@ -186,6 +186,8 @@ class Coherence:
         for box in boxes:
             window = self._host_sides.window(storage, box)
             _repeat(window, storage.pattern_in(box))
+            if self._stream.write_log is not None:
+                self._stream.write_log.host_wrote(window, "fill", storage.site)
             self._host_sides.accept(storage, window)
         self.update(storage, tuple(boxes), lambda places: places | HOST)
 
@@ -195,6 +197,8 @@ class Coherence:
         for box in boxes:
             window = self._host_sides.window(storage, box)
             audit.poison(window)
+            if self._stream.write_log is not None:
+                self._stream.write_log.host_wrote(window, "nothing", storage.site)
             self._host_sides.accept(storage, window)
 
     def _download(
@@ -245,6 +249,8 @@ class Coherence:
         for box in part:
             window, pattern = target.window(box, storage.grid), storage.pattern_in(box)
             command = self._stream.fill(queue, after, window, pattern, why)
+            if self._stream.write_log is not None:
+                self._stream.write_log.attribute(command.handle, storage.site)
             after = [] if queue.in_order else [command]
             target.history.record(around, True, command)
         bit = device_bit(queue.device)

@@ -16,7 +16,8 @@ from simgpu.core.managed.storage import HOST, OpenBlock
 from simgpu.core.managed.view import View
 from simgpu.core.stream.commands import CommandQueue
 from simgpu.core.validate import writes_leave_no_trace
-from simgpu.errors import caller_site
+from simgpu.errors import Site, caller_site
+from simgpu.insight.steps import Origin
 from simgpu.interrupts import uninterrupted
 from simgpu.region import Region, hull
 
@@ -78,6 +79,23 @@ def _tell_backend(view: View, *, all_written: bool) -> None:
         view.manager.host_sides.accept(view.storage, window)
 
 
+def log_write(view: View, site: Site | None = None, before: Bytes | None = None) -> None:
+    """Tell `origin` that the host has written a view, or those bytes that differ from `before`."""
+    log = view.manager.stream.write_log
+    if log is not None and view.layout.nbytes:
+        log.host_wrote(view.layout.window(view.storage.host), "host", site or caller_site(), before)
+
+
+def origin(view: View) -> Origin:
+    """Return what last wrote the only element of a view."""
+    stream, storage = view.manager.stream, view.storage
+    inspection = stream.inspection("buf.origin()")
+    # What an open block has written is known only when it ends.
+    storage.check_blocks(region_of(view.layout, storage.grid)[0], False, on_host=False)
+    value = read(view)[()]
+    return inspection.origin(view.layout.window(storage.host), value, storage.site)
+
+
 def read(view: View) -> NDArray[Any]:
     """Return a copy of a view as it was at one moment of the call."""
     storage = view.storage
@@ -109,6 +127,7 @@ def write(view: View, values: NDArray[Any], then: Callable[[], None] | None = No
         copy_array(view.on(host), values)
         view.manager.coherence.written(storage, region, HOST)
         _tell_backend(view, all_written=True)
+        log_write(view)
         if then is not None:
             then()
 
@@ -131,6 +150,8 @@ class HostLoan:
         self._view = view
         self._mode = mode
         self._held: tuple[OpenBlock, Checkpoint, Bytes] | None = None
+        self._before: Bytes | None = None
+        """With `record=True`, what the view held as the block began."""
 
     def begin(self) -> NDArray[Any]:
         array = self._view.on(_locked(self._view, self._hold))
@@ -144,6 +165,8 @@ class HostLoan:
         host = _await_copies(view, region, self._mode)
         block = OpenBlock(region, self._mode != "r", caller_site(), on_host=True)
         if block.writes:
+            if manager.stream.write_log is not None and region:
+                self._before = view.layout.window(host).view(host).copy()
             host = manager.host_sides.lend(storage)
         self._held = block, manager.coherence.checkpoint(storage, region), host
         storage.blocks += (block,)
@@ -164,6 +187,8 @@ class HostLoan:
             if block.writes and block.region:
                 sure = self._mode == "w" or writes_leave_no_trace(view.dtype)
                 _tell_backend(view, all_written=sure and not failed)
+                whole = self._mode == "w" and not failed
+                log_write(view, block.site, None if whole else self._before)
                 manager.host_sides.watch_kept(storage, lent, block.region, block.site)
             storage.publish()
-        self._held = None
+        self._held = self._before = None

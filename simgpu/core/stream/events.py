@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from simgpu.core.handle import PublicHandle, record_of
 from simgpu.core.stream.commands import Command
 from simgpu.core.stream.stream import Stream
+from simgpu.core.validate import integers
 from simgpu.errors import ArgumentError
+from simgpu.insight.counters import Counters
+from simgpu.insight.steps import Steps
 
 
 class Event(PublicHandle[Command]):
@@ -19,6 +22,8 @@ class Event(PublicHandle[Command]):
     def __init__(self, stream: Stream, command: Command) -> None:
         self._stream = stream
         self._record = command
+        if stream.write_log is not None:
+            stream.write_log.name(command.principal, self)
 
     def wait(self) -> None:
         """Block until the command is over, and raise what was found on the way."""
@@ -46,6 +51,23 @@ class Event(PublicHandle[Command]):
         self.wait()
         start, end = self._stream.backend.times(self._record.principal)
         return end - start
+
+    @property
+    def counters(self) -> Counters:
+        """What a launch did, in a `Context(counters=True)`. Reading it waits for the launch."""
+        inspection = self._stream.inspection("event.counters")
+        self.wait()
+        return inspection.counters(self._record.principal)
+
+    def steps(self, work_item: int | Sequence[int]) -> Steps:
+        """Replay a launch of a `Context(record=True)`, for the work-item with this global id.
+
+        A launch that was stopped has steps too, up to where it stood.
+        """
+        inspection = self._stream.inspection("event.steps()")
+        ids = integers(work_item, "the work-item")
+        self._stream.wait([self._record])
+        return inspection.steps(self._record.principal, ids)
 
     def __repr__(self) -> str:
         return f"<simgpu.Event {self._record.serial} on queue {self._record.queue.name!r}>"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
 from simgpu.backend.contract import Backend
+from simgpu.backend.inspection import Inspection
 from simgpu.backend.operands import (
     Argument,
     Bytes,
@@ -29,6 +30,7 @@ from simgpu.errors import (
     BackendError,
     Error,
     HostMemoryError,
+    UnsupportedError,
     caller_site,
 )
 
@@ -56,6 +58,9 @@ class Stream:
         self.timing = timing
         self.counters = Counters()
         self.observer: Observer | None = None
+        inspection = backend.inspection
+        self.write_log = inspection if inspection is not None and inspection.records else None
+        """With `record=True`, this is to hear of the writes that are no command."""
         self.closed = False
         self.serial = 0
         self.default_queues = [
@@ -135,6 +140,15 @@ class Stream:
             raise ArgumentError(
                 "the context is closed; read results with numpy() before leaving its `with` block"
             )
+
+    def inspection(self, what: str) -> Inspection:
+        """Return the backend's view inside its kernels, or refuse `what` the user asked for."""
+        if self.backend.inspection is None:
+            raise UnsupportedError(
+                f"{what} comes from the simulator, and the {self.backend.name} backend cannot see"
+                ' inside a kernel; use the backend "sim" or "check"'
+            )
+        return self.backend.inspection
 
     def unfinished(self, commands: Sequence[Command]) -> list[Command]:
         return [command for command in commands if not self.backend.finished(command.handle)]

@@ -30,11 +30,12 @@ from simgpu.lanes.codegen.pipeline import Probe
 from simgpu.lanes.codegen.steps import Access, Body, Call, Expr, Op, Opcode, Step, method, number
 from simgpu.lanes.exec.machine import Machine
 from simgpu.lanes.intrinsics.copies import shares
+from simgpu.lanes.intrinsics.workitems import global_id
 from simgpu.lanes.launch import Launch, Outcome
 from simgpu.lanes.memory.indexing import indices
 from simgpu.lanes.probes.source_lines import source_line
 from simgpu.lanes.probes.tally import Tally, TallyUnit, name_conditions
-from simgpu.lanes.probes.warps import Cost, Warps
+from simgpu.lanes.probes.warps import Cost, KnownWarps
 from simgpu.lanes.sites import AccessKind, AccessSite, CheckSite, CopySite, MemoryObject
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes
@@ -49,7 +50,6 @@ _FLOPS |= dict.fromkeys(("select", "bitselect", "shuffle", "shuffle2"), 0)
 # These take whole vectors. The numbers are the operations for each component, and the rest.
 _GEOMETRIC = {"dot": (2, -1), "length": (2, 0), "distance": (3, 0), "normalize": (3, 0)}
 _GEOMETRIC["cross"] = (0, 9)
-_RECENT_LANES = 4
 
 
 class _Move(NamedTuple):
@@ -170,18 +170,8 @@ class _Unit(TallyUnit):
         self._accounts: dict[tuple[CheckSite, MemoryObject], _Account] = {}
         self._branches: collections.Counter[CheckSite] = collections.Counter()
         self._divergent: collections.Counter[CheckSite] = collections.Counter()
-        self._whole: dict[object, Warps] = {}
-        """These are the warps of whole chunks, by the chunk's shape."""
-        self._recent: dict[object, Warps] = {}
+        self._warps_of = KnownWarps(self._model).of
         self._work_items = self._warps = 0
-
-    def _warps_of(self, lanes: Lanes) -> Warps:
-        known, key = (self._whole, lanes.chunk.shape) if lanes.full else (self._recent, lanes)
-        warps = known.pop(key, None) or Warps(lanes, self._model)
-        if len(known) >= _RECENT_LANES:
-            del known[next(iter(known))]
-        known[key] = warps
-        return warps
 
     def start_chunk(self, lanes: Lanes) -> None:
         self._work_items += lanes.count
@@ -250,7 +240,7 @@ class _Unit(TallyUnit):
             site.writes,
             site.nbytes // move.pieces,
             unit,
-            tuple(lanes.work_item(position).id for position in positions.tolist()),
+            _global_ids(lanes.subset(positions)),
             tuple(((offsets - (region.start + region.low)) // unit).tolist()),
             tuple(offsets.tolist()),
             cost.worst,
@@ -267,6 +257,11 @@ class _Unit(TallyUnit):
         sizes = self._model, self._work_items, self._warps
         # Finding where the lines were written takes a search, so it waits until somebody asks.
         outcome.counters = functools.partial(_report, functions, work, accounts, *sizes)
+
+
+def _global_ids(lanes: Lanes) -> tuple[tuple[int, ...], ...]:
+    axes = (plain(global_id(lanes, axis)) for axis in range(lanes.chunk.grid.dimensions))
+    return tuple(zip(*(np.broadcast_to(ids, lanes.count).tolist() for ids in axes), strict=True))
 
 
 def _report(
@@ -305,7 +300,7 @@ def _report(
         model=model,
         work_items=work_items,
         warps=warps,
-        **totals(lines),
+        **totals(lines),  # type: ignore[arg-type]
     )
 
 

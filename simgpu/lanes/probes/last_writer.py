@@ -18,7 +18,7 @@ from simgpu.lanes.exec.machine import Machine
 from simgpu.lanes.intrinsics.atomics import result_of
 from simgpu.lanes.intrinsics.copies import shares
 from simgpu.lanes.intrinsics.images.unit import ImageSite
-from simgpu.lanes.launch import Launch, Outcome, Writer, pointer_in
+from simgpu.lanes.launch import LastStore, Launch, Outcome, pointer_in
 from simgpu.lanes.memory.indexing import indices
 from simgpu.lanes.probes.source_lines import source_line
 from simgpu.lanes.sites import AccessKind, AccessSite, AtomicOp, CopySite
@@ -31,7 +31,7 @@ _UNIT = "last_writer"
 
 @dataclass(frozen=True)
 class LastWriter(Probe):
-    """Leaves `Outcome.writer`. An atomic counts as a write only if it changes the value."""
+    """Leaves `Outcome.last_store`. An atomic counts as a write only if it changes the value."""
 
     per_function = True
 
@@ -110,7 +110,7 @@ class _Unit(ProbeUnit):
         if self._last is not None:
             site, (_, lanes, (region, first, spread)), position = self._last
             start = int(indices(lanes, first, spread)[position]) * site.size - region.low
-            outcome.writer = Writer(
+            outcome.last_store = LastStore(
                 lanes.work_item(position).id,
                 source_line(site.check.at.pos),
                 (region.object.name, start // (region.object.unit or site.size)),

@@ -7,4 +7,7 @@ from simgpu.insight.lines import SourceLine
 
 
 def source_line(pos: Position) -> SourceLine:
-    return SourceLine(pos.file, pos.line, printable(pos.text.expandtabs(4)).rstrip(), pos.place)
+    text = pos.text.expandtabs(4).rstrip()
+    return SourceLine(
+        pos.file, pos.line, text if text.isprintable() else printable(text), pos.place
+    )

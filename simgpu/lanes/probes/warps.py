@@ -16,7 +16,7 @@ from simgpu.insight.traffic import BANK_BYTES, WarpModel
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices, Lanes, Strides
 
-_MAX_CACHED = 256
+_MAX_CACHED, _MAX_LANE_SETS = 256, 32
 
 
 class Cost(NamedTuple):
@@ -89,11 +89,35 @@ class Warps:
         keys = first | self.of_lanes << bits
         if reach:
             last = keys + ((offsets + (nbytes - 1) >> shift) - first)
-            keys = np.minimum(np.add.outer(np.arange(reach + 1), keys), last).ravel()
-        if bits + len(self._active).bit_length() < 32:  # narrow numbers sort twice as fast
-            keys = keys.astype(np.int32)
-        keys.sort()
-        fresh = np.ones(len(keys), np.bool_)
-        np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
-        keys = keys.compress(fresh)
+            keys = np.minimum(np.add.outer(keys, np.arange(reach + 1)), last[:, None]).ravel()
+        # Neighbours often share a cell and often come in order, which saves most of the sorting.
+        keys = _without_repeats(keys)
+        if (keys[1:] < keys[:-1]).any():
+            narrow = bits + len(self._active).bit_length() < 32
+            keys = _without_repeats(np.sort(keys.astype(np.int32) if narrow else keys))
         return keys >> bits, keys
+
+
+def _without_repeats(keys: Indices) -> Indices:
+    fresh = np.ones(len(keys), np.bool_)
+    np.not_equal(keys[1:], keys[:-1], out=fresh[1:])
+    return keys if fresh.all() else keys[fresh]
+
+
+class KnownWarps:
+    """The warps of the latest sets of lanes, since guards pick the same lanes again and again."""
+
+    def __init__(self, model: WarpModel) -> None:
+        self._model = model
+        self._known: dict[object, tuple[Indices, Warps]] = {}
+
+    def of(self, lanes: Lanes) -> Warps:
+        ids = lanes.ids
+        key = (lanes.chunk.shape, lanes.count, ids.item(0), ids.item(-1))
+        known = self._known.pop(key, None)
+        if known is None or (known[0] is not ids and not np.array_equal(known[0], ids)):
+            known = ids, Warps(lanes, self._model)
+            if len(self._known) >= _MAX_LANE_SETS:
+                del self._known[next(iter(self._known))]
+        self._known[key] = ids, known[1]
+        return known[1]
