@@ -4,7 +4,17 @@ import argparse
 import subprocess
 import sys
 
-QUICK = ("device", "fft", "commands", "scaling", "simulator", "narrow", "verdicts", "parting")
+QUICK = (
+    "device",
+    "fft",
+    "commands",
+    "scaling",
+    "simulator",
+    "narrow",
+    "memory",
+    "verdicts",
+    "parting",
+)
 # These take many minutes, and most fetch or need third-party packages.
 SURVEYS = ("large", "corpus", "pyopencl_suite", "adoption")
 

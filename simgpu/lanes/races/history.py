@@ -14,11 +14,11 @@ from simgpu.lanes.races.clock import Clock, Epoch
 from simgpu.lanes.races.last_writes import LastWrites
 from simgpu.lanes.races.owners import Owners
 from simgpu.lanes.races.symmetry import surely_private
+from simgpu.lanes.races.tables import Table, Tables
 from simgpu.lanes.races.wording import Party, report_race
 from simgpu.lanes.sites import AccessKind, AccessSite
 from simgpu.lanes.values.affine import Values
 from simgpu.lanes.values.geometry import Indices, Lanes, Strides
-from simgpu.lanes.values.taint import WORDS
 
 # The log is settled at this many lanes, and an entry counts for this many besides its own.
 _LOG_LIMIT = 1 << 17
@@ -45,24 +45,6 @@ class Trail:
         self.elements: set[int] = set()
 
 
-class _Table:
-    """For each cell, this keeps two earlier accesses of one kind that stand for all.
-
-    If any is unordered with a new access then one of these is: they are from two groups if
-    there were two, and else from two work-items in the last epoch if there were two.
-    """
-
-    def __init__(self, cells: int) -> None:
-        self.latest: Indices = np.zeros(cells, np.int64)
-        self.other: Indices | None = None
-        self.ceiling = 0
-        """No stamp in the table is above this."""
-
-    def at(self, cells: Indices) -> list[Indices]:
-        columns = (self.latest, self.other)
-        return [column.take(cells, mode="wrap") for column in columns if column is not None]
-
-
 class History:
     """Finds the races on one segment."""
 
@@ -74,10 +56,9 @@ class History:
         self._owners = Owners() if fast_paths else None
         self._seen: dict[int, tuple[AccessSite, MemoryRegion]] = {}
         """This has each site by its number, with the region that it last went through."""
-        self._cell = 8
-        self._tables: dict[AccessKind, _Table] = {}
-        self._values: Any = None
-        """This is what the latest write in the table put in each cell."""
+        # Local memory lasts for one chunk only, so its tables stay small.
+        self._tables = Tables(segment.data.size, clock.format, clock.local or not fast_paths)
+        self._items_done = 0
         self._contested: LastWrites | None = None
         self._entries: list[Entry] = []
         self._trails: list[Trail] = []
@@ -155,9 +136,10 @@ class History:
         """Settle everything at the end of a chunk, or of an epoch of local memory."""
         self.settle(last)
         if self._contested is not None and finished:
-            self._contested.close(self._values)
+            self._contested.close(self._held)
         self._contested = None
-        if self._clock.local and self._fast_paths and (not self._owners or self._owners.aside):
+        self._items_done += self._clock.now.chunk.shape.count
+        if self._clock.local and self._fast_paths and (not self._owners or self._owners.used):
             self._owners = Owners()
 
     def foreign_update(self, site: AccessSite, lanes: Lanes, first: int, spread: Spread) -> Indices:
@@ -166,7 +148,7 @@ class History:
         found, table, now = np.zeros(lanes.count, np.int64), self._live(ATOMIC), self._clock.now
         if table is not None:
             batch = Batch([(site, lanes, first, spread, ())], self._cell, now)
-            for earlier in table.at(batch.cells[: lanes.count]):
+            for earlier in table.at(self._rows(batch.cells[: lanes.count])):
                 foreign = now.other_group(earlier, batch.stamps[: lanes.count])
                 found = np.maximum(found, earlier * foreign)
         return found
@@ -200,7 +182,7 @@ class History:
     def _disown(self, owners: Owners) -> None:
         """Enter what was set aside."""
         self._owners = None
-        for (site, lanes, first, strides, _), epoch in owners.aside.values():
+        for site, lanes, first, strides, epoch in owners.aside():
             entry = self._recalled(site, lanes, first, strides)
             if epoch is self._clock.now:
                 self._entries.append(entry)
@@ -208,9 +190,10 @@ class History:
                 continue
             self._refine(site.size)
             batch = Batch([entry], self._cell, epoch)
-            self._enter(site.kind, batch, epoch, keep=True)
+            rows = self._rows(batch.cells)
+            self._enter(site.kind, rows, batch.stamps, epoch, keep=True)
             if site.kind is WRITE:
-                self._written_values()[batch.cells] = batch.written()
+                self._tables.values[rows] = batch.written()
 
     def _settle_kind(self, kind: AccessKind, entries: list[Entry], keep: bool, last: bool) -> None:
         rivals = [table for rival in _RACES_WITH[kind] if (table := self._live(rival))]
@@ -220,13 +203,14 @@ class History:
         # Writes must stay in their order, since the last one to a cell counts.
         batches = [Batch(ours, self._cell, now)] if kind is WRITE else None
         for batch in batches or in_batches(ours, self._cell, now):
-            for earlier in (each for table in rivals for each in table.at(batch.cells)):
+            rows = self._rows(batch.cells)
+            for earlier in (each for table in rivals for each in table.at(rows)):
                 if (among := self._clock.unordered(earlier, batch.stamps)) is not None:
                     self._report(batch.cells[among], earlier[among], batch.stamps[among])
             if kind is WRITE:
-                self._write(batch, keep, last)
+                self._write(batch, rows, keep, last)
             elif keep:
-                self._enter(kind, batch, now, keep)
+                self._enter(kind, rows, batch.stamps, now, keep)
 
     def _groups_are_alike_and_sound(self, entries: list[Entry]) -> bool:
         shape, distance = self._clock.now.chunk.shape, self._segment.distance
@@ -234,95 +218,94 @@ class History:
             return False
         return not any(map(self._live, AccessKind)) and surely_private(entries, shape, distance)
 
-    def _live(self, kind: AccessKind) -> _Table | None:
-        table = self._tables.get(kind)
+    def _live(self, kind: AccessKind) -> Table | None:
+        table = self._tables.of_kind.get(kind)
         return table if table is not None and table.ceiling >= self._clock.floor else None
 
     def _refine(self, size: int) -> None:
         """Make cells no larger than `size` bytes."""
-        if size >= self._cell:
-            return
-        factor, self._cell = self._cell // size, size
-        for table in self._tables.values():
-            table.latest = table.latest.repeat(factor)
-            table.other = None if table.other is None else table.other.repeat(factor)
-        if self._values is not None:
-            self._values = self._values.view(WORDS[size])
-        if self._contested is not None:
-            self._contested.refine(factor, size)
+        if size < self._cell:
+            if self._contested is not None:
+                self._contested.refine(self._cell // size, size)
+            self._tables.refine(size)
 
-    def _cell_count(self) -> int:
-        return -(-self._segment.data.size // 8) * 8 // self._cell
+    @property
+    def _cell(self) -> int:
+        return self._tables.cell
 
-    def _written_values(self) -> Any:
-        if self._values is None:
-            self._values = np.zeros(self._cell_count(), WORDS[self._cell])
-        return self._values
+    def _rows(self, cells: Indices) -> Indices:
+        chunk = self._clock.now.chunk
+        return self._tables.rows(cells, (self._items_done + chunk.shape.count) / chunk.grid.count)
 
-    def _enter(self, kind: AccessKind, batch: Batch, epoch: Epoch, keep: bool) -> list[Indices]:
-        """Put a batch in its table; unless it is to `keep`, only as the latest accesses.
+    def _held(self, cells: Indices) -> Any:
+        rows = self._rows(cells)
+        return self._tables.values[rows]
+
+    def _enter(
+        self, kind: AccessKind, rows: Indices, stamps: Indices, epoch: Epoch, keep: bool
+    ) -> list[Indices]:
+        """Put accesses in their table; unless it is to `keep`, only as the latest ones.
 
         Return for each access the stamp that is now the latest of its cell, then those before.
         """
-        cells, stamps = batch.cells, batch.stamps
-        table, before = self._live(kind), []
+        tables, table, before = self._tables.of_kind, self._live(kind), []
         if table is None:
-            table = self._tables[kind] = self._tables.get(kind) or _Table(self._cell_count())
+            table = tables[kind] = tables.get(kind) or Table(self._tables.new_column())
         else:
-            before = table.at(cells)
+            before = table.at(rows)
         table.ceiling = max(table.ceiling, (epoch.latest + 1 << epoch.format.epoch_shift) - 1)
-        table.latest[cells] = stamps
-        latest = table.latest.take(cells, mode="wrap")
+        table.latest[rows] = stamps
+        latest = table.latest[rows]
         if keep and len(before) > 1 and not self._clock.local:
             # A cell that two groups still stand for has nothing to learn.
             open_ = ((before[1] == 0) | ~epoch.other_group(before[1], latest)).nonzero()[0]
             for displaced in (before[0], stamps) if len(open_) else ():
-                self._keep_other(table, cells[open_], displaced[open_], latest[open_], epoch)
+                self._keep_other(table, rows[open_], displaced[open_], latest[open_], epoch)
         elif keep:
             for displaced in (*before[:1], stamps):
-                self._keep_other(table, cells, displaced, latest, epoch)
+                self._keep_other(table, rows, displaced, latest, epoch)
         return [latest, *before]
 
     def _keep_other(
-        self, table: _Table, cells: Indices, displaced: Indices, latest: Indices, epoch: Epoch
+        self, table: Table, rows: Indices, displaced: Indices, latest: Indices, epoch: Epoch
     ) -> None:
         rivals = self._clock.unordered(displaced, latest, epoch)
         if rivals is None:
             return
         if table.other is None:
-            table.other = np.zeros(len(table.latest), np.int64)
-        cells, displaced = cells[rivals], displaced[rivals]
+            table.other = self._tables.new_column()
+        rows, displaced = rows[rivals], displaced[rivals]
         if not self._clock.local:
             # An access from another group is never replaced by one from the same.
-            latest, held = latest[rivals], table.other.take(cells, mode="wrap")
+            latest, held = latest[rivals], table.other[rows]
             foreign = epoch.other_group(displaced, latest)
             free = ~foreign & ((held == 0) | ~epoch.other_group(held, latest))
             order = np.concatenate([free.nonzero()[0], foreign.nonzero()[0]])
-            cells, displaced = cells[order], displaced[order]
-        table.other[cells] = displaced
+            rows, displaced = rows[order], displaced[order]
+        table.other[rows] = displaced
 
-    def _write(self, batch: Batch, keep: bool, last: bool) -> None:
+    def _write(self, batch: Batch, rows: Indices, keep: bool, last: bool) -> None:
         """Enter writes, and hand those that another work-item contests to `LastWrites`."""
-        latest, *before = self._enter(WRITE, batch, self._clock.now, keep)
+        latest, *before = self._enter(WRITE, rows, batch.stamps, self._clock.now, keep)
         found = [self._clock.unordered(earlier, batch.stamps) for earlier in (latest, *before)]
         rivals = [among for among in found if among is not None]
         if last and not rivals:
             return
-        written, held = batch.written(), self._written_values()
+        written, held = batch.written(), self._tables.values
         if not rivals:
-            held[batch.cells] = written
+            held[rows] = written
             return
         contested = np.zeros(len(written), np.bool_)
         contested[np.concatenate(rivals)] = True
-        cells, rows = batch.cells[contested], []
+        cells, theirs, writes = batch.cells[contested], rows[contested], []
         if before:
-            known = before[0][contested] != 0
-            rows.append(_one_row_a_run(cells[known], before[0][contested][known], held))
-        held[batch.cells] = written
-        rows.append((cells, batch.stamps[contested], written[contested]))
-        rows.append(_one_row_a_run(cells, latest[contested], held))
+            known = (stamps := before[0][contested]) != 0
+            writes.append(_one_for_a_run(cells[known], stamps[known], held[theirs[known]]))
+        held[rows] = written
+        writes.append((cells, batch.stamps[contested], written[contested]))
+        writes.append(_one_for_a_run(cells, latest[contested], held[theirs]))
         self._contested = self._contested or LastWrites(self._clock, self._report)
-        self._contested.add(*rows)
+        self._contested.add(*writes)
 
     def _report(self, cells: Indices, earlier: Indices, stamps: Indices) -> None:
         """Report pairs of unordered accesses, each on the line of the one later in the source."""
@@ -339,8 +322,8 @@ class History:
                 report_race(self._findings, self.party(first), self.party(second), at, self._cell)
 
 
-def _one_row_a_run(cells: Indices, stamps: Indices, held: Any) -> tuple[Indices, Indices, Any]:
-    """Return the table's rows for some cells, without those that repeat their neighbour."""
+def _one_for_a_run(cells: Indices, stamps: Indices, values: Any) -> tuple[Indices, Indices, Any]:
+    """Return some writes, without those whose cell is that of their neighbour."""
     new = np.ones(len(cells), np.bool_)
     new[1:] = cells[1:] != cells[:-1]
-    return cells[new], stamps[new], held[cells[new]]
+    return cells[new], stamps[new], values[new]

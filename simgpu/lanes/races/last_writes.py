@@ -51,9 +51,9 @@ class LastWrites:
             for cells, stamps, values in self._rows
         ]
 
-    def close(self, current: Any) -> None:
-        """Judge all that is left, now that nobody can write again. `current` has every cell."""
-        if any(np.count_nonzero(current[cells] != values) for cells, _, values in self._rows):
+    def close(self, held: Callable[[Indices], Any]) -> None:
+        """Judge all that is left, now that nobody can write again. `held` reads some cells."""
+        if any(np.count_nonzero(held(cells) != values) for cells, _, values in self._rows):
             self._judged(final=True)
         self._rows, self._count, self._compact_at = [], 0, _FEWEST_TO_COMPACT
 
