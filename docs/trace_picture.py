@@ -1,4 +1,4 @@
-"""Remakes docs/trace.png. Run `python -m docs.trace_picture` in the checkout; needs Chromium."""
+"""Remakes trace.png and kernel.png with Chromium. Run `python -m docs.trace_picture`."""
 
 import tempfile
 from pathlib import Path
@@ -11,6 +11,11 @@ from tests.report.browser import launched
 SOURCE = """
 __kernel void scale(__global float *dst, __global const float *src, __constant float *gain) {
     dst[get_global_id(0)] = src[get_global_id(0)] * gain[0];
+}
+__kernel void transpose(__global float *out, __global const float *in, int n) {
+    int x = get_global_id(0), y = get_global_id(1);
+    float value = in[y * n + x];
+    out[x * n + y] = value;
 }
 """
 
@@ -29,14 +34,25 @@ def pipeline(ctx):
     ctx.finish()
 
 
+def transpose(ctx):
+    out, matrix = ctx.empty((64, 64)), ctx.zeros((64, 64))
+    ctx.program(SOURCE).transpose(out, matrix, 64, global_size=(64, 64), local_size=(32, 8))
+
+
 def main():
     with simgpu.Context("sim", trace=True, on_finding="collect") as ctx:
         pipeline(ctx)
+    with simgpu.Context("sim", trace=True, counters=True, record=True) as counted:
+        transpose(counted)
     with tempfile.TemporaryDirectory() as folder, launched() as browser:
         page = Path(folder, "trace.html")
         ctx.trace.save(page)
         browser.open(page, "#step=6", size=(1200, 826))
         Path(__file__).with_name("trace.png").write_bytes(browser.screenshot())
+        counted.trace.save(page)
+        browser.open(page, "#step=4", size=(1240, 640))
+        browser.press("k")
+        Path(__file__).with_name("kernel.png").write_bytes(browser.screenshot())
 
 
 if __name__ == "__main__":

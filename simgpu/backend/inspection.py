@@ -8,12 +8,17 @@ from typing import Any, Protocol
 from simgpu.backend.operands import Bytes, Handle, Window
 from simgpu.errors import Site
 from simgpu.insight.counters import Counters
+from simgpu.insight.overview import Overview
 from simgpu.insight.run import Insights, Wishes
 from simgpu.insight.steps import Origin, Steps, Writer
 
 
 class Inspection(Protocol):
     """Optional, with `Audit`: counters, coverage and replay."""
+
+    @property
+    def on(self) -> bool:
+        """Whether it keeps anything of a launch."""
 
     def report_to(self, wishes: Wishes, listener: Callable[[Insights], None]) -> None:
         """Pass what later builds and their launches show to the listener of a checked run."""
@@ -26,6 +31,12 @@ class Inspection(Protocol):
 
     def origin(self, window: Window, value: Any, site: Site) -> Origin:
         """Return what last wrote one element, which is current in a host array made at `site`."""
+
+    def overview(self, event: Handle, run: Steps | None = None) -> Overview | None:
+        """Return what is kept of a launch that has run, and None for any other command.
+
+        It has the steps of `run`, or else of a few work-items. This needs no wait.
+        """
 
     # What happens outside the commands. These are called only if the backend `records`.
 

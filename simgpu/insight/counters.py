@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from simgpu.errors import Site
 from simgpu.insight import traffic
@@ -75,10 +75,14 @@ class LineCounters(Counts):
         return tuple(each.worst for each in self.traffic)
 
     @property
+    def mostly_diverges(self) -> bool:
+        return 2 * self.divergent_branches > self.branches
+
+    @property
     def advice(self) -> tuple[str, ...]:
         """Why the line is wasteful, if it is, and what usually cures that."""
         found = list(filter(None, map(traffic.advice, self.traffic)))
-        if 2 * self.divergent_branches > self.branches:
+        if self.mostly_diverges:
             found.append(
                 f"the work-items of a warp disagree in {self.divergent_branches:,} of"
                 f" {counted(self.branches, 'test')}, and some then sit idle while the others run."
@@ -88,6 +92,29 @@ class LineCounters(Counts):
 
     def __repr__(self) -> str:
         return f"<LineCounters {self.file}:{self.line}: {self._nonzero()}>"
+
+
+class Column(NamedTuple):
+    """A column of a listing. It has two lines of heading, and shows one count over another."""
+
+    upper: str
+    lower: str
+    above: str
+    below: str
+    style: str = ".1f"
+
+    def cell(self, line: Counts | None) -> str:
+        below = getattr(line, self.below, 0)
+        return format(getattr(line, self.above) / below, self.style) if below else ""
+
+
+_COLUMNS = (
+    Column("sectors", "/load", "global_load_sectors", "global_load_requests"),
+    Column("sectors", "/store", "global_store_sectors", "global_store_requests"),
+    Column("passes", "/load", "local_load_passes", "local_load_requests"),
+    Column("passes", "/store", "local_store_passes", "local_store_requests"),
+    Column("warps", "diverge", "divergent_branches", "branches", ".0%"),
+)
 
 
 def merged_lines(lines: Iterable[LineCounters]) -> list[LineCounters]:
@@ -125,6 +152,11 @@ class Counters(Counts):
     program: int = 0
     """A checksum of the source."""
 
+    @property
+    def columns(self) -> list[Column]:
+        """The columns of a listing that have anything to show."""
+        return [column for column in _COLUMNS if column.cell(self)]
+
     def plus(self, other: Counters) -> Counters:
         """Add the counters of more launches of the same source."""
         return dataclasses.replace(
@@ -151,7 +183,7 @@ class Counters(Counts):
             f"kernel `{self.kernel}`{options}{launches}: {counted(self.work_items, 'work-item')} in"
             f" {counted(self.warps, 'warp')} of {self.model.warp_size}"
         )
-        return "\n".join([heading, *_listing(self), *_totals(self)])
+        return "\n".join([heading, *_listing(self), *total_lines(self)])
 
     def encoded(self) -> dict[str, Any]:
         """Return a form that JSON can hold."""
@@ -187,30 +219,15 @@ def _traffic(fields: Any) -> Traffic:
     return Traffic(*fields)._replace(worst=worst)
 
 
-# Each column has two lines of heading, and shows one count over another.
-_COLUMNS = (
-    ("sectors", "/load", "global_load_sectors", "global_load_requests", ".1f"),
-    ("sectors", "/store", "global_store_sectors", "global_store_requests", ".1f"),
-    ("passes", "/load", "local_load_passes", "local_load_requests", ".1f"),
-    ("passes", "/store", "local_store_passes", "local_store_requests", ".1f"),
-    ("warps", "diverge", "divergent_branches", "branches", ".0%"),
-)
-
-
 def _listing(counters: Counters) -> Iterator[str]:
-    columns = [column for column in _COLUMNS if getattr(counters, column[3])]
+    columns = counters.columns
     if not columns:
         return
     by_line = {(line.file, line.line): line for line in counters.lines}
     rows = []
     for at in counters.listing:
         line = by_line.get((at.file, at.line))
-        cells = [
-            format(getattr(line, above) / getattr(line, below), style)
-            if line and getattr(line, below)
-            else ""
-            for _, _, above, below, style in columns
-        ]
+        cells = [column.cell(line) for column in columns]
         rows.append((at, cells, line.advice if line else ()))
     near = {
         position + distance
@@ -223,8 +240,8 @@ def _listing(counters: Counters) -> Iterator[str]:
         return f"{''.join(f'{cell:>8}' for cell in cells)} {number:>5}  {text}".rstrip()
 
     blank, file = [""] * len(columns), rows[0][0].shown[0]
-    yield row((column[0] for column in columns), "", "")
-    yield row((column[1] for column in columns), "line", file)
+    yield row((column.upper for column in columns), "", "")
+    yield row((column.lower for column in columns), "line", file)
     texts = dedented(at.text for at in counters.listing)
     for position, ((at, cells, advice), text) in enumerate(zip(rows, texts, strict=True)):
         if position not in near:
@@ -239,7 +256,7 @@ def _listing(counters: Counters) -> Iterator[str]:
             yield from wrapped(f"{sentence}.", row(blank, "^", "") + "  ")
 
 
-def _totals(counters: Counters) -> Iterator[str]:
+def total_lines(counters: Counters) -> Iterator[str]:
     def ratio(what: str, cost: str, requests: str, unit: str, plural: str = "") -> list[str]:
         count = getattr(counters, requests)
         return [f"{counted(count, what)} in {counted(getattr(counters, cost), unit, plural)}"] * (

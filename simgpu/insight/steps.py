@@ -90,6 +90,9 @@ class Step:
 class Steps(list[Step]):
     """The run of one work-item. Of a long one, `omitted` steps in the middle are missing."""
 
+    page: Callable[[Steps], str | None] | None = None
+    """A notebook shows what this returns."""
+
     def __init__(
         self, steps: Sequence[Step], kernel: str, work_item: tuple[int, ...], stopped: str | None
     ) -> None:
@@ -107,6 +110,9 @@ class Steps(list[Step]):
         return "\n".join(lines)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str | None:
+        return self.page(self) if self.page else None
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from importlib import resources
 from string import Template
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 Json = dict[str, Any]
+K = TypeVar("K", bound=Hashable)
+
+
+class Table(dict[K, int], Generic[K]):
+    """Gives each distinct key the next number."""
+
+    def __missing__(self, key: K) -> int:
+        self[key] = len(self)
+        return self[key]
 
 
 def asset(name: str) -> str:

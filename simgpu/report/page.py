@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import linecache
 import textwrap
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from string import Template
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from simgpu.errors import NOWHERE, Site
 from simgpu.region import hull
-from simgpu.report.document import Json, asset, document, framed
+from simgpu.report import kernel_page
+from simgpu.report.document import Json, Table, asset, document, framed
 from simgpu.report.films import Films
 from simgpu.report.grid import STATES
 from simgpu.report.records import BufferRecord, MemoryRecord, Operand, Recording, Ref, Step
@@ -26,13 +27,20 @@ from simgpu.report.timeline import Slot, slots
 _LINES_AROUND = 3
 _LINE_WIDTH = 2000
 _MAX_BOXES = 32
-_ASSETS = ("cells.css", "trace.css", "trace.js", "timeline.js", "data.js", "panels.js", "main.js")
+_ASSETS = (
+    *kernel_page.ASSETS,
+    "cells.css",
+    "trace.css",
+    "trace.js",
+    "timeline.js",
+    "data.js",
+    "panels.js",
+    "main.js",
+)
 _FORM_FIELDS = (
     *("kind", "label", "queue", "bytes", "why", "status", "error", "listing", "track"),
     *("operands", "changed", "variables"),
 )
-
-K = TypeVar("K", bound=Hashable)
 
 
 class Sibling(NamedTuple):
@@ -40,14 +48,6 @@ class Sibling(NamedTuple):
 
     file: str
     recording: Recording
-
-
-class _Table(dict[K, int], Generic[K]):
-    """Gives each distinct key the next number."""
-
-    def __missing__(self, key: K) -> int:
-        self[key] = len(self)
-        return self[key]
 
 
 def _listing(site: Site) -> Json:
@@ -75,9 +75,9 @@ class _Packer:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self.films = Films(recording)
-        self.sites = _Table[Site]()
-        self.forms = _Table[tuple[Any, ...]]()
-        self.kinds = _Table[tuple[Any, ...]]()
+        self.sites = Table[Site]()
+        self.forms = Table[tuple[Any, ...]]()
+        self.kinds = Table[tuple[Any, ...]]()
         self._last: dict[str, int] = {}
 
     def _difference(self, series: str, value: int) -> int:
@@ -98,7 +98,7 @@ class _Packer:
 
     def step(self, index: int, step: Step, slot: Slot) -> list[Any]:
         """A form names items by their positions among those that end the step."""
-        items = _Table[int]()
+        items = Table[int]()
 
         def operand(one: Operand) -> tuple[Any, ...]:
             boxes = one.region if len(one.region) <= _MAX_BOXES else (hull(one.region),)
@@ -122,7 +122,7 @@ def _about(record: BufferRecord | MemoryRecord) -> str:
     if isinstance(record, BufferRecord):
         *shape, itemsize = record.grid
         each = f"{itemsize} byte{'s' * (itemsize != 1)}"
-        return f"{' × '.join(map(str, shape))}, {each} each" if shape else each  # noqa: RUF001
+        return f"{' × '.join(map(str, shape))} elements of {each}" if shape else each  # noqa: RUF001
     lent = "used in place" if record.unified else "copied to the device"
     where = {
         "device": f"on device {record.device}",
@@ -164,6 +164,10 @@ def _data(recording: Recording, siblings: Sequence[Sibling]) -> Json:
             }
             for finding, occurrences in zip(recording.findings, recording.occurrences, strict=True)
         ],
+        "kernels": {
+            index: kernel_page.kernel_data(launch) for index, launch in recording.launches.items()
+        },
+        "noKernels": recording.no_launches,
         "formFields": _FORM_FIELDS,
         "forms": list(packer.forms),
         "kinds": list(packer.kinds),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from simgpu.errors import Finding, Site
+from simgpu.insight.overview import Overview
 from simgpu.region import Box, Region, Shape
 
 HOST = "host"
@@ -148,6 +150,10 @@ class Recording:
     """It is empty if the backend has no use for one."""
     site: Site
     """The line that made the context."""
+    launches: Mapping[int, Overview] = field(default_factory=dict)
+    """By step, the launches that a page shows the inside of."""
+    no_launches: str = ""
+    """Why another launch has no such page. It is empty if the backend can have none."""
 
     def parties(self) -> list[list[int]]:
         """Return, for each finding, the steps that it is about."""

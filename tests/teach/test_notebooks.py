@@ -1,6 +1,7 @@
 """Cells run in a real Jupyter kernel."""
 
 import re
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -101,3 +102,15 @@ def test_a_build_error_is_a_few_lines(run):
 
 def test_the_trace_names_cells(run):
     assert "cell 3, line 2" in run[0]["trace"] and "ipykernel" not in run[0]["trace"]
+
+
+def test_the_shipped_notebook_runs_and_fails_only_where_it_says(tmp_path):
+    notebook = nbformat.read(Path(__file__).parents[2] / "examples" / "first_hour.ipynb", 4)
+    cells, statuses = executed(notebook, tmp_path)
+    assert statuses == ["raises-exception" not in cell.metadata.get("tags", ()) for cell in cells]
+    texts = list(map(text_of, cells))
+    kinds = [text.split(": ")[1] for text, ok in zip(texts, statuses, strict=True) if not ok]
+    assert kinds == ["out-of-bounds", "queue-race"]
+    assert "I am work-item 3" in texts[1] and "32 bytes moved" in texts[3]
+    assert "store to out: 32 sectors" in texts[-2] and "ipykernel" not in texts[-2]
+    assert "Hint: A reduction" in texts[-1]

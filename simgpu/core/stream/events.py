@@ -12,6 +12,7 @@ from simgpu.core.validate import integers
 from simgpu.errors import ArgumentError
 from simgpu.insight.counters import Counters
 from simgpu.insight.steps import Steps
+from simgpu.report import kernel_page
 
 
 class Event(PublicHandle[Command]):
@@ -67,7 +68,23 @@ class Event(PublicHandle[Command]):
         inspection = self._stream.inspection("event.steps()")
         ids = integers(work_item, "the work-item")
         self._stream.wait([self._record])
-        return inspection.steps(self._record.principal, ids)
+        steps = inspection.steps(self._record.principal, ids)
+        steps.page = self._repr_html_
+        return steps
+
+    def _repr_html_(self, run: Steps | None = None) -> str | None:
+        """Return the kernel's page. It runs what is pending, which unlike a wait orders nothing."""
+        stream = self._stream
+        inspection, integrity = stream.backend.inspection, stream.backend.integrity
+        if inspection is None or not inspection.on:
+            return None
+        if integrity is not None and not stream.closed:
+            integrity.run_pending()
+        overview = inspection.overview(self._record.principal, run)
+        if overview is None:
+            return None
+        overview = overview.with_only(stream.findings.all())
+        return kernel_page.to_notebook(overview, steps_first=run is not None)
 
     def __repr__(self) -> str:
         return f"<simgpu.Event {self._record.serial} on queue {self._record.queue.name!r}>"

@@ -17,9 +17,11 @@ from simgpu.core.managed.manager import MemoryManager
 from simgpu.core.managed.storage import HOST, PATTERN, Storage
 from simgpu.core.stream.commands import Command, CommandQueue, Operands
 from simgpu.core.tracing.inventory import Inventory, with_final_names
+from simgpu.core.tracing.launches import MOST_PAGES, Launches
 from simgpu.errors import BackendError, Finding, Site, caller_site, ipython_shell, repeat_key
 from simgpu.region import Region, RegionMap
 from simgpu.report import records
+from simgpu.report.kernel_page import NO_COUNTS
 from simgpu.report.records import Change, Occurrence, QueueRecord, Recording, Step
 
 _HOST_STEPS = {
@@ -67,6 +69,8 @@ class Recorder:
         """Each occurrence of a finding, with the number of the step that came next."""
         self._failure = ""
         self._lost: frozenset[int] = frozenset()
+        self._launches = Launches()
+        stream.findings.listeners.append(self._launches.heard)
         heard, steps = self._heard, self._steps
         stream.findings.listeners.append(lambda finding: heard.append((finding, len(steps))))
 
@@ -99,6 +103,8 @@ class Recorder:
             operands=self._inventory.operands(operands),
         )
         self._step_of[command.serial] = index
+        if kind == "kernel" and (inspection := self._stream.backend.inspection) and inspection.on:
+            self._launches.add(command, label, self._steps[index].site)
         for implied in list(known.loose_ends) if queue.in_order else earlier:
             known.loose_ends.pop(implied, None)
         known.loose_ends[index] = None
@@ -205,6 +211,23 @@ class Recorder:
 
     def recording(self) -> Recording:
         return with_final_names(self._stream.locked_at_once(self._recording))
+
+    def recording_for_a_page(self) -> Recording:
+        """Return a recording with the inside of some launches, which may take replays."""
+        inspection = self._stream.backend.inspection
+        if inspection is None:
+            return self.recording()
+        chosen = self._stream.locked_at_once(self._launches.chosen)
+        recording = self.recording()
+        launches = {
+            self._step_of[serial]: overview.with_only(recording.findings)
+            for serial, handle in chosen.items()
+            if (overview := inspection.overview(handle)) is not None
+        }
+        reason = f"it had not run yet, or {MOST_PAGES} other launches have a page"
+        return replace(
+            recording, launches=launches, no_launches=reason if inspection.on else NO_COUNTS
+        )
 
     def _recording(self) -> Recording:
         self._take_all_times()

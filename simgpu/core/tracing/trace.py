@@ -31,7 +31,7 @@ class Trace(PublicHandle[Recorder]):
         return self._record.recording().digest()
 
     def _repr_html_(self) -> str:
-        return to_notebook(self._record.recording())
+        return to_notebook(self._record.recording_for_a_page())
 
     def __repr__(self) -> str:
         recording = self._record.recording()
@@ -46,11 +46,12 @@ def save_all(traces: Sequence[Trace], first: Path) -> list[Path]:
             f"cannot tell a format from the name {shown(first.name)};"
             " end it in .html for a page, or in .json for Perfetto"
         )
-    recordings = [record_of(trace).recording() for trace in traces]
+    is_page = first.suffix.lower() == ".html"
+    record = Recorder.recording_for_a_page if is_page else Recorder.recording
+    recordings = [record(record_of(trace)) for trace in traces]
     files = [first.with_stem(f"{first.stem}-{n + 1}") if n else first for n in range(len(traces))]
     siblings = [Sibling(file.name, each) for file, each in zip(files, recordings, strict=True)]
     for file, recording in zip(files, recordings, strict=True):
-        is_page = file.suffix.lower() == ".html"
         text = to_html(recording, siblings) if is_page else to_json(recording)
         try:
             file.write_text(text, encoding="utf-8")

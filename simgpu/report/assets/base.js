@@ -29,7 +29,6 @@ function inUnits(value, factor, units) {
 const sizeText = (bytes) => inUnits(bytes, 1024, ["B", "KiB", "MiB", "GiB"]);
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 
-
 // A line of code. What wraps hangs under its start.
 function codeLine(text) {
   const indent = text.length - text.trimStart().length;
@@ -46,6 +45,12 @@ function defineTerms(list, rows) {
   );
 }
 
+// A finding starts with its kind and a colon.
+function findingSummary(text) {
+  const first = text.split("\n", 1)[0], colon = first.indexOf(":");
+  return [element("b", {}, first.slice(0, colon)), first.slice(colon)];
+}
+
 function switchTheme() {
   const style = document.documentElement.style;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -53,13 +58,13 @@ function switchTheme() {
 }
 
 // Binds actions to the ids of buttons, and to keys that are not typed into a field.
-function bindControls(buttons, keys) {
+function bindControls(buttons, currentKeys) {
   addEventListener("click", ({ target }) => ({ theme: switchTheme, ...buttons })[target.id]?.());
   addEventListener("keydown", (event) => {
     const typing = event.target.matches("input:not([type=range]), select");
+    const keys = currentKeys();
     if (!keys[event.key] || typing || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     keys[event.key]();
   });
 }
-

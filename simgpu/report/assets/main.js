@@ -2,7 +2,7 @@
 const lastStep = Math.max(steps.length - 1, 0);
 // Where the findings button stops: at each party to each finding, or once if it has none.
 const stops = data.findings.flatMap(({ occurrences }, finding) => (occurrences[0] ?? [null]).map((step) => ({ finding, step })));
-let addressTimer = null;
+let addressTimer = null, kernelKeys = {};
 
 // Browsers ignore addresses that come too fast, and a notebook's frame has none of its own.
 function keepAddress() {
@@ -61,6 +61,25 @@ function drawHeader() {
   }));
 }
 
+function openKernel() {
+  if (!byId("open-kernel")) return;
+  byId("kernel").showModal();
+  const close = element("button", { id: "close-kernel", title: "Escape" }, "Back to the trace");
+  kernelKeys = showKernel(byId("kernel"), data.kernels[kernelStep(view.step)], close);
+  close.focus();
+}
+
+const KEYS = {
+  ArrowLeft: move(-1),
+  ArrowRight: move(1),
+  Home: move(-Infinity),
+  End: move(Infinity),
+  "+": zoom(2),
+  "-": zoom(0.5),
+  f: nextFinding,
+  k: openKernel,
+};
+
 bindControls(
   {
     previous: move(-1),
@@ -70,9 +89,11 @@ bindControls(
     "by-step": () => show({ byTime: false, zoom: 1 }),
     "by-time": () => show({ byTime: true, zoom: 1 }),
     "next-finding": nextFinding,
+    "open-kernel": openKernel,
+    "close-kernel": () => byId("kernel").close(),
     more: () => show({ most: view.most + 36 }),
   },
-  { ArrowLeft: move(-1), ArrowRight: move(1), Home: move(-Infinity), End: move(Infinity), "+": zoom(2), "-": zoom(0.5), f: nextFinding },
+  () => (byId("kernel").open ? kernelKeys : KEYS),
 );
 bindPanning();
 addEventListener("click", ({ target }) => {

@@ -33,6 +33,7 @@ function factsOf(step) {
   return [
     [step.status, step.error && `${step.error}. It touched no memory.`, "error"],
     ...operandsOf(step).map((operand) => operandRow(step, operand)),
+    ["inside", data.noKernels && kernelLink(step)],
     ["why", step.why && `automatic: ${step.why}`],
     ["waits for", step.after.length && stepLinks(step.after.toReversed())],
     ["time", timing[step.status]],
@@ -44,25 +45,41 @@ function sourceLines({ first, line, lines }) {
   return lines.map((text, n) => element("div", { class: first + n === line ? "now" : "" }, element("span", {}, first + n), codeLine(text)));
 }
 
-function summaryOf(finding) {
-  return [element("b", {}, finding.kind), finding.text.split("\n", 1)[0].slice(finding.kind.length)];
-}
-
-function findingCard(number) {
-  const finding = data.findings[number];
-  const own = finding.occurrences.find((parties) => parties.includes(view.step)) ?? [];
+function findingCard(text) {
   return element(
     "div", { class: "card finding now", tabindex: -1 },
-    element("h2", {}, ...summaryOf(finding)),
-    element("div", { class: "details" }, ...finding.text.split("\n").slice(1).map(codeLine)),
-    ...(finding.steps.length ? stepLinks([...new Set([...own, ...finding.steps])]) : [element("span", { class: "soft" }, "It belongs to no step.")]),
+    element("h2", {}, ...findingSummary(text)),
+    element("div", { class: "details" }, ...text.split("\n").slice(1).map(codeLine)),
   );
+}
+
+function findingHere(number) {
+  const finding = data.findings[number], card = findingCard(finding.text);
+  const own = finding.occurrences.find((parties) => parties.includes(view.step)) ?? [];
+  const links = stepLinks([...new Set([...own, ...finding.steps])]);
+  card.append(...(finding.steps.length ? links : [element("span", { class: "soft" }, "It belongs to no step.")]));
+  return card;
+}
+
+// Not every launch has a page. The others lead to the latest before them from the same line.
+function kernelStep(index) {
+  const { label, listing } = steps[index];
+  const alike = (other) => other <= index && steps[other].label === label && steps[other].listing === listing;
+  return Object.keys(data.kernels).map(Number).findLast(alike);
+}
+
+function kernelLink(step) {
+  if (step.kind !== "kernel" || !step.operands.some(([role]) => role === "size")) return "";
+  const index = kernelStep(view.step);
+  if (index === undefined) return element("span", { class: "soft" }, data.noKernels);
+  const text = index === view.step ? "its source, counts and steps" : `the page of an earlier launch from this line, at step ${index + 1}`;
+  return element("button", { class: "link", id: "open-kernel", title: "Open the kernel's page (K)" }, text);
 }
 
 function drawStep() {
   const step = steps[view.step];
   const here = new Set([...(view.finding === null ? [] : [view.finding]), ...(guilty.get(view.step) ?? [])]);
-  byId("here").replaceChildren(...[...here].slice(0, MAX_HERE).map(findingCard));
+  byId("here").replaceChildren(...[...here].slice(0, MAX_HERE).map(findingHere));
   for (const button of byId("findings").querySelectorAll("button")) button.ariaCurrent = here.has(Number(button.dataset.finding));
   byId("headline").textContent = step ? headline(step) : "Nothing has happened yet.";
   if (!step) return;
@@ -75,7 +92,7 @@ function listFindings() {
   byId("findings").append(element("h2", {}, "All findings"));
   data.findings.forEach((finding, number) => {
     const place = element("span", { class: "soft" }, ` at ${data.listings[finding.listing].site}`);
-    byId("findings").append(element("button", { "data-finding": number }, ...summaryOf(finding), place));
+    byId("findings").append(element("button", { "data-finding": number }, ...findingSummary(finding.text), place));
   });
 }
 

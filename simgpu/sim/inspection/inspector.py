@@ -16,6 +16,7 @@ from simgpu.backend.operands import Bytes, Range, Window
 from simgpu.errors import ArgumentError, Error, Finding, Site, repeat_key
 from simgpu.insight.counters import Counters
 from simgpu.insight.lines import item_name
+from simgpu.insight.overview import Overview
 from simgpu.insight.run import MOST_WATCHED, Insights, Wishes
 from simgpu.insight.steps import Origin, Step, Steps, Writer, joined
 from simgpu.insight.traffic import WarpModel
@@ -26,11 +27,13 @@ from simgpu.sim.inspection.writes import Changes, Write, Writes, candidates
 from simgpu.sim.operations import Copy, Fill, Operand, Operation, RunKernel, Unmap
 from simgpu.sim.ordering import Command
 from simgpu.sim.program import SimKernel, SimProgram
+from simgpu.sim.reports import launched_by
 from simgpu.sim.scheduler import Scheduler
 
 # Showing variables costs a replay, so only this many findings of a launch do, and as many repeats.
 _MOST_EXPLAINED = 8
 _MOST_VARIABLE_LINES = 8
+_MOST_RUNS = 4
 
 
 @dataclass
@@ -44,6 +47,9 @@ class _Seen:
     """The global ids along each axis, once a launch has started."""
     recording: Recording | None = None
     counters: Callable[[], Counters] | None = None
+    watched: Steps | None = None
+    findings: list[Finding] | None = None
+    """These are the engine's, once the launch has ended."""
 
 
 class Inspector:
@@ -133,6 +139,7 @@ class Inspector:
         """Keep and report what a launch showed, and add the variables to its findings."""
         seen = self._seen(command)
         seen.counters = outcome.counters and functools.cache(outcome.counters)
+        seen.watched, seen.findings = outcome.steps, outcome.findings
         for wishes, listener in self._listeners:
             insights = Insights()
             if wishes.counters and seen.counters:
@@ -216,6 +223,21 @@ class Inspector:
         assert steps is not None
         return steps
 
+    def overview(self, event: Command, run: Steps | None = None) -> Overview | None:
+        seen: _Seen | None = event.inspected
+        if seen is None or seen.ids is None or seen.findings is None or event.kernel is None:
+            return None
+        findings = tuple(launched_by(event, finding) for finding in seen.findings)
+        runs = tuple(each for each in (run, seen.watched) if each is not None)[:1]
+        counters = seen.counters and seen.counters()
+        overview = Overview(event.kernel, event.site, counters, runs, findings)
+        if runs or seen.recording is None:
+            return overview
+        try:
+            return _with_runs(overview, seen.recording, seen.ids)
+        except Error as error:
+            return dataclasses.replace(overview, no_steps=str(error))
+
     def _check_records(self) -> None:
         if not self.records:
             raise ArgumentError("nothing was recorded; make the context with Context(record=True)")
@@ -260,6 +282,26 @@ def _within(ids: list[range], work_item: tuple[int, ...]) -> tuple[int, ...] | N
     return item if inside and not any(rest) else None
 
 
+def _with_runs(overview: Overview, recording: Recording, ids: list[range]) -> Overview:
+    """Add the steps of the work-items that have findings, and of the first and the last."""
+    blamed = [(x, _within(ids, x.work_item)) for x in overview.findings if x.work_item]
+    ends = [tuple(axis[end] for axis in ids) for end in (0, -1)]
+    items = list(dict.fromkeys([item for _, item in blamed if item] + ends))[:_MOST_RUNS]
+    outcomes = [recording.replay(Inspect(work_item=item)) for item in items]
+    step = _step_of(blamed[0][0], outcomes[0])[0] if blamed else None
+    runs = tuple(outcome.steps for outcome in outcomes if outcome.steps is not None)
+    return dataclasses.replace(overview, runs=runs, at_finding=step.number if step else None)
+
+
+def _step_of(finding: Finding, outcome: Outcome) -> tuple[Step | None, bool]:
+    """Return the step of a replay that a finding is about, and whether it was made right there."""
+    step = outcome.steps_at_findings.get((finding.kind, finding.line))
+    # A race is noticed some time after the access.
+    if step is None or (finding.kind == "data-race" and step.line != finding.line):
+        return next((x for x in outcome.steps or () if x.line == finding.line), step), False
+    return step, True
+
+
 def _variables_at(finding: Finding, recording: Recording) -> list[str]:
     """Return the lines of a finding that show the variables of its work-item."""
     if finding.work_item is None:
@@ -268,12 +310,8 @@ def _variables_at(finding: Finding, recording: Recording) -> list[str]:
         outcome = recording.replay(Inspect(work_item=finding.work_item))
     except Error as error:
         return [f"its variables are not known: {error}"]
-    step: Step | None = outcome.steps_at_findings.get((finding.kind, finding.line))
-    when = "after"
-    # A race is noticed some time after the access.
-    if step is None or (finding.kind == "data-race" and step.line != finding.line):
-        step = next((each for each in outcome.steps or () if each.line == finding.line), step)
-        when = "when it had first run"
+    step, exact = _step_of(finding, outcome)
+    when = "after" if exact else "when it had first run"
     if step is None:
         return []
     lines = joined(step.listed_variables(), 90)
