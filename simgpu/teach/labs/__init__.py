@@ -13,6 +13,7 @@ from simgpu.lab.handout import handout
 COURSE = {
     "Kernels": ("first-index", "guard", "two-axes", "histogram", "group-sum"),
     "The host": ("crop", "promises", "converge", "wait", "events", "map"),
+    "Fast kernels": ("coalescing", "divergence", "banks", "tiling"),
     "Fast hosts": ("overlap", "halos", "cache"),
 }
 LABS = tuple(name for names in COURSE.values() for name in names)
@@ -56,4 +57,4 @@ def hand_out(name: str, target: str | None, *, solved: bool) -> None:
         ) from None
     except (OSError, ValueError) as error:
         raise ArgumentError(f"cannot write {path}: {error}") from None
-    print(f"Wrote {path}. Read it, fill in YOUR CODE, and run: python {path}")
+    print(f"Wrote {path}. Read it, {'' if solved else 'fill in YOUR CODE, '}and run: python {path}")
