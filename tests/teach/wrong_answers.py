@@ -126,7 +126,7 @@ WRONG = {
         ("read neighbours", "for (int t = 0; t < 32; t++) total += in[me * 32 + 31 - t];"),
         ("last index", "for (int t = 0; t < 64; t++) total += in[t * 64 + me];"),
     ],
-    "divergence": [
+    "branches": [
         ("starts again", "int i = me < n / 2 ? 2 * me : 2 * me + 1;"),
         ("same element", "int i = 2 * me % n;"),
         ("need an even i", "int i = n - 1 - me;"),

@@ -13,7 +13,7 @@ from simgpu.lab.handout import handout
 COURSE = {
     "Kernels": ("first-index", "guard", "two-axes", "histogram", "group-sum"),
     "The host": ("crop", "promises", "converge", "wait", "events", "map"),
-    "Fast kernels": ("coalescing", "divergence", "banks", "tiling"),
+    "Fast kernels": ("coalescing", "branches", "banks", "tiling"),
     "Fast hosts": ("overlap", "halos", "cache"),
 }
 LABS = tuple(name for names in COURSE.values() for name in names)

@@ -12,7 +12,7 @@ from simgpu import lab
 
 SOURCE = """
 __kernel void transpose(__global float *out, __global const float *in, int n) {
-    // GAP: Change the shape of the tile, and waste little room.
+    // GAP: Change the shape of the tile.
     //| __local float tile[32][32];
     __local float tile[32][33];
     // END GAP

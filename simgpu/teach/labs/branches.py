@@ -15,7 +15,7 @@ from simgpu import lab
 SOURCE = """
 __kernel void collatz(__global int *data, int n) {
     int me = get_global_id(0);
-    // GAP: Give the even elements to the first half of the work-items, and the odd to the rest.
+    // GAP: Give the first half of the work-items the even elements, and the rest the odd.
     //| int i = me;
     int i = me < n / 2 ? 2 * me : 2 * (me - n / 2) + 1;
     // END GAP
