@@ -156,7 +156,9 @@ def test_the_probes_see_the_same_with_shortcuts_and_without(size):
                 Inspect(written=(f.serial, range(2400, 2404))),
             )
         )
-        seen.append((str(counted.counters()), covered.covered, str(stepped.steps), written.writer))
+        seen.append(
+            (str(counted.counters()), covered.covered, str(stepped.steps), written.last_store)
+        )
     assert seen[0] == seen[1] and 300 * size in seen[0][1].values() and seen[0][3].at.line == 4
 
 
