@@ -31,6 +31,8 @@ class Param:
     """The kernel cannot write through it: `const`, `__constant`, or a `read_only` image."""
     texel: Literal["f", "i", "ui"] | None = None
     """For an image, the suffix of the `read_image` and `write_image` calls that reach it."""
+    read_write: bool = False
+    """It is an image that the kernel may both read and write."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Signature:
     """A local size need not divide the global size; the last groups are then smaller."""
     sub_group_size: int | None = None
     """The size of its sub-groups, if that is not simply the device's `warp_size`."""
+    global_bytes: int = 0
+    """The variables of its program in global memory take this much."""
 
 
 @dataclass(frozen=True)

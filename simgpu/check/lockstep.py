@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import partial
 from typing import cast
 
@@ -51,21 +52,26 @@ class Lockstep:
         self._device = device
         self._real = device.backend
         self._judge = partial(Judgement, comparator, tolerance)
-        self._memories = [each.window.memory for each in operands_of(operation) if not each.span]
+        operands = operands_of(operation)
+        if isinstance(operation, RunKernel):
+            operands = [
+                x for at, x in operation.operands.items() if at not in _variables(operation)
+            ]
+        self._memories = [each.window.memory for each in operands if not each.span]
         self._reruns: PerturbedReruns | None = None
 
     def before(self, command: Command) -> None:
         for memory in self._memories:
             self._device.catch_up(command, memory)
         if isinstance(self._operation, RunKernel):
-            writable = {index: around(w) for index, w in _writable(self._operation).items()}
+            writable = {index: around(w) for index, w in _writable(self._operation, ()).items()}
             self._reruns = PerturbedReruns(self._operation.kernel, writable)
 
     def after(self, command: Command, run: KernelRun | None, sound: bool) -> None:
         operation, judgement = self._operation, self._judge(command)
         match operation:
             case RunKernel() if not sound:
-                for window in _writable(operation).values():
+                for window in _writable(operation, _variables(operation)).values():
                     judgement.skip(window)
             case RunTransform() if not sound:
                 judgement.skip(operation.dst.window)
@@ -121,10 +127,11 @@ class Lockstep:
     def _launch(self, judgement: Judgement, operation: RunKernel, run: KernelRun) -> None:
         kernel, args, request = cast(CheckedKernel, self._twin), operation.args, run.request
         sizes = NDRange(request.global_size, request.local_size, request.offset)
-        twins = [self._twin_argument(arg) for arg in args]
+        passed = (arg for at, arg in enumerate(args) if at not in _variables(operation))
+        twins = [self._twin_argument(arg) for arg in passed]
         self._device.run(judgement.command, self._real.launch, kernel.real, twins, sizes)
         assert self._reruns is not None
-        for index, window in _writable(operation).items():
+        for index, window in _writable(operation, _variables(operation)).items():
             name, element = kernel.describe(index, args[index])
             judgement.compare(window, name, element, partial(self._reruns.results, request, index))
 
@@ -137,11 +144,17 @@ class Lockstep:
         return arg
 
 
-def _writable(operation: RunKernel) -> dict[int, Window]:
+def _variables(operation: RunKernel) -> range:
+    """Return the positions of the program's variables, of which the device keeps its own."""
+    function = operation.kernel.function
+    return range(len(function.params), len(function.params) + len(function.globals))
+
+
+def _writable(operation: RunKernel, left_out: Container[int]) -> dict[int, Window]:
     """An argument that is passed twice is compared once, under its first name."""
     writable: dict[int, Window] = {}
     for index, span in pointer_ranges(operation.args).items():
-        if span.mode != "r" and span.window not in writable.values():
+        if span.mode != "r" and index not in left_out and span.window not in writable.values():
             writable[index] = span.window
     return writable
 

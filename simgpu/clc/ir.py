@@ -414,7 +414,7 @@ class Function:
     end: Position | None = None
     """This is where its closing brace stands."""
     globals: tuple[Variable, ...] = ()
-    """A kernel gets a pointer to each "global" variable of the program, after its parameters."""
+    """After its parameters, a kernel gets a pointer to each of these of the program's `globals`."""
     effects: frozenset[str] = frozenset()
     """A kernel, or a function that it calls, has an `Effect` of each of these names."""
     follows_pointers: bool = False
@@ -433,6 +433,8 @@ class Program:
     """The build options promise that no operand and no result is a NaN or an infinity."""
     functions: tuple[Function, ...] = ()
     """Every function that is defined, whether or not a kernel calls it."""
+    globals: tuple[Variable, ...] = ()
+    """These have memory that outlasts a launch: the "global" variables, and constants near them."""
 
     def dtype_of(self, type_name: str) -> np.dtype[Any] | None:
         """Return the layout of a built-in type, a typedef, `struct Tag` or a bare tag."""

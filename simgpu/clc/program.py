@@ -61,6 +61,7 @@ def build_program(
             named_types=_named_types(parser),
             finite_math=options.finite_math,
             functions=tuple(r.function for r in parser.routines.values() if r.defined),
+            globals=linker.globals,
         )
 
 
@@ -81,6 +82,25 @@ def _constant_bytes(variables: set[ir.Variable]) -> int:
         found |= new
         pending += new
     return sum(variable.type.size for variable in found)
+
+
+def _lasting_variables(parser: Parser) -> tuple[ir.Variable, ...]:
+    """Return the variables that need one address in all launches.
+
+    Those are the global ones, and the constants too if a pointer may pass between the two kinds.
+    """
+    found = dict.fromkeys(x for x in parser.build.globals if x.data is not None)
+    if not found:
+        return ()
+    nodes = (node for each in parser.routines.values() for node in ir.walk(*each.function.body))
+    named = (node.variable for node in nodes if isinstance(node, ir.Var))
+    pending = [*found, *dict.fromkeys(x for x in named if x.space == "constant" and x.data)]
+    if not any(holds_pointers(variable.type) for variable in pending):
+        return tuple(found)
+    for variable in pending:
+        found[variable] = None
+        pending += [x.target for x in variable.relocations if x.target not in found]
+    return tuple(found)
 
 
 def _brings_pointer(node: ir.Deref | ir.Var | ir.Convert) -> bool:
@@ -117,7 +137,7 @@ class _Linker:
 
     def __init__(self, parser: Parser) -> None:
         self._routines, self._options = parser.routines, parser.options
-        self._globals = tuple(x for x in parser.build.globals if x.data is not None)
+        self.globals = _lasting_variables(parser)
         self._path: list[ir.Function] = []
         self._summaries: dict[ir.Function, _Summary] = {}
         self._texels: dict[ir.Variable, set[Texel]] = {}
@@ -129,7 +149,9 @@ class _Linker:
         summary = self._visit(function, function.pos)
         structs = [param.type for param in function.params if isinstance(param.type, Struct)]
         function.follows_pointers = summary.follows_pointers or any(map(holds_pointers, structs))
-        function.globals, function.effects = self._globals, frozenset(summary.effects)
+        function.effects = frozenset(summary.effects)
+        reaches_all = function.follows_pointers or any(x.relocations for x in summary.shared)
+        function.globals = tuple(x for x in self.globals if reaches_all or x in summary.shared)
         self.constant_bytes = max(self.constant_bytes, _constant_bytes(summary.shared))
         return Signature(
             function.name,
@@ -139,6 +161,7 @@ class _Linker:
             non_uniform=NON_UNIFORM_GROUPS in options.features
             and "-cl-uniform-work-group-size" not in options.flags,
             sub_group_size=kernel.sub_group_size,
+            global_bytes=sum(x.type.size for x in self.globals if x.space == "global"),
         )
 
     def _visit(self, function: ir.Function, pos: Position) -> _Summary:
@@ -188,7 +211,8 @@ class _Linker:
         if isinstance(type, Image):
             texels = self._texels.get(variable, set())
             texel = next(iter(texels)) if len(texels) == 1 else None
-            return Param(name, "image", spelling, const=type.access == "read_only", texel=texel)
+            const, both = type.access == "read_only", type.access == "read_write"
+            return Param(name, "image", spelling, const=const, texel=texel, read_write=both)
         if type is SAMPLER:
             return Param(name, "sampler", spelling)
         kind: ParamKind = "value"

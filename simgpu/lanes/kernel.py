@@ -5,18 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from simgpu.clc import ir
 from simgpu.lanes import reruns
 from simgpu.lanes.codegen.pipeline import Probe, Technique, generate
 from simgpu.lanes.exec.code import Code
 from simgpu.lanes.exec.run import Run
-from simgpu.lanes.launch import NOTHING, Launch, Outcome, overlapping, pointer_in
+from simgpu.lanes.launch import NOTHING, Argument, Launch, Outcome, overlapping, pointer_in
 from simgpu.lanes.probes.arithmetic import FiniteMath, NanCheck, OverflowCheck
 from simgpu.lanes.probes.counters import Counting
 from simgpu.lanes.probes.coverage import Covering
 from simgpu.lanes.probes.last_writer import LastWriter
+from simgpu.lanes.probes.ordering import MemoryOrder, may_order
 from simgpu.lanes.probes.perturbation import Perturbation
 from simgpu.lanes.probes.portability import Portability
 from simgpu.lanes.probes.restrict import RestrictCheck
@@ -36,6 +37,8 @@ class CompiledKernel:
         self._without = without
         self._function, self._optimize = program.kernels[name], optimize
         self._always: tuple[Probe, ...] = (FiniteMath(),) if program.finite_math else ()
+        if may_order(self._function):
+            self._always += (MemoryOrder(),)
         self._variants: dict[tuple[Probe, ...], Code] = {}
         self._plain = self._variant((RestrictCheck(), *self._always))
 
@@ -57,7 +60,7 @@ class CompiledKernel:
 
     def may_write(self, position: int) -> bool:
         """Say whether any store of the kernel can reach the argument at this position."""
-        return position + 1 in self._plain.written
+        return self._plain.may_write(position)
 
     def run(self, launch: Launch) -> Outcome:
         """Run every work-item. A bug in the kernel is a finding, never an exception."""
@@ -80,7 +83,8 @@ class CompiledKernel:
         return run.execute(run.chunk_with(item) if alone and item else None)
 
     def _code_for(self, launch: Launch) -> Code:
-        overlaps = _overlaps(launch) if self._plain.has_restrict else frozenset()
+        arguments = launch.args[: len(self._function.params)]
+        overlaps = _overlaps(arguments) if self._plain.has_restrict else frozenset()
         # The inspections come first, to see the steps as no other probe has changed them.
         probes = [*itertools.compress(_INSPECTIONS, launch.inspect)]
         probes += [RestrictCheck(overlaps), *self._always]
@@ -101,9 +105,9 @@ class CompiledKernel:
         return code
 
 
-def _overlaps(launch: Launch) -> frozenset[frozenset[int]]:
+def _overlaps(arguments: Sequence[Argument]) -> frozenset[frozenset[int]]:
     """Return the numbers of the arguments that overlap each other."""
-    pointers = [(n, x) for n, arg in enumerate(launch.args, 1) if (x := pointer_in(arg))]
+    pointers = [(n, x) for n, arg in enumerate(arguments, 1) if (x := pointer_in(arg))]
     clusters = (frozenset(number for number, _ in each) for each in overlapping(pointers))
     return frozenset(cluster for cluster in clusters if len(cluster) > 1)
 

@@ -42,6 +42,10 @@ class Pointer:
     """For a view with gaps, this says which of the `nbytes` belong to it."""
     readable: bool = True
     """If not, the host made it only to be written, so a load is an `api-misuse`."""
+    address: int | None = None
+    """For shared virtual memory, the first byte has this address on the host and in the kernel."""
+    start: int = 0
+    """The pointer points this many bytes into its `nbytes`."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,11 @@ NOTHING = Inspect()
 
 @dataclass(frozen=True)
 class Launch:
-    """One NDRange. The three sizes have equal length, and the local size divides the global."""
+    """One NDRange. The three sizes have equal length; the last groups may be smaller.
+
+    The parameters' arguments are followed by a pointer to each of the kernel's `globals`, and then
+    by any shared virtual memory that only pointers in memory lead to.
+    """
 
     args: tuple[Argument, ...]
     global_size: Sizes
@@ -126,6 +134,7 @@ class Launch:
     on_progress: Callable[[str], None] | None = None
     """While a long launch runs, this is called now and then with a line on how far it is."""
     inspect: Inspect = NOTHING
+    sub_group_size: int = 32
 
 
 @dataclass(frozen=True)

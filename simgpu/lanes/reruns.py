@@ -43,8 +43,8 @@ def detached(launch: Launch, code: Code) -> Launch:
     pointers = list(map(pointer_in, launch.args))
     changed = {
         pointer.allocation
-        for number, pointer in enumerate(pointers, 1)
-        if pointer is not None and (number in code.written or pointer.write_only)
+        for position, pointer in enumerate(pointers)
+        if pointer is not None and (code.may_write(position) or pointer.write_only)
     }
     clones: dict[Allocation, Allocation] = {each: each.clone() for each in changed}
 
@@ -116,7 +116,7 @@ def _difference(code: Code, launch: Launch, ours: Outcome, rerun: Launch, theirs
         return f"only one has the finding {min(kinds[0] ^ kinds[1])}"
     if "data-race" in kinds[0]:  # the values are a matter of luck
         return ""
-    for param, argument, other in zip(code.params, launch.args, rerun.args, strict=True):
+    for param, argument, other in zip(code.params, launch.args, rerun.args, strict=False):
         first, second = pointer_in(argument), pointer_in(other)
         if first and second and first.allocation is not second.allocation:
             assert isinstance(param, MemoryObject)
@@ -199,7 +199,7 @@ def _swapped_axes(
         outcome = Run(code, dataclasses.replace(detached(each, code), footprints=True)).execute()
         if each is swapped and any(x.kind == "out-of-bounds" for x in outcome.findings):
             return None
-        footprint = outcome.footprints[object.number - 1]
+        footprint = outcome.footprints[object.position]
         covered.append(np.mean(footprint.read | footprint.written))
     if covered[0] <= covered[1]:
         return None

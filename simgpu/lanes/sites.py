@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simgpu.clc import types
+from simgpu.clc import limits, types
 from simgpu.clc.source import Position, printable
 
 DType = np.dtype[Any]
@@ -84,7 +84,10 @@ class MemoryObject:
     """A variable in memory, or the memory that a parameter of the kernel names."""
 
     number: int
-    """Parameters are numbered by their position, from 1, and variables follow."""
+    """Parameters are numbered by their position, from 1, and variables follow.
+
+    An argument that no parameter names has the limit on objects added to its number.
+    """
     site: CheckSite
     space: types.Space
     element: types.Type = types.VOID
@@ -94,8 +97,15 @@ class MemoryObject:
     data: bytes | None = None
     """These are the contents of a constant."""
     const: bool = False
+    read_write: bool = False
+    """It is an image that the kernel may both read and write."""
     used_as: set[types.Type] = field(default_factory=set)
     """The kernel accesses the object as each of these types."""
+
+    @property
+    def position(self) -> int:
+        """Where it is among the arguments of a launch, if it is one."""
+        return (self.number - 1) % limits.MEMORY_OBJECTS
 
     @property
     def name(self) -> str:
@@ -117,7 +127,7 @@ class AccessKind(enum.IntEnum):
     """A store to part of a vector may write the other components back as it found them."""
     ATOMIC = 2
     SEED = 3
-    """This read may miss an atomic update, because it seeds a compare-and-swap loop or polls."""
+    """This read may miss an atomic update: it is atomic, or seeds a compare-and-swap loop."""
     READ = 4
 
 
@@ -147,6 +157,41 @@ class AtomicOp(enum.Enum):
     XOR = "xor"
     XCHG = "xchg"
     CMPXCHG = "cmpxchg"
+    LOAD = "load"
+    STORE = "store"
+
+
+class MemoryScope(enum.IntEnum):
+    """Among which work-items an atomic is atomic, or a fence orders."""
+
+    ITEM = 0
+    SUB_GROUP = 1
+    GROUP = 2
+    DEVICE = 3
+
+
+class Ordering(NamedTuple):
+    """The memory order and the scope of an atomic or a fence."""
+
+    acquires: bool = False
+    releases: bool = False
+    scope: MemoryScope = MemoryScope.DEVICE
+    sequential: bool = False
+    """It orders local and global memory alike, whichever it is in."""
+    acquires_on_failure: bool = False
+    """It acquires where it only reads: it is a load, or a compare-and-swap that loses."""
+
+    @property
+    def may_acquire(self) -> bool:
+        return self.acquires or self.acquires_on_failure
+
+    @property
+    def synchronizes(self) -> bool:
+        return self.releases or self.may_acquire
+
+
+RELAXED = Ordering()
+"""This very object stands for the atomics of OpenCL 1.2, and for plain accesses."""
 
 
 @dataclass(eq=False, slots=True)
@@ -166,6 +211,9 @@ class AccessSite:
     scale: int = 0
     shift: int = 0
     atomic: AtomicOp | None = None
+    ordering: Ordering = RELAXED
+    polls: bool = False
+    """The atomic is in a loop that only another work-item can end."""
     used: bool = True
     """Something reads the result of the atomic."""
     whole: bool = False
@@ -189,11 +237,13 @@ class AccessSite:
         self.size = self.dtype.itemsize
         self.nbytes = self.size * self.count
         self.scalar_type = self.dtype.type
-        self.writes = self.kind < AccessKind.SEED or self.atomic is not None
+        self.writes = self.kind < AccessKind.SEED or self.atomic not in (None, AtomicOp.LOAD)
 
     @property
     def verb(self) -> str:
-        return "updates" if self.atomic else "writes" if self.writes else "reads"
+        if self.atomic in (None, AtomicOp.LOAD, AtomicOp.STORE):
+            return "writes" if self.writes else "reads"
+        return "updates"
 
     def fits(self, at: int, size: int) -> bool:
         """Say whether the access is aligned and inside `size` bytes if it starts at byte `at`."""

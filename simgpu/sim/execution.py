@@ -307,6 +307,8 @@ def _pointer(span: Range) -> launch.Pointer:
         span.mode == "w",
         owned,
         span.extras.readable,
+        span.extras.address,
+        span.extras.start,
     )
 
 

@@ -218,10 +218,17 @@ def _effect_rows() -> Iterator[_Row]:
     yield _Row("frexp lgamma_r", "T(T,I*glp)", _FLOATS, _ALL)
     yield _Row("remquo", "T(T,T,I*glp)", _FLOATS, _ALL)
 
-    for prefix, words in (("atomic_", (INT, UINT)), ("atom_", (INT, UINT, LONG, ULONG))):
-        yield _Row(_prefixed(prefix, "add sub xchg min max and or xor"), "T(T*gl~,T)", words)
-        yield _Row(_prefixed(prefix, "inc dec"), "T(T*gl~)", words)
-        yield _Row(f"{prefix}cmpxchg", "T(T*gl~,T,T)", words)
+    for names, pattern, level in [
+        ("add sub xchg", "T(T*gl~,T)", "base"),
+        ("inc dec", "T(T*gl~)", "base"),
+        ("cmpxchg", "T(T*gl~,T,T)", "base"),
+        ("min max and or xor", "T(T*gl~,T)", "extended"),
+    ]:
+        yield _Row(
+            f"{_prefixed('atomic_', names)} {_prefixed('atom_', names)}", pattern, (INT, UINT)
+        )
+        needs: tuple[str, ...] = (f"cl_khr_int64_{level}_atomics",)
+        yield _Row(_prefixed("atom_", names), pattern, (LONG, ULONG), needs=needs)
     yield _Row("atomic_xchg", "T(T*gl~,T)", (FLOAT,))
 
     for n in _ALL:
@@ -239,8 +246,10 @@ def _effect_rows() -> Iterator[_Row]:
     yield _Row("prefetch", "void(T*g!,ulong)", _NUMBERS, _ALL)
 
     for (image, (axes, _)), (suffix, texel) in product(IMAGES.items(), TEXELS.items()):
+        needs = ("cl_khr_3d_image_writes",) * (image == "image3d_t")
         for access in ("w", "rw"):
-            yield _Row(f"write_image{suffix}", f"void({image}:{access},int{axes},{texel})")
+            pattern = f"void({image}:{access},int{axes},{texel})"
+            yield _Row(f"write_image{suffix}", pattern, needs=needs)
 
 
 def _atomic_rows() -> Iterator[_Row]:
@@ -388,7 +397,7 @@ def _rows(name: str) -> list[_Row]:
         if SCALARS.get(element) in (INTEGERS if saturated else _NUMBERS):
             rows = [_Row(name, f"{element}{width}(T)", _NUMBERS, (int(width or 1),))]
     if name.startswith("convert_half") or name.endswith("_imageh"):
-        return [row._replace(needs=(FP16,)) for row in rows]
+        return [row._replace(needs=(FP16, *row.needs)) for row in rows]
     return rows
 
 

@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any, Literal
 
 from simgpu.backend.contract import Limits
+from simgpu.backend.features import NON_UNIFORM_GROUPS
 from simgpu.backend.operands import NDRange
 from simgpu.backend.signature import Signature, Sizes
 from simgpu.core.validate import integers
 from simgpu.errors import ArgumentError, shown
 
 _SIZE_T = 1 << 63
+_UNEVEN = ", or build with -cl-std=CL3.0, which lets the last group be smaller"
 Rule = Literal["global_size", "offset", "local_size", "axis_limit"]
 
 
@@ -68,10 +70,12 @@ def check_sizes(
             f"local_size {group} makes groups of {math.prod(group)} work-items, but the device's"
             f" limit is {limits.max_work_group_size}"
         )
-    if any(size % step for size, step in zip(total, group, strict=True)):
+    uneven = any(size % step for size, step in zip(total, group, strict=True))
+    if uneven and not signature.non_uniform:
         rounded = tuple(-(-size // step) * step for size, step in zip(total, group, strict=True))
         raise SizeError(
             f"local_size {group} does not divide global_size {total};"
             f" round it up to {rounded} and guard the surplus work-items"
+            + (_UNEVEN if NON_UNIFORM_GROUPS in limits.simulated_extensions else "")
         )
     return NDRange(total, group, start)

@@ -57,7 +57,7 @@ class Addressing:
             at, strides = pointer.base, pointer.strides
         else:
             return self._locate_addresses(lanes, site, pointer, index)
-        region = self._regions.get(at >> TAG_SHIFT)
+        region = self._regions.get(at >> TAG_SHIFT) or self._space.shared_at(at)
         if region is None:
             return None
         at += site.shift - region.origin
@@ -112,6 +112,7 @@ class Addressing:
             return None
         addresses = plain(addresses)
         region = self._regions.get(addresses.item(0) >> TAG_SHIFT)
+        region = region or self._space.shared_at(plain(pointer).item(0))
         if region is None or region.low % site.align:
             return None
         at = addresses - (region.origin + region.low - site.shift) % 2**64
@@ -146,6 +147,7 @@ class Addressing:
 
         # The region is that of the pointer, however far the index leads from it.
         tags, addresses = self._space.resolve(tag_of(pointer), addresses, site)
+        tags = self._space.with_shared(tags, plain(pointer), addresses + site.shift)
         if tags.min() == tags.max():
             groups = [(int(tags.min()), usable)]
         else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from simgpu.clc import types
 from simgpu.lanes.findings import Culprit, Findings, Stopped
+from simgpu.lanes.memory.addresses import HOST_TAGS
 from simgpu.lanes.memory.regions import MemoryRegion
 from simgpu.lanes.sites import AccessSite, CheckSite, MemoryObject
 from simgpu.lanes.values.affine import Value
@@ -60,6 +61,8 @@ class Faults:
             if tag:
                 what = "a pointer into no argument and no variable"
                 fix = "derive the pointer from an argument; keep an index between launches instead"
+            if 0 < tag < HOST_TAGS:
+                fix += ". If it is to shared virtual memory, name that with clSetKernelExecInfo"
             summary = f"{culprit.item} {site.verb} memory through {what}"
             self._findings.add("out-of-bounds", site.check, culprit.item, summary, fix)
         self._count_overruns(lanes, among)

@@ -24,10 +24,11 @@ from simgpu.lanes.values.taint import CLEAN, Tainted, plain, taint_of, tainted
 
 # A lane gets cursors once it has made this many accesses alone, since they take time to make.
 _WARM_UP = 8
+_GENERIC = ("global", "local", "private")
 
 
 class LoadStore:
-    """Generated code calls `load`, `store`, `rewrite`, `subscript`, `forget` and `canonical`."""
+    """Generated code calls the methods up to `cast_to`, and other units call the rest."""
 
     def __init__(
         self,
@@ -129,6 +130,15 @@ class LoadStore:
             taint = pointer.taint * ~taints.has(pointer.taint, taints.STRAY)
             return tainted(self.canonical(lanes, pointer.value), taint)
         return self._space.canonical(pointer)
+
+    def is_in(self, lanes: Lanes, pointer: Value, space: str) -> Value:
+        """Say whether a generic pointer points into an address space."""
+        return taints.derived(self._space.is_in(pointer, space), taint_of(pointer))
+
+    def cast_to(self, lanes: Lanes, pointer: Value, space: str, taint: Value) -> Value:
+        """Return a generic pointer, with `taint` where it points into another address space."""
+        others = [self._space.is_in(pointer, each) for each in _GENERIC if each != space]
+        return tainted(pointer, taints.where(others[0] | others[1], taint))
 
     def peek(self, lanes: Lanes, site: AccessSite, pointer: Value, index: Value) -> list[Part]:
         """Return where the sound lanes of an access would go, and report nothing."""
@@ -249,7 +259,8 @@ class LoadStore:
             cursor = self._cursors.get(site)
             if cursor is None or cursor.region is not region:
                 history = self._histories.get(region.segment)
-                self._cursors[site] = Cursor(lanes, site, region, history)
+                if history is None or history.takes_trails:
+                    self._cursors[site] = Cursor(lanes, site, region, history)
 
 
 def collect(lanes: Lanes, site: AccessSite, parts: list[Part], values: Values) -> Value:

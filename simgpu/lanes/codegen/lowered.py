@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from simgpu.clc import ir, limits, types
 from simgpu.lanes.codegen.steps import Body, Expr, Reg
-from simgpu.lanes.exec.code import ProbeUnit, ValueParam
+from simgpu.lanes.exec.code import MakeUnit, ValueParam
 from simgpu.lanes.sites import Cause, CheckSite, Location, MemoryObject
 
 OUTSIDE = 0
@@ -22,7 +22,7 @@ class Tables:
     constants: dict[ir.Variable, int] = field(default_factory=dict)
     """A constant has one number, and so one address, in every function."""
     sites: list[CheckSite] = field(default_factory=list)
-    units: dict[str, type[ProbeUnit]] = field(default_factory=dict)
+    units: dict[str, MakeUnit] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class LoweredKernel:
     """In a function that stays a call, one object stands for the caller's memory in each space."""
 
     @property
-    def units(self) -> dict[str, type[ProbeUnit]]:
+    def units(self) -> dict[str, MakeUnit]:
         """Probes add their own units here, by the name that their steps call them."""
         return self.tables.units
 

@@ -99,7 +99,7 @@ class _Variant:
         if not all(probe.per_function for probe in probes):
             self._techniques.clear()
         self._graph = graph = CallGraph(function, Technique.CALLS in self._techniques)
-        self._tables = Tables(objects=len(function.params))
+        self._tables = Tables(objects=len(function.params) + len(function.globals))
         self._outputs: list[MemoryObject] = []
         self._routines: dict[ir.Function, Routine] = {}
         self._staying = {
@@ -126,6 +126,7 @@ class _Variant:
             variables=routine.variables,
             called_bytes=self._graph.private_bytes,
             written=written,
+            follows_pointers=self._function.follows_pointers,
             group_use=group_use,
             has_restrict=has_restrict,
             fast_paths=self._optimize,

@@ -24,6 +24,8 @@ from simgpu.lanes.sites import (
     Effects,
     Location,
     MemoryObject,
+    MemoryScope,
+    Ordering,
 )
 
 BOOL = np.dtype(np.bool_)
@@ -69,16 +71,21 @@ class Opcode(enum.Enum):
     NUM_GROUPS = enum.auto()
     GLOBAL_OFFSET = enum.auto()
     WORK_DIM = enum.auto()
+    SUB_GROUP_QUERY = enum.auto()
+    SPACE_TEST = enum.auto()
     RETAINT = enum.auto()
     """The result is the first argument, with another taint or in another form."""
     # These have an effect, or may report a finding.
     SUBSCRIPT = enum.auto()
     BARRIER = enum.auto()
+    COLLECTIVE = enum.auto()
+    """Work-items of a sub-group or a group exchange values."""
     COPY = enum.auto()
     WAIT = enum.auto()
     OUTLAST_BARRIER = enum.auto()
     IMAGE_READ = enum.auto()
     IMAGE_WRITE = enum.auto()
+    IMAGE_FENCE = enum.auto()
     PRINT = enum.auto()
     FAIL = enum.auto()
     CALL = enum.auto()
@@ -117,8 +124,8 @@ OPERATORS = BINARY | {
     Opcode.NEGATE: Operator("-", operator.neg),
     Opcode.INVERT: Operator("~", operator.invert),
 }
-CONVERGENT = frozenset({Opcode.BARRIER, Opcode.COPY, Opcode.WAIT})
-"""The whole group must make these calls together."""
+CONVERGENT = frozenset({Opcode.BARRIER, Opcode.COLLECTIVE, Opcode.COPY, Opcode.WAIT})
+"""Work-items of a group make these calls together, so nothing may split the group before one."""
 IDS = frozenset({Opcode.GLOBAL_ID, Opcode.LOCAL_ID, Opcode.GROUP_ID})
 STORES = (AccessKind.WRITE, AccessKind.REWRITE, AccessKind.ATOMIC)
 # These calls access the memory that their first argument points to.
@@ -256,6 +263,20 @@ class Access(Step):
 @dataclass(eq=False, slots=True)
 class Marker(Step):
     """Says something about the source. Markers are gone before the optimiser runs."""
+
+
+@dataclass(eq=False, slots=True)
+class Fence(Marker):
+    """A fence for the address spaces in `args[0]`. Lockstep needs none, but a race check does."""
+
+    ordering: Ordering
+    team: MemoryScope
+    """Each work-item makes it alone, or each sub-group or group as one, at a barrier."""
+
+
+@dataclass(eq=False, slots=True)
+class SubGroupBarrier(Marker):
+    """Whole sub-groups pass a barrier for the address spaces in `args[0]`."""
 
 
 @dataclass(eq=False, slots=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from simgpu.lanes.exec.windows import ArgumentWindow, Member
 from simgpu.lanes.findings import Findings
 from simgpu.lanes.intrinsics.images import texels
 from simgpu.lanes.intrinsics.images.unit import sampler_bits
-from simgpu.lanes.launch import Argument, Footprint, Image, Launch, overlapping, pointer_in
-from simgpu.lanes.memory.addresses import address_of, object_tag, serial_tag
+from simgpu.lanes.launch import Argument, Footprint, Image, Launch, Pointer, overlapping, pointer_in
+from simgpu.lanes.memory.addresses import MAX_OBJECTS, address_of, object_tag, serial_tag
 from simgpu.lanes.memory.footprints import TouchedBytes
 from simgpu.lanes.memory.regions import AddressSpace, MemoryRegion, Segment
 from simgpu.lanes.memory.shadow import FRESH, Shadow
-from simgpu.lanes.sites import MemoryObject
+from simgpu.lanes.sites import CheckSite, MemoryObject
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Chunk
 
@@ -33,15 +33,15 @@ class Binding:
         """This has the format of each image, by the number of its parameter."""
         self._scratch = [(object, object.size) for object in code.variables if object.data is None]
         """Each group or each work-item has a copy of these objects, of this many bytes."""
-        pairs = list(zip(code.params, launch.args, strict=True))
+        pairs = list(zip(code.params, launch.args[: len(code.params)], strict=True))
         members = [
             (param, pointer)
-            for param, argument in pairs
+            for param, argument in (*pairs, *_unnamed(code, launch))
             if isinstance(param, MemoryObject) and (pointer := pointer_in(argument))
         ]
         self.windows = [ArgumentWindow(cluster) for cluster in overlapping(members)]
         self._unreadable: list[tuple[MemoryObject, TouchedBytes]] = []
-        self._add_pointers(members, code.written, launch.footprints)
+        self._add_pointers(members, code, launch.footprints)
         self.values = [value for pair in pairs for value in self._values_of(*pair)]
         for object in code.variables:
             if object.data is not None:
@@ -81,8 +81,8 @@ class Binding:
     def footprints(self) -> dict[int, Footprint]:
         """Return what was touched of each argument, by its position."""
         return {
-            number - 1: Footprint(region.touched[0].result(), region.touched[1].result())
-            for number, region in sorted(self.space.of_object.items())
+            region.object.position: Footprint(*(each.result() for each in region.touched))
+            for _, region in sorted(self.space.of_object.items())
             if region.touched is not None
         }
 
@@ -93,20 +93,23 @@ class Binding:
                 fix = "make the buffer READ_WRITE, or READ_ONLY; the flag says what kernels do"
                 findings.add("api-misuse", site, None, summary, fix, cause="write-only")
 
-    def _add_pointers(self, members: list[Member], written: frozenset[int], touched: bool) -> None:
+    def _add_pointers(self, members: list[Member], code: Code, touched: bool) -> None:
         sharers = Counter(serial_tag(pointer.allocation.serial) for _, pointer in members)
         for window in self.windows:
             own = serial_tag(window.allocation.serial)
             for object, pointer in window.members:
                 tag = own if sharers[own] == 1 else serial_tag(new_serial())
                 region = window.region(object, pointer, tag)
-                if object.number in written and not region.read_only:
+                if code.may_write(object.position) and not region.read_only:
                     window.segment.frozen = False
                 if touched or not pointer.readable:
                     bounds = region.low, region.high, touched
                     region.touched = TouchedBytes(*bounds), TouchedBytes(*bounds)
                     self._unreadable += [(object, region.touched[0])] * (not pointer.readable)
-                self.space.add(region, own)
+                if pointer.address is None:
+                    self.space.add(region, own)
+                else:
+                    self.space.add_shared(region, pointer.address)
 
     def _values_of(self, param: MemoryObject | ValueParam, argument: Argument) -> list[Value]:
         if isinstance(argument, Sampler):
@@ -125,7 +128,8 @@ class Binding:
                 texels.layout(argument.format)  # which refuses a format that it lacks
                 self.formats[param.number] = argument.format
             region = self.space.of_object[param.number]
-            return [np.uint64(region.origin + region.low)]
+            start = argument.start if isinstance(argument, Pointer) else 0
+            return [np.uint64(region.origin + region.low + start)]
         return [np.uint64(address_of(object_tag(param.number)))]
 
     def _add_constant(self, object: MemoryObject, data: bytes) -> None:
@@ -133,3 +137,12 @@ class Binding:
         region = MemoryRegion(object, segment, object_tag(object.number), 0, len(data))
         region.protect("is constant")
         self.space.add(region)
+
+
+def _unnamed(code: Code, launch: Launch) -> Iterator[tuple[MemoryObject, Argument]]:
+    """Yield an object for each shared allocation that only pointers in memory lead to."""
+    for position in range(len(code.params), len(launch.args)) if code.follows_pointers else ():
+        pointer = launch.args[position]
+        assert isinstance(pointer, Pointer) and pointer.address is not None
+        site = CheckSite(0, code.sites[0].at, "argument", f"svm@{pointer.address:#x}")
+        yield MemoryObject(MAX_OBJECTS + position + 1, site, "global"), pointer

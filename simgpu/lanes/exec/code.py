@@ -13,7 +13,7 @@ from simgpu.lanes.values.geometry import Lanes
 
 UNITS = (
     *("atomics", "barriers", "branches", "copies", "images", "memory", "output", "watchdog"),
-    *("calls", "shortcuts"),
+    *("calls", "collectives", "shortcuts"),
 )
 """Generated code may call these units. All but `calls` are attributes of a `Machine`."""
 
@@ -32,6 +32,9 @@ class ProbeUnit:
 
     def finish(self, outcome: Outcome) -> None:
         """Add to the outcome of the launch."""
+
+
+MakeUnit = Callable[[Launch, Machine], ProbeUnit]
 
 
 class ValueParam(NamedTuple):
@@ -58,7 +61,7 @@ class Code:
     function: Callable[..., None]
     source: str
     units: tuple[str, ...]
-    probe_units: Mapping[str, type[ProbeUnit]]
+    probe_units: Mapping[str, MakeUnit]
     sites: Sequence[CheckSite]
     """These and the probes' units grow as functions that stay calls are compiled."""
     params: tuple[MemoryObject | ValueParam, ...]
@@ -67,7 +70,15 @@ class Code:
     """The variables of those functions take up to about this much in each work-item."""
     written: frozenset[int]
     """A store may reach the objects with these numbers."""
+    follows_pointers: bool
+    """It may use pointers that it finds in memory, and so reach memory that no parameter names."""
     group_use: GroupUse | None
     has_restrict: bool
     fast_paths: bool
     """The runtime may use its fast paths, none of which changes a result or a finding."""
+
+    def may_write(self, position: int) -> bool:
+        """Say whether any store can reach the argument of a launch at this position."""
+        return self.follows_pointers or (
+            position < len(self.params) and position + 1 in self.written
+        )

@@ -14,6 +14,7 @@ from simgpu.lanes.flow.uses import Uses
 from simgpu.lanes.flow.watchdog import Watchdog
 from simgpu.lanes.intrinsics.atomics import Atomics
 from simgpu.lanes.intrinsics.barriers import Barriers
+from simgpu.lanes.intrinsics.collectives import Collectives
 from simgpu.lanes.intrinsics.copies import Copies
 from simgpu.lanes.intrinsics.images.unit import Images
 from simgpu.lanes.intrinsics.output import Output
@@ -38,7 +39,7 @@ class Machine:
         progress: Progress,
         fast_paths: bool,
     ) -> None:
-        self.findings, self.space = findings, space
+        self.findings, self.space, self.races = findings, space, races
         uses = Uses(findings, sites)
         self.order = order = SeededOrder(launch.seed)
         self.branches = Branches(uses)
@@ -51,6 +52,7 @@ class Machine:
         self.memory = LoadStore(space, races.histories, findings, uses, fast_paths)
         self.atomics = Atomics(findings, uses, self.memory, races, order, self.watchdog)
         self.barriers = Barriers(findings, uses, races)
+        self.collectives = Collectives(findings, uses, self.barriers, launch.track_unspecified)
         self.copies = Copies(findings, self.memory, self.barriers, races)
         self.images = Images(findings, self.memory, space, formats)
         self.shortcuts = Shortcuts(space, races.histories, self.watchdog, order)

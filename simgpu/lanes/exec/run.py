@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simgpu.clc import limits
-from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
+from simgpu.clc.ir import GLOBAL_FENCE, IMAGE_FENCE, LOCAL_FENCE
 from simgpu.errors import UnsupportedError
 from simgpu.lanes.access.faults import Overrun
 from simgpu.lanes.exec.binding import Binding
@@ -31,7 +31,9 @@ class Run:
 
     def __init__(self, code: Code, launch: Launch) -> None:
         self._code, self._launch = code, launch
-        self._grid = grid = Grid(launch.global_size, launch.local_size, launch.offset)
+        self._grid = grid = Grid(
+            launch.global_size, launch.local_size, launch.offset, launch.sub_group_size
+        )
         self._binding = binding = Binding(code, launch)
         self._chunks = Chunks(grid, self._groups_per_chunk(), launch.seed)
         self._findings = findings = Findings(code.name)
@@ -68,7 +70,8 @@ class Run:
         self._units["calls"] = Calls(self._findings, self._link)
         for window in self._binding.windows:
             if (self._grid.count > 1 or self._has_copies) and not (window.segment.frozen or only):
-                self._races.watch(window.segment, GLOBAL_FENCE)
+                is_image = all(object.read_write for object, _ in window.members)
+                self._races.watch(window.segment, IMAGE_FENCE if is_image else GLOBAL_FENCE)
         try:
             with np.errstate(all="ignore"):
                 for ordinal, chunk in enumerate([only] if only else self._chunks, 1):

@@ -39,7 +39,7 @@ class ArgumentWindow:
         """Return the region of one member, with the promises that the host made for it."""
         low, shadow = pointer.offset - self._start, self.segment.shadow
         region = MemoryRegion(object, self.segment, tag, low, low + pointer.nbytes, self._start)
-        if object.const:
+        if object.const and pointer.address is None:  # other pointers may reach shared memory
             region.protect("is declared const", pointer.owned)
         elif pointer.read_only:
             region.protect("the host passed as read-only", pointer.owned)
@@ -86,7 +86,7 @@ class ArgumentWindow:
                     counts &= ~inside | types.value_bytes(object.element)[within % object.unit]
             shadow.bytes()[offsets[~counts]] &= ~np.uint8(NOTED)
             if counts.any():
-                position, start = self.members[0][0].number - 1, self._low - self._start
+                position, start = self.members[0][0].position, self._low - self._start
                 yield Note(findings.deferred[site], position, offsets[counts] - start)
 
     def _poison_missed(self, object: MemoryObject, pointer: Pointer) -> Mask:

@@ -15,7 +15,7 @@ from simgpu.lanes.memory.indexing import Spread, indices
 from simgpu.lanes.memory.regions import MemoryRegion
 from simgpu.lanes.races.clock import ITEM_BITS
 from simgpu.lanes.races.detector import RaceDetector
-from simgpu.lanes.sites import AccessKind, AccessSite, AtomicOp
+from simgpu.lanes.sites import AccessSite, AtomicOp
 from simgpu.lanes.values import taint as taints
 from simgpu.lanes.values.affine import Value, Values
 from simgpu.lanes.values.geometry import Indices, Lanes
@@ -23,22 +23,25 @@ from simgpu.lanes.values.taint import CLEAN, Tainted, plain, taint_of, tainted, 
 
 COMMUTATIVE: dict[AtomicOp | None, Any] = {
     AtomicOp.ADD: np.add,
-    AtomicOp.MIN: np.minimum,
-    AtomicOp.MAX: np.maximum,
+    AtomicOp.MIN: np.fmin,
+    AtomicOp.MAX: np.fmax,
     AtomicOp.AND: np.bitwise_and,
     AtomicOp.OR: np.bitwise_or,
     AtomicOp.XOR: np.bitwise_xor,
 }
 _ON_SCALARS: dict[AtomicOp | None, Any] = {
     AtomicOp.ADD: lambda old, value: old + value,
-    AtomicOp.MIN: min,
-    AtomicOp.MAX: max,
+    AtomicOp.MIN: lambda old, value: value if value < old or old != old else old,
+    AtomicOp.MAX: lambda old, value: value if value > old or old != old else old,
     AtomicOp.AND: lambda old, value: old & value,
     AtomicOp.OR: lambda old, value: old | value,
     AtomicOp.XOR: lambda old, value: old ^ value,
     AtomicOp.XCHG: lambda old, value: value,
+    AtomicOp.STORE: lambda old, value: value,
+    AtomicOp.LOAD: lambda old: old,
     AtomicOp.CMPXCHG: lambda old, expected, value: value if old == expected else old,
 }
+REPLACING = (AtomicOp.XCHG, AtomicOp.STORE)
 _FEW = 64
 
 
@@ -46,6 +49,18 @@ def result_of(atomic: AtomicOp, old: Value, *operands: Value) -> Value:
     """Return what one work-item's atomic leaves in place of `old`."""
     with np.errstate(over="ignore"):
         return _ON_SCALARS[atomic](old, *operands)
+
+
+def _add_in_turn(values: Any, heads: Indices) -> None:
+    """Replace each run of floats by its running sums, rounded at every step."""
+    lengths = np.diff(heads, append=len(values))
+    long = lengths > _FEW
+    for head, length in zip(heads[long].tolist(), lengths[long].tolist(), strict=True):
+        values[head : head + length] = np.add.accumulate(values[head : head + length])
+    heads, lengths = heads[~long], lengths[~long]
+    for depth in range(1, lengths.max(initial=0)):
+        at = heads[lengths > depth] + depth
+        values[at] += values[at - 1]
 
 
 class Atomics:
@@ -85,8 +100,10 @@ class Atomics:
         operands: Values,
     ) -> Value:
         self._memory.announce(lanes, site, region, first, spread)
-        if site.kind is AccessKind.SEED:
+        if site.polls:
             self._check_wait(lanes, site, region, first, spread)
+        if site.atomic is AtomicOp.LOAD:
+            return self._memory.fetch(lanes, site, region, first, spread)
         taint = CLEAN
         if not region.segment.shadow.clean or Tainted in map(type, operands):
             taint = self._carry_taint(lanes, site, region, first, spread, operands)
@@ -97,7 +114,7 @@ class Atomics:
             view[first] = _ON_SCALARS[site.atomic](old, *[x[0] if x.ndim else x for x in values])
         elif site.atomic is AtomicOp.CMPXCHG:
             old = self._compare_and_swap(lanes, view, indices(lanes, first, spread), *values)
-        elif site.used or site.atomic is AtomicOp.XCHG:
+        elif site.used or site.atomic in REPLACING or site.dtype.kind == "f":
             old = self._in_order(lanes, site, view, indices(lanes, first, spread), values[0])
         else:
             every = np.broadcast_to(values[0], lanes.count)
@@ -138,7 +155,9 @@ class Atomics:
         if combine := COMMUTATIVE.get(site.atomic):
             values[heads] = combine(initial, values[heads])
             run = starts.cumsum() - 1
-            if site.atomic is AtomicOp.ADD:
+            if site.atomic is AtomicOp.ADD and site.dtype.kind == "f":
+                _add_in_turn(values, heads)
+            elif site.atomic is AtomicOp.ADD:
                 sums = values.cumsum(dtype=values.dtype)
                 values = sums - (sums[heads] - values[heads])[run]
             else:
@@ -191,7 +210,7 @@ class Atomics:
             compared = worst((held, taint_of(operands[0])))
             self._uses.check(lanes, site.check, compared, "decides a compare-and-swap")
             held = taints.control_taint(held)
-        elif site.atomic is not AtomicOp.XCHG:
+        elif site.atomic not in REPLACING:
             left = taint_of(taints.derived(site.scalar_type(0), worst((held, left))))
 
         left, cells = self._memory.screen(lanes, site, region, left), indices(lanes, first, spread)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
 from simgpu.lanes.findings import Findings
 from simgpu.lanes.flow.uses import Uses
 from simgpu.lanes.races.detector import RaceDetector
@@ -39,7 +38,7 @@ class Barriers:
 
     def barrier(self, lanes: Lanes, site: CheckSite, flags: Value) -> None:
         groups, flags = self.meet(lanes, site, flags), plain(flags)
-        for fence in (LOCAL_FENCE, GLOBAL_FENCE):
+        for fence in self._races.fences:
             if type(flags) is not np.ndarray:
                 if int(flags) & fence:
                     self._races.fence(fence, groups)

@@ -2,7 +2,7 @@
 
 So pointers are split, merged, stored and cast like any other number. The tag names an allocation
 for as long as that lives, in every launch, or else a variable of the kernel. Tags are scattered, so
-that no round number leads from one to another.
+that no round number leads from one to another. Only shared virtual memory has the host's addresses.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ ADDRESS = np.dtype(np.uint64)
 TAG_SHIFT = 38
 MAX_OBJECTS = limits.MEMORY_OBJECTS
 """The tags of a kernel's own objects are made from the numbers below this."""
+
+HOST_TAGS = 1 << 48 - TAG_SHIFT
+"""An address of the host seems to have a tag below this."""
 
 # With 24 bits of tag, an address stays within the range that an `Affine` can hold.
 _TAGS = 1 << 24

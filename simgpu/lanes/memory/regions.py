@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import bisect
 import zlib
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simgpu.lanes.allocation import UNSPECIFIED, Bytes
-from simgpu.lanes.memory.addresses import TAG_SHIFT, address_of
+from simgpu.lanes.memory.addresses import TAG_SHIFT, address_of, tag_of
 from simgpu.lanes.memory.footprints import TouchedBytes
 from simgpu.lanes.memory.indexing import ONES, Spread, Views
 from simgpu.lanes.memory.shadow import Shadow
-from simgpu.lanes.sites import AccessSite, MemoryObject
+from simgpu.lanes.sites import AccessSite, AtomicOp, MemoryObject
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices, Lanes, Strides
 from simgpu.lanes.values.taint import WORDS, plain
+
+# A pointer this many bytes from shared memory is taken to have run out of it.
+_NEAR = 4096
 
 
 class Segment:
@@ -90,7 +94,7 @@ class MemoryRegion:
         """Add an access to the footprints, if the launch asks for them."""
         if self.touched is not None:
             self.touched[site.writes].add(site, lanes, first, spread)
-            if site.atomic:
+            if site.atomic not in (None, AtomicOp.STORE):
                 self.touched[False].add(site, lanes, first, spread)
 
     def distrust(self, lanes: Lanes, among: Value) -> None:
@@ -110,6 +114,9 @@ class AddressSpace:
     An argument's tag is that of its allocation. Where several arguments lie in one allocation,
     each gets a new tag for this launch, so that it is held to its own bounds. A pointer trades
     that for the allocation's own when it is compared or cast to an integer.
+
+    Shared virtual memory has the host's addresses instead, so that a pointer means the same on both
+    sides. Its regions are found by their ranges.
     """
 
     def __init__(self) -> None:
@@ -119,6 +126,8 @@ class AddressSpace:
         """The key is the number of the memory object."""
         self._views: dict[int, list[MemoryRegion]] = {}
         """These regions have a tag of their own. The key is that of their allocation."""
+        self._shared: list[MemoryRegion] = []
+        """There is one for each shared allocation, in the order of their addresses."""
 
     def add(self, region: MemoryRegion, allocation_tag: int | None = None) -> None:
         self.regions[region.tag] = self.of_object[region.object.number] = region
@@ -129,6 +138,41 @@ class AddressSpace:
     def has_aliases(self) -> bool:
         """Some byte has several addresses, so `canonical` may change one."""
         return bool(self._views)
+
+    def add_shared(self, region: MemoryRegion, address: int) -> None:
+        """Add a region whose first byte has an address of the host."""
+        region.origin = address - region.low
+        self.add(region)
+        if self.shared_at(address) is None:
+            bisect.insort(self._shared, region, key=_first_address)
+
+    def shared_at(self, address: int) -> MemoryRegion | None:
+        """Return the shared region that holds a byte."""
+        after = bisect.bisect_right(self._shared, address, key=_first_address)
+        region = self._shared[after - 1] if after else None
+        return region if region and address < region.origin + region.high else None
+
+    def with_shared(self, tags: Value, pointers: Value, addresses: Value) -> Value:
+        """Put in the tags of the shared regions that the pointers, or else the addresses, are in.
+
+        A pointer may lie a little outside its region, as the end of an array does.
+        """
+        if not self._shared:
+            return tags
+        lows, sizes, own = np.array([(_first_address(x), x.size, x.tag) for x in self._shared]).T
+        for each, slack in ((pointers, _NEAR), (addresses, 0), (pointers, 0)):
+            each = each.astype(np.int64)
+            at = np.maximum(lows.searchsorted(each + slack, "right") - 1, 0)
+            inside = (each >= lows[at] - slack) & (each < lows[at] + sizes[at] + slack)
+            tags = np.where(inside, own[at].astype(np.uint64), tags)
+        return tags
+
+    def is_in(self, pointer: Value, space: str) -> Value:
+        """Say for each lane whether a pointer points into an address space."""
+        known = [tag for tag, region in self.regions.items() if region.object.space == space]
+        known += self._views if space == "global" else ()
+        tags = self.with_shared(tag_of(pointer), plain(pointer), plain(pointer))
+        return np.isin(tags, known)[()]
 
     def canonical(self, address: Value) -> Value:
         """Return the address that is the same through every argument which reaches that byte."""
@@ -162,6 +206,10 @@ class AddressSpace:
             if not segment.frozen:
                 checksum = zlib.crc32(segment.data.data, checksum)
         return checksum
+
+
+def _first_address(region: MemoryRegion) -> int:
+    return region.origin + region.low
 
 
 def _distance(tag: int, other: int) -> np.uint64:

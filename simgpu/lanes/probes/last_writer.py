@@ -15,13 +15,13 @@ from simgpu.lanes.codegen.pipeline import Probe
 from simgpu.lanes.codegen.steps import Access, Body, Call, Opcode, Step, method
 from simgpu.lanes.exec.code import ProbeUnit
 from simgpu.lanes.exec.machine import Machine
-from simgpu.lanes.intrinsics.atomics import result_of
+from simgpu.lanes.intrinsics.atomics import REPLACING, result_of
 from simgpu.lanes.intrinsics.copies import shares
 from simgpu.lanes.intrinsics.images.unit import ImageSite
 from simgpu.lanes.launch import LastStore, Launch, Outcome, pointer_in
 from simgpu.lanes.memory.indexing import indices
 from simgpu.lanes.probes.source_lines import source_line
-from simgpu.lanes.sites import AccessKind, AccessSite, AtomicOp, CopySite
+from simgpu.lanes.sites import AccessKind, AccessSite, CopySite
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices, Lanes
 from simgpu.lanes.values.taint import plain
@@ -39,7 +39,7 @@ class LastWriter(Probe):
         points_to = PointsTo(kernel)
 
         def rule(step: Step) -> Body | None:
-            if isinstance(step, Access) and step.site.atomic:
+            if isinstance(step, Access) and step.site.atomic and step.site.writes:
                 callee = method(_UNIT, _Unit.updated, step.site)
                 args = (step.args[0], *step.targets, *step.args[1:])
             elif isinstance(step, Access) and step.site.kind is AccessKind.WRITE:
@@ -94,7 +94,7 @@ class _Unit(ProbeUnit):
             order = self.machine.order.of_lanes(part.lanes)[positions].argsort()
             for position in positions[order[::-1]].tolist():
                 old, *operands = (column[position] for column in columns)
-                if site.atomic is AtomicOp.XCHG or result_of(site.atomic, old, *operands) != old:
+                if site.atomic in REPLACING or result_of(site.atomic, old, *operands) != old:
                     self._last = site, part, position
                     break
 

@@ -136,11 +136,11 @@ class _Unit(ProbeUnit):
 
     def after_atomic(self, lanes: Lanes, site: AccessSite, pointer: Value) -> None:
         """The order of atomics is immaterial only while a cell sees one commutative operation."""
-        if lanes.chunk.grid.count == 1:
+        if lanes.chunk.grid.count == 1 or not site.writes:
             return
         for _, theirs, (region, first, spread) in self.machine.memory.peek(lanes, site, pointer, 0):
             segment, cells = region.segment, indices(theirs, first, spread)
-            if site.atomic in COMMUTATIVE:
+            if site.atomic in COMMUTATIVE and site.dtype.kind != "f":
                 if segment not in self._operations:
                     self._operations[segment] = np.zeros(segment.data.size // 4, np.uint8)
                 table, words = self._operations[segment], cells * (site.size // 4)

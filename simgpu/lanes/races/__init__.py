@@ -9,5 +9,9 @@ Three layers keep that cheap. While the shape of the indices gives each element 
 can race and accesses are only set aside (`owners`). Otherwise they are logged, and the log is
 settled in bulk (`history`). Only what a later access could still race with is entered in tables.
 
+A kernel with sub-group barriers, releases and acquires, or narrow scopes gets another history for
+the spaces that those concern (`ordered_history`), which asks `happens_before` about pairs of
+accesses. No other kernel pays for that.
+
 No verdict depends on when the log is settled. Everything belongs to one launch, and is not locked.
 """

@@ -26,6 +26,7 @@ class StampFormat:
     """
 
     def __init__(self, sites: int, has_copies: bool, group_size: int) -> None:
+        self.has_copies = has_copies
         self.site_bits = sites.bit_length()
         self.site_mask = (1 << self.site_bits) - 1
         self.item_shift = self.site_bits + _AGENT_BITS * has_copies
@@ -136,6 +137,4 @@ class Clock:
         chunk = self._chunks[bisect.bisect_right(self._firsts, stamp >> format.epoch_shift) - 1]
         group = (stamp & format.group_mask) >> format.group_shift
         local = (stamp & (1 << format.group_shift) - 1) >> format.item_shift
-        shape = chunk.shape
-        lane = ((shape.group.offsets == group) & (shape.local.offsets == local)).argmax()
-        return chunk.work_item(int(lane))
+        return chunk.member(group, local)

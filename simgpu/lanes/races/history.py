@@ -15,7 +15,7 @@ from simgpu.lanes.races.last_writes import LastWrites
 from simgpu.lanes.races.owners import Owners
 from simgpu.lanes.races.symmetry import surely_private
 from simgpu.lanes.races.tables import Table, Tables
-from simgpu.lanes.races.wording import Party, report_race
+from simgpu.lanes.races.wording import Party, order_advice, report_race
 from simgpu.lanes.sites import AccessKind, AccessSite
 from simgpu.lanes.values.affine import Values
 from simgpu.lanes.values.geometry import Indices, Lanes, Strides
@@ -47,6 +47,11 @@ class Trail:
 
 class History:
     """Finds the races on one segment."""
+
+    takes_trails = True
+    """A lane on its own may set its accesses aside, since only a barrier could order them."""
+    has_orders = False
+    """The kernel uses memory orders, so advice may speak of them."""
 
     def __init__(
         self, segment: Segment, clock: Clock, findings: Findings, fast_paths: bool
@@ -319,7 +324,9 @@ class History:
             site = self._seen[second & format.site_mask][0].check
             if not self._findings.repeats("data-race", site, count):
                 at = int(cells[each]) * self._cell % (self._segment.distance or 1 << 63)
-                report_race(self._findings, self.party(first), self.party(second), at, self._cell)
+                parties = self.party(first), self.party(second)
+                advice = order_advice(*parties) if self.has_orders else None
+                report_race(self._findings, *parties, at, self._cell, advice)
 
 
 def _one_for_a_run(cells: Indices, stamps: Indices, values: Any) -> tuple[Indices, Indices, Any]:

@@ -6,10 +6,19 @@ from typing import NamedTuple
 
 from simgpu.lanes.findings import Findings
 from simgpu.lanes.memory.regions import MemoryRegion
-from simgpu.lanes.sites import AccessKind, AccessSite
+from simgpu.lanes.sites import AccessKind, AccessSite, MemoryScope
 from simgpu.lanes.values.geometry import WorkItem
 
+Advice = tuple[str, str]
+"""This says why nothing orders two accesses, and how to order them."""
+
 _COPY = "an asynchronous copy"
+_SCOPES = {
+    MemoryScope.ITEM: "memory_scope_work_item",
+    MemoryScope.SUB_GROUP: "memory_scope_sub_group",
+    MemoryScope.GROUP: "memory_scope_work_group",
+    MemoryScope.DEVICE: "memory_scope_device",
+}
 
 
 class Party(NamedTuple):
@@ -24,7 +33,14 @@ class Party(NamedTuple):
         return _COPY if self.is_copy else str(self.item)
 
 
-def report_race(findings: Findings, first: Party, second: Party, at: int, nbytes: int) -> None:
+def report_race(
+    findings: Findings,
+    first: Party,
+    second: Party,
+    at: int,
+    nbytes: int,
+    advice: Advice | None = None,
+) -> None:
     """Add the finding for a race on `nbytes` bytes at `at` in a segment, or in a copy of one."""
     part = second.region.describe(at - second.region.low, nbytes)
     if first.site.kind is second.site.kind is AccessKind.WRITE:
@@ -32,7 +48,7 @@ def report_race(findings: Findings, first: Party, second: Party, at: int, nbytes
         conflict = f"{who or f'{first} and {second}'} write different values to {part}"
     else:
         conflict = f"{first} {first.site.verb} {part} and {second} {second.site.verb} it"
-    reason, fix = _order(first, second)
+    reason, fix = advice or _order(first, second)
     details = [
         line
         for party in (first, second)
@@ -47,9 +63,46 @@ def report_race(findings: Findings, first: Party, second: Party, at: int, nbytes
     )
 
 
-def _order(first: Party, second: Party) -> tuple[str, str]:
-    """Return why nothing orders the two, and how to order them."""
-    fence = f"CLK_{second.region.object.space.upper()}_MEM_FENCE"
+def _flag(party: Party) -> str:
+    object = party.region.object
+    return f"CLK_{'IMAGE' if object.read_write else object.space.upper()}_MEM_FENCE"
+
+
+def order_advice(first: Party, second: Party) -> Advice | None:
+    """Advise on a race between groups in a kernel that may have meant its atomics to order them."""
+    if first.item.group == second.item.group or first.region.object.read_write:
+        return None
+    if first.site.atomic or second.site.atomic:
+        return None
+    return (
+        "no release and acquire with memory_scope_device orders the two work-groups",
+        "follow the first access with a release, and put an acquire of the same atomic before the "
+        "second, both with memory_scope_device; a work-item that does so for its group needs "
+        f"barrier({_flag(second)}) too. Or use a second launch",
+    )
+
+
+def scope_advice(first: Party, second: Party, shared: MemoryScope) -> Advice:
+    """Advise on two atomics, for whose work-items no scope narrower than `shared` will do."""
+    narrowest = min(first.site.ordering.scope, second.site.ordering.scope)
+    reason = f"an atomic with {_SCOPES[narrowest]} is not atomic between them"
+    return reason, f"give both atomics {_SCOPES[shared]}"
+
+
+def sub_group_advice(first: Party, second: Party, shared: MemoryScope) -> Advice | None:
+    """Advise on a race within a group, in a kernel that has sub-group barriers."""
+    if first.is_copy or second.is_copy:
+        return None
+    flag = _flag(second)
+    if shared is MemoryScope.SUB_GROUP:
+        fix = f"put sub_group_barrier({flag}) between the two; a shuffle or a vote orders no memory"
+        return f"no barrier with {flag} is between them", fix
+    fix = f"put barrier({flag}) between the two, where the whole group reaches it"
+    return "they are in two sub-groups, which a sub_group_barrier does not order", fix
+
+
+def _order(first: Party, second: Party) -> Advice:
+    fence = _flag(second)
     barrier = f"barrier({fence})"
     if first.item.group != second.item.group:
         fix = "use separate elements, atomics on both sides, or a second launch"

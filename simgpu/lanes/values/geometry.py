@@ -128,16 +128,20 @@ _shape = functools.lru_cache(maxsize=16)(ChunkShape)
 class Grid:
     """The sizes of a launch, each padded to three axes."""
 
-    def __init__(self, global_size: Triple, local_size: Triple, offset: Triple) -> None:
+    def __init__(
+        self, global_size: Triple, local_size: Triple, offset: Triple, sub_group_size: int = 32
+    ) -> None:
+        self.sub_group_size = sub_group_size
         self.dimensions = len(global_size)
         missing = 3 - self.dimensions
         self.global_size = global_size + (1,) * missing
         self.local_size = local_size + (1,) * missing
         self.global_offset = offset + (0,) * missing
         pairs = zip(self.global_size, self.local_size, strict=True)
-        self.num_groups = tuple(size // max(local, 1) for size, local in pairs)
+        self.num_groups = tuple(-(-size // max(local, 1)) for size, local in pairs)
         self.count = math.prod(global_size)
         self.group_size = math.prod(local_size)
+        """The last groups along an axis are smaller if the local size does not divide it."""
 
 
 def shown(ids: Triple) -> str:
@@ -160,7 +164,7 @@ class WorkItem(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """A box of work-groups that run together."""
+    """A box of work-groups of one size that run together."""
 
     grid: Grid
     shape: ChunkShape
@@ -175,6 +179,12 @@ class Chunk(NamedTuple):
         group = tuple(self.corner[axis] + place[3 + axis] for axis in axes)
         ids = (grid.global_offset[x] + group[x] * grid.local_size[x] + place[x] for x in axes)
         return WorkItem(tuple(ids), group)
+
+    def member(self, group: int, local: int) -> WorkItem:
+        """Return a work-item by the number of its group in the chunk, and its linear local id."""
+        shape = self.shape
+        lane = ((shape.group.offsets == group) & (shape.local.offsets == local)).argmax()
+        return self.work_item(int(lane))
 
     def lane_of(self, global_id: Triple) -> int | None:
         """Return the lane of a work-item, if it is in this chunk."""
@@ -194,12 +204,13 @@ class Chunks:
     """
 
     def __init__(self, grid: Grid, most_groups: int, seed: int) -> None:
-        self._grid = grid
+        self.grid = grid
         self._lengths, self._pieces = [], []
-        for count in grid.num_groups:
+        for size, local in zip(grid.global_size, grid.local_size, strict=True):
+            count, rest = divmod(size, max(local, 1))
             pieces = max(-(-count // most_groups), 1)
             self._lengths.append(max(-(-count // pieces), 1))  # so that no piece is tiny
-            self._pieces.append(-(-count // self._lengths[-1]))
+            self._pieces.append(-(-count // self._lengths[-1]) + bool(rest))
             most_groups = most_groups // max(count, 1) if pieces == 1 else 1
         self.count = math.prod(self._pieces)
         # Counting on from any start, by a step that is coprime to the count, visits each once.
@@ -211,13 +222,16 @@ class Chunks:
                 self._step += 1
 
     def __getitem__(self, ordinal: int) -> Chunk:
-        grid, number = self._grid, (self._start + ordinal * self._step) % self.count
-        corner, extents = [], []
-        for count, length, pieces in zip(grid.num_groups, self._lengths, self._pieces, strict=True):
+        grid, number = self.grid, (self._start + ordinal * self._step) % self.count
+        corner, extents, sizes = [], [], []
+        for axis, (length, pieces) in enumerate(zip(self._lengths, self._pieces, strict=True)):
             number, piece = divmod(number, pieces)
-            corner.append(piece * length)
-            extents.append(min(length, count - corner[-1]))
-        return Chunk(grid, _shape(grid.local_size, tuple(extents)), tuple(corner))
+            count, rest = divmod(grid.global_size[axis], grid.local_size[axis])
+            whole = piece * length < count  # else it is the smaller group at the end
+            corner.append(piece * length if whole else count)
+            extents.append(min(length, count - corner[-1]) if whole else 1)
+            sizes.append(grid.local_size[axis] if whole else rest)
+        return Chunk(grid, _shape(tuple(sizes), tuple(extents)), tuple(corner))
 
     def __iter__(self) -> Iterator[Chunk]:
         return map(self.__getitem__, range(self.count))

@@ -61,7 +61,7 @@ def _statement(call, slot):
     return f"{{ {call.type_name(call.stored)} second; {first} {second} }}"
 
 
-def run_calls(machine, calls):
+def run_calls(machine, calls, preamble=()):
     """Return, for each call, its outputs as flat arrays of COUNT elements."""
     inputs = sorted({pair for call in calls for pair in enumerate(call.args)})
     params = [f"__global const {element} *{element}_{position}" for position, element in inputs]
@@ -70,11 +70,12 @@ def run_calls(machine, calls):
         bodies.setdefault(call.width, []).append(_statement(call, used))
         slots.append(used)
         used += len(call.outputs)
+    params = [param.replace("widened *", "float *") for param in params]
     lines = [f"__kernel void calls(__global uchar *out, {', '.join(params)}) {{"]
     lines.append("size_t i = get_global_id(0);")
     for width, body in bodies.items():
         lines += [f"if (i < {COUNT // width}) {{", *body, "}"]
-    source = "\n".join(["#pragma OPENCL EXTENSION cl_khr_fp64 : enable", *lines, "}"])
+    source = "\n".join(["#pragma OPENCL EXTENSION cl_khr_fp64 : enable", *preamble, *lines, "}"])
 
     args = [np.zeros((used, _SLOT), np.uint8)]
     args += [argument(element, position) for position, element in inputs]

@@ -160,3 +160,34 @@ def calls_on(element):
     calls = [call for width in (1, vector) for call in own(element, width)]
     calls += conversion_calls(element, 1)
     return calls + list(conversion_calls(element, vector))[::3]
+
+
+def _gives_zero(call, ours):
+    return ours == 0
+
+
+def _at_a_pole(call, ours):
+    x = call.inputs[0]
+    return (x <= 0) & (x == np.floor(x))
+
+
+def _beside_a_huge_component(call, ours):
+    huge = ~(np.abs(call.inputs[0]) < 1e5)
+    return np.repeat(huge.reshape(-1, call.width).any(axis=1), call.width) & ~huge
+
+
+# Where PoCL 3.1 breaks the specification. test_specification.py holds our values there.
+DRIVER_FAULTS = {
+    **dict.fromkeys(["atanpi", "cospi", "fract", "sinpi", "tanpi", "tgamma"], _gives_zero),
+    **dict.fromkeys(["cos", "sin", "sincos", "tan"], _beside_a_huge_component),
+    "lgamma_r": _at_a_pole,
+    "log1p": lambda call, ours: ours == -np.finfo(ours.dtype).smallest_subnormal,
+}
+
+
+def excused(call, ours, theirs):
+    """Say where the driver is at fault. An excused zero must still be a zero, of either sign."""
+    if call.name not in DRIVER_FAULTS:
+        return np.False_
+    faulty = DRIVER_FAULTS[call.name](call, ours)
+    return faulty & ~((ours == 0) & (theirs != 0) & (call.name != "lgamma_r"))

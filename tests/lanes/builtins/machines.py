@@ -17,9 +17,12 @@ import pyopencl as cl
 
 from simgpu import clc, lanes
 from simgpu.backend.signature import ImageFormat, Local, Sampler
+from simgpu.clc.dialect import MODERN
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import Image, Launch, Pointer
 
+LATEST = "-cl-std=CL3.0"
+"""With this option, a program is built for a device that has every feature."""
 AGAIN = object()
 """As an argument, this stands for the very same object as the argument before it."""
 
@@ -62,7 +65,8 @@ _compile = functools.lru_cache(maxsize=1)(clc.compile_source)
 
 class Simulated:
     def __init__(self, source, optimize=True, options=()):
-        self.program = _compile(source, options=tuple(options))
+        target = MODERN if LATEST in options else None
+        self.program = _compile(source, options=tuple(options), target=target)
         self.kernel = functools.cache(
             lambda name: lanes.compile_kernel(self.program, name, optimize=optimize)
         )
@@ -70,8 +74,11 @@ class Simulated:
     def run(self, name, args, global_size, local_size, offset=None, **options):
         arrays = [_copy_of(arg) for arg in args]
         global_size = _sizes(global_size)
+        initial = (np.frombuffer(x.data, np.uint8) for x in self.program.kernels[name].globals)
+        variables = [self._argument(None, data.copy()) for data in initial]
+        options.setdefault("sub_group_size", self.program.signatures[name].sub_group_size or 32)
         launch = Launch(
-            tuple(_passed(args, arrays, self._argument)),
+            (*_passed(args, arrays, self._argument), *variables),
             global_size,
             _sizes(local_size),
             _sizes(offset) if offset else (0,) * len(global_size),

@@ -6,40 +6,14 @@ import pytest
 from simgpu.clc.types import SCALARS, shaped
 from simgpu.lanes.intrinsics import math as builtins
 from tests.lanes.builtins.calls import run_calls
-from tests.lanes.builtins.catalogue import NUMBERS, calls_on
+from tests.lanes.builtins.catalogue import NUMBERS, calls_on, excused
 from tests.lanes.builtins.machines import Driven, Simulated
 from tests.lanes.builtins.values import COUNT, ulps_apart
 
 
-def _gives_zero(call, ours):
-    return ours == 0
-
-
-def _at_a_pole(call, ours):
-    x = call.inputs[0]
-    return (x <= 0) & (x == np.floor(x))
-
-
-def _beside_a_huge_component(call, ours):
-    huge = ~(np.abs(call.inputs[0]) < 1e5)
-    return np.repeat(huge.reshape(-1, call.width).any(axis=1), call.width) & ~huge
-
-
-# Where PoCL 3.1 breaks the specification. test_specification.py holds our values there.
-DRIVER_FAULTS = {
-    **dict.fromkeys(["atanpi", "cospi", "fract", "sinpi", "tanpi", "tgamma"], _gives_zero),
-    **dict.fromkeys(["cos", "sin", "sincos", "tan"], _beside_a_huge_component),
-    "lgamma_r": _at_a_pole,
-    "log1p": lambda call, ours: ours == -np.finfo(ours.dtype).smallest_subnormal,
-}
-
-
 def _disagreement(call, ours, theirs):
     compared = call.defined(*call.inputs) if call.defined else np.ones(COUNT, bool)
-    if call.name in DRIVER_FAULTS:
-        # An excused zero must still be a zero, of either sign.
-        excused = DRIVER_FAULTS[call.name](call, ours)
-        compared &= ~excused | ((ours == 0) & (theirs != 0) & (call.name != "lgamma_r"))
+    compared &= ~excused(call, ours, theirs)
     assert compared.sum() > 20, f"{call} is hardly compared"
     # The driver may use the whole limit, and our own result is rounded too.
     limit = call.ulps + 1 if call.ulps else 0

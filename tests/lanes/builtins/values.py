@@ -19,7 +19,8 @@ def _float_edges(dtype):
         *(2.5, 3, np.pi, 10, 88.5, 127.5, 128, 255.5, 709, 32767.5, 65536, 2**23 + 1, 2**31),
         *(2**32, 2**63, 2**64, limits.max, np.inf, np.nan),
     ]
-    return np.array([sign * size for size in sizes for sign in (1.0, -1.0)], dtype)
+    with np.errstate(over="ignore"):  # in a half
+        return np.array([sign * size for size in sizes for sign in (1.0, -1.0)], dtype)
 
 
 def _integer_edges(dtype):
@@ -46,6 +47,8 @@ def _random(dtype, count, rng):
 @functools.cache
 def argument(type_name, position):
     """Return COUNT values for the argument at `position`."""
+    if type_name == "widened":  # the floats that hold the halves
+        return argument("half", position).astype(np.float32)
     dtype = SCALARS[type_name].dtype
     edges = _float_edges(dtype) if dtype.kind == "f" else _integer_edges(dtype)
     assert len(edges) == EDGES

@@ -3,6 +3,7 @@
 Each file in `cases/` is named for a kind of finding, and each table in it is the body of one
 kernel, written as a diff: a line that starts with `-` is the bug, and one with `+` is the fix.
 `// here` marks the lines on which the finding may be reported; a race has one for each party.
+The files in `cases/modern/` are in OpenCL C 3.0, and run with sub-groups of 8.
 """
 
 import re
@@ -15,9 +16,15 @@ import numpy as np
 from simgpu.backend.signature import ImageFormat, Local
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.launch import GroupLimits, Pointer
-from tests.lanes.builtins.machines import AGAIN, Picture, Simulated
+from tests.lanes.builtins.machines import AGAIN, LATEST, Picture, Simulated
 
 FENCES = {"LOCAL": "CLK_LOCAL_MEM_FENCE", "GLOBAL": "CLK_GLOBAL_MEM_FENCE"}
+SHORT_WORDS = {
+    **FENCES,
+    "IMAGE": "CLK_IMAGE_MEM_FENCE",
+    **{x.upper(): f"memory_order_{x}" for x in ("relaxed", "acquire", "release", "acq_rel")},
+    **{x.upper(): f"memory_scope_{x}" for x in ("work_item", "sub_group", "work_group", "device")},
+}
 TEXELS = {
     "ones": (np.ones((8, 8), np.float32), "FLOAT"),
     "one NaN": (np.where(np.arange(64).reshape(8, 8) == 9, np.nan, 1).astype(np.float32), "FLOAT"),
@@ -27,6 +34,7 @@ IMAGE_PARAMETERS = {
     "": [],
     "read_only": ["__read_only image2d_t image"],
     "write_only": ["__write_only image2d_t image"],
+    "read_write": ["__read_write image2d_t image"],
     "both": ["__read_only image2d_t image", "__write_only image2d_t target"],
 }
 STEP_LIMIT = 5000
@@ -52,7 +60,7 @@ class Case:
     promise: str = ""
     """`read_only` or `write_only`: what the host says about `out`."""
     image: str = ""
-    """`read_only` or `write_only`, to add an 8 x 8 `image` as a last parameter.
+    """`read_only`, `write_only` or `read_write`, to add an 8 x 8 `image` as a last parameter.
 
     With `both`, it is read-only, and is passed again as the write-only `target`.
     """
@@ -78,7 +86,7 @@ class Case:
             "  int i = get_global_id(0), l = get_local_id(0), g = get_group_id(0);\n"
             f"{self.body}}}\n"
         )
-        text = re.sub(r"\b(LOCAL|GLOBAL)\b", lambda word: FENCES[word[0]], text)
+        text = re.sub(r"\w+", lambda word: SHORT_WORDS.get(word[0], word[0]), text)
         dropped = "-" if fixed else "+"
         kept = (line for line in text.splitlines() if not line.startswith(dropped))
         return "\n".join(re.sub(r"^[-+]", " ", line) for line in kept)
@@ -108,6 +116,7 @@ class Case:
             self.group,
             seed=seed,
             step_limit=STEP_LIMIT,
+            sub_group_size=8,
             checks=frozenset([self.kind]),
             left_to_driver=GROUP_LIMITS if self.left_to_driver else None,
         )
@@ -122,13 +131,19 @@ class Case:
 
 
 def _load():
-    for path in sorted(Path(__file__).with_name("cases").glob("*.toml")):
+    for path in sorted(Path(__file__).with_name("cases").rglob("*.toml")):
         for name, fields in tomllib.loads(path.read_text()).items():
+            if path.parent.name == "modern":
+                fields["options"] = [LATEST]
             yield Case(None if path.stem == "correct" else path.stem, name, **fields)
 
 
-_CASES = list(_load())
+_ALL = list(_load())
+_CASES = [case for case in _ALL if LATEST not in case.options]
 BUGS = [case for case in _CASES if case.kind and case.kind not in VALUE_KINDS]
 VALUE_BUGS = [case for case in _CASES if case.kind in VALUE_KINDS]
 """These only give a wrong value, so a real device can run them."""
 CORRECT = [case for case in _CASES if not case.kind]
+_MODERN = [case for case in _ALL if LATEST in case.options]
+MODERN_BUGS = [case for case in _MODERN if case.kind]
+MODERN_CORRECT = [case for case in _MODERN if not case.kind]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lanes.planted.catalogue import BUGS, CORRECT, VALUE_BUGS
+from tests.lanes.planted.catalogue import BUGS, CORRECT, MODERN_BUGS, MODERN_CORRECT, VALUE_BUGS
 
 SEEDS = range(3)
 
@@ -13,7 +13,7 @@ def runs(case, fixed):
         yield findings
 
 
-@pytest.mark.parametrize("case", BUGS + VALUE_BUGS, ids=str)
+@pytest.mark.parametrize("case", BUGS + VALUE_BUGS + MODERN_BUGS, ids=str)
 def test_the_bug_is_found_on_its_line(case):
     for findings in runs(case, fixed=False):
         assert {finding.kind for finding in findings} - set(case.also) == {case.kind}
@@ -23,13 +23,13 @@ def test_the_bug_is_found_on_its_line(case):
         assert all(case.says in str(f) for f in findings if f.kind == case.kind), findings[0]
 
 
-@pytest.mark.parametrize("case", BUGS + VALUE_BUGS, ids=str)
+@pytest.mark.parametrize("case", BUGS + VALUE_BUGS + MODERN_BUGS, ids=str)
 def test_the_corrected_twin_is_silent(case):
     for findings in runs(case, fixed=True):
         assert not findings, findings[0]
 
 
-@pytest.mark.parametrize("case", CORRECT, ids=str)
+@pytest.mark.parametrize("case", CORRECT + MODERN_CORRECT, ids=str)
 def test_a_correct_idiom_is_silent(case):
     for findings in runs(case, fixed=True):
         assert not findings, findings[0]

@@ -147,14 +147,14 @@ def _is_flag(reg: Reg, definitions: Definitions) -> bool:
 
 
 def _only_reads(step: Step) -> bool:
-    """Say whether a step is an idiom for an atomic load, which OpenCL 1.2 lacks."""
+    """Say whether a step is an atomic load, or an idiom for one in OpenCL 1.2."""
     if not isinstance(step, Access) or not step.site.atomic:
         return False
     values = [arg.value if isinstance(arg, Lit) else arg for arg in step.args[1:]]
     if step.site.atomic is AtomicOp.CMPXCHG:
         return bool(values[0] == values[1])
     keeps_with_zero = (AtomicOp.ADD, AtomicOp.OR, AtomicOp.XOR, AtomicOp.MAX)
-    return step.site.atomic in keeps_with_zero and values == [0]
+    return not values or (step.site.atomic in keeps_with_zero and values == [0])
 
 
 def _polls(loop: Loop) -> list[Access]:
@@ -192,6 +192,6 @@ def find_polls(body: Body, points_to: PointsTo, flagged: Objects = NONE) -> None
             flagged |= points_to.of(step.args[0])
         for poll in _polls(step) if isinstance(step, Loop) else ():
             if not points_to.of(poll.args[0]) & flagged:
-                poll.site = dataclasses.replace(poll.site, kind=AccessKind.SEED)
+                poll.site = dataclasses.replace(poll.site, kind=AccessKind.SEED, polls=True)
         for inner in steps.bodies(step):
             find_polls(inner, points_to, flagged)

@@ -188,7 +188,7 @@ class Builder:
         self, kind: AccessKind, place: InMemory, dtype: DType, count: int, **more: Any
     ) -> AccessSite:
         """Return the site of an access to `place` at the current location."""
-        role = "atomic" if kind is AccessKind.ATOMIC else kind.name.lower()
+        role = "atomic" if "atomic" in more else kind.name.lower()
         return AccessSite(self.site(role), kind, dtype, count, place.align, **more)
 
     def load(self, place: InMemory, dtype: DType, count: int, phase: int = 0) -> Exprs:

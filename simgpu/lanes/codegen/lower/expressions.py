@@ -45,22 +45,13 @@ def _depth(expr: Expr) -> int:
     return 1 + max(map(_depth, expr.args), default=0) if isinstance(expr, Op) else 0
 
 
-def _space_of(place: ir.Expr) -> types.Space:
-    while isinstance(place, ir.Member | ir.Index):
-        place = place.base
-    if isinstance(place, ir.Var):
-        return place.variable.space
-    assert isinstance(place, ir.Deref) and isinstance(place.pointer.type, types.Pointer)
-    return place.pointer.type.space
-
-
 def _may_be_punned(place: ir.Expr) -> bool:
     """Say whether the bytes of a place may be seen as another type, with no cast to say so."""
     while isinstance(place, ir.Member | ir.Index):
         place = place.base
         if isinstance(place.type, types.Struct) and place.type.union:
             return True
-    return isinstance(place, ir.Deref) or _space_of(place) != "private"
+    return isinstance(place, ir.Deref) or ir.space_of(place) != "private"
 
 
 def _runs(components: set[int]) -> list[list[int]]:
@@ -231,6 +222,11 @@ class Expressions(Builder):
                 return (self._distance(expr),)
             case ir.Convert(type=types.Scalar(), operand=ir.Expr(type=types.Pointer())):
                 return (self._as_number(expr.operand),)
+            case ir.Convert(
+                type=types.Pointer(space="global" | "local" | "private" as space),
+                operand=ir.Expr(type=types.Pointer(space="generic")),
+            ):
+                return (library.from_generic(self, self.scalar(expr.operand), space),)
             case ir.Convert():
                 return (self.convert(self.scalar(expr.operand), dtype),)
             case ir.Splat():
@@ -369,7 +365,7 @@ class Expressions(Builder):
         if len(given) == width == 3:
             if _may_be_punned(target):
                 self.clobber_padding(place, dtype)
-        elif len(given) > 1 and _space_of(target) != "private":
+        elif len(given) > 1 and ir.space_of(target) != "private":
             for run in _runs(set(range(target.type.size // dtype.itemsize)) - set(given)):
                 part, phase = _from_component(place, dtype, run[0])
                 self.rewrite(part, dtype, len(run), phase)

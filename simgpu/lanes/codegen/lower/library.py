@@ -5,50 +5,38 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from simgpu.clc import ir, types
+from simgpu.lanes.access.loadstore import LoadStore
 from simgpu.lanes.codegen import steps
+from simgpu.lanes.codegen.lower import collectives, ordering
 from simgpu.lanes.codegen.lower.builder import Builder, Exprs, dtype_of
+from simgpu.lanes.codegen.lower.use import Use
 from simgpu.lanes.codegen.marks import InMemory
-from simgpu.lanes.codegen.ops import binary, bitcast, offset, with_taint
-from simgpu.lanes.codegen.steps import Body, Callee, Expr, Lit, Op, Opcode, Reg, method, number
+from simgpu.lanes.codegen.ops import binary, bitcast, cast, offset, with_taint
+from simgpu.lanes.codegen.steps import Body, Callee, Expr, Lit, Op, Opcode, method, number
 from simgpu.lanes.intrinsics import math, workitems
-from simgpu.lanes.intrinsics.barriers import Barriers
 from simgpu.lanes.intrinsics.calls import PureCall
 from simgpu.lanes.intrinsics.copies import Copies
 from simgpu.lanes.intrinsics.images.sampling import Misuse
 from simgpu.lanes.intrinsics.images.unit import NO_SAMPLER, Images, ImageSite
 from simgpu.lanes.intrinsics.math import Builtin, conversions
 from simgpu.lanes.memory.addresses import ADDRESS
-from simgpu.lanes.sites import AccessKind, AccessSite, AtomicOp, Cause, CopySite, DType
+from simgpu.lanes.sites import AccessKind, AccessSite, Cause, CopySite, DType
 from simgpu.lanes.values import taint as taints
 
 _HALF_BITS = taints.WORDS[2]
-_ADDITIONS = ("inc", "dec", "sub")
+_FLOAT = types.FLOAT.dtype
 _NO_FOURTH = Cause(
     "undefined-result",
     "takes the fourth component of a 3-vector with {name}",
     "build the vector of four, as in (float4)(v, 0.0f)",
 )
-
-
-class _Use(NamedTuple):
-    """A call of a built-in, with its arguments lowered."""
-
-    name: str
-    arg_types: list[types.Type]
-    args: Sequence[Exprs]
-    returns: types.Type
-
-    def pointer(self, position: int) -> types.Pointer:
-        pointer = self.arg_types[position]
-        assert isinstance(pointer, types.Pointer)
-        return pointer
-
-    @property
-    def flat(self) -> Exprs:
-        return tuple(value for arg in self.args for value in arg)
+_WRONG_SPACE = Cause(
+    "undefined-result",
+    "casts a generic pointer to __{name}, though it points into another address space",
+    "test the pointer first: to_global, to_local and to_private give 0 for another space",
+)
 
 
 def _along(name: str, axis: int) -> Expr:
@@ -56,10 +44,10 @@ def _along(name: str, axis: int) -> Expr:
     if axis >= 3:
         return number(ADDRESS, name.endswith(("size", "groups")))
     callee = Callee(getattr(workitems, name), takes_lanes=True, extra=(axis,))
-    return Op(ADDRESS, Opcode[name.upper()], (), callee)
+    return Op(ADDRESS, Opcode[name.removeprefix("enqueued_").upper()], (), callee)
 
 
-def _work_item(out: Builder, use: _Use, name: str) -> Exprs:
+def _work_item(out: Builder, use: Use, name: str) -> Exprs:
     axis = out.once(use.args[0][0])
     if isinstance(axis, Lit):
         return (_along(name, int(axis.value)),)
@@ -70,28 +58,63 @@ def _work_item(out: Builder, use: _Use, name: str) -> Exprs:
     return (result,)
 
 
-def _work_dim(out: Builder, use: _Use) -> Exprs:
+def _linear_id(out: Builder, use: Use, kind: str) -> Exprs:
+    result: Expr | None = None
+    for axis in (2, 1, 0):
+        id = _along(f"{kind}_id", axis)
+        if kind == "global":
+            id = binary("-", id, _along("global_offset", axis))
+        if result is not None:
+            id = binary("+", binary("*", result, _along(f"{kind}_size", axis)), id)
+        result = out.temporary(id)
+    assert result is not None
+    return (result,)
+
+
+def _is_in(pointer: Expr, space: str) -> Op:
+    callee = method("memory", LoadStore.is_in, None, space)
+    return Op(steps.BOOL, Opcode.SPACE_TEST, (pointer,), callee)
+
+
+def _to_space(out: Builder, use: Use, space: str) -> Exprs:
+    pointer, result = out.once(use.flat[0]), out.temporary(number(ADDRESS, 0))
+    with out.into(out.branch(_is_in(pointer, space)).first):
+        out.set(result, pointer)
+    return (result,)
+
+
+def _fence_of(out: Builder, use: Use) -> Exprs:
+    pointer, flags = out.once(use.flat[0]), out.temporary(number(dtype_of(use.returns), 0))
+    for space, flag in (("global", ir.GLOBAL_FENCE), ("local", ir.LOCAL_FENCE)):
+        with out.into(out.branch(_is_in(pointer, space)).first):
+            out.set(flags, number(flags.dtype, flag))
+    return (flags,)
+
+
+def from_generic(out: Builder, pointer: Expr, space: str) -> Expr:
+    """Return the cast of a generic pointer to a named space, into which it has to point."""
+    taint = taints.made_at(taints.UNDEFINED, out.site("made", space, _WRONG_SPACE).number)
+    callee = method("memory", LoadStore.cast_to, None, space, taint)
+    return Op(ADDRESS, Opcode.SPACE_TEST, (pointer,), callee)
+
+
+def _work_dim(out: Builder, use: Use) -> Exprs:
     callee = Callee(workitems.work_dim, takes_lanes=True)
     return (Op(dtype_of(use.returns), Opcode.WORK_DIM, (), callee),)
 
 
-def _nothing(out: Builder, use: _Use) -> Exprs:
+def _nothing(out: Builder, use: Use) -> Exprs:
     """A fence orders one work-item's own accesses, which lockstep never reorders."""
     return ()
 
 
-def _barrier(out: Builder, use: _Use) -> Exprs:
-    callee = method("barriers", Barriers.barrier, out.site("barrier", use.name))
-    return out.call(Opcode.BARRIER, callee, use.flat)
-
-
-def _wait_for_copies(out: Builder, use: _Use) -> Exprs:
+def _wait_for_copies(out: Builder, use: Use) -> Exprs:
     size = ADDRESS.itemsize
     site = AccessSite(out.site("wait", use.name), AccessKind.READ, ADDRESS, 1, size, scale=size)
     return out.call(Opcode.WAIT, method("copies", Copies.wait, site), use.flat)
 
 
-def _async_copy(out: Builder, use: _Use, strided: str) -> Exprs:
+def _async_copy(out: Builder, use: Use, strided: str) -> Exprs:
     element, args = use.pointer(0).target, list(use.flat)
     if not strided:
         args.insert(3, number(ADDRESS, 1))
@@ -119,21 +142,7 @@ def let_copies_outlast_barriers(body: Body) -> None:
         steps.replace_steps(body, with_notice)
 
 
-def _atomic(out: Builder, use: _Use, name: str) -> Exprs:
-    dtype = dtype_of(use.pointer(0).target)
-    pointer, *operands = use.flat
-    if name in ("inc", "dec"):
-        operands = [number(dtype, 1)]
-    if name in ("sub", "dec") and not (isinstance(operands[0], Lit) and not operands[0].value):
-        operands = [Op(dtype, Opcode.NEGATE, (operands[0],))]
-    atomic = AtomicOp.ADD if name in _ADDITIONS else AtomicOp(name)
-    site = out.access(AccessKind.ATOMIC, InMemory(pointer, dtype.itemsize), dtype, 1, atomic=atomic)
-    old = Reg(dtype)
-    out.add(steps.Access(out.at, (old,), (pointer, *operands), site))
-    return (old,)
-
-
-def _row(use: _Use, aligned: str, width: int) -> InMemory:
+def _row(use: Use, aligned: str, width: int) -> InMemory:
     """Return the place that the last two arguments of a `vload` or a `vstore` name."""
     index, pointer = use.flat[-2:]
     size = use.pointer(-1).target.size
@@ -146,7 +155,7 @@ def _converted(label: str, builtin: Builtin, x: Expr, target: DType) -> Op:
     return Op(target, Opcode.BUILTIN, (x,), callee)
 
 
-def _vload(out: Builder, use: _Use, aligned: str, half: str | None) -> Exprs:
+def _vload(out: Builder, use: Use, aligned: str, half: str | None) -> Exprs:
     dtype, width = dtype_of(use.returns), types.width_of(use.returns)
     values = out.load(_row(use, aligned, width), _HALF_BITS if half else dtype, width)
     if not half:
@@ -155,7 +164,7 @@ def _vload(out: Builder, use: _Use, aligned: str, half: str | None) -> Exprs:
     return tuple(_converted("from_half", from_half, x, dtype) for x in values)
 
 
-def _vstore(out: Builder, use: _Use, aligned: str, half: str | None, rounding: str | None) -> Exprs:
+def _vstore(out: Builder, use: Use, aligned: str, half: str | None, rounding: str | None) -> Exprs:
     values = use.args[0]
     if half:
         to_half = Builtin(functools.partial(conversions.float_to_half, rounding=rounding or "rte"))
@@ -170,12 +179,14 @@ def _vstore(out: Builder, use: _Use, aligned: str, half: str | None, rounding: s
     return ()
 
 
-def _image(out: Builder, use: _Use, role: str, suffix: str) -> Exprs:
+def _image(out: Builder, use: Use, role: str, suffix: str) -> Exprs:
     image, args = use.arg_types[0], list(use.flat)
     assert isinstance(image, types.Image)
     kind, layered = AccessKind[role.upper()], "array" in image.name
     access = AccessSite(out.site(role, use.name), kind, ADDRESS, 0, 1, whole=True)
+    halves, suffix = suffix == "h", suffix.replace("h", "f")
     if kind is AccessKind.WRITE:
+        args[-4:] = (cast(x, _FLOAT) if halves else x for x in args[-4:])
         site = ImageSite(access, suffix, layered, {})
         return out.call(Opcode.IMAGE_WRITE, method("images", Images.write, site), args)
     if len(use.args) == 2:
@@ -190,10 +201,12 @@ def _image(out: Builder, use: _Use, role: str, suffix: str) -> Exprs:
         for what, fix in [misuse.value]
     }
     callee = method("images", Images.read, ImageSite(access, suffix, layered, misuses))
-    return out.call(Opcode.IMAGE_READ, callee, args, *[dtype_of(use.returns)] * 4, unpack=True)
+    dtype = _FLOAT if halves else dtype_of(use.returns)
+    colour = out.call(Opcode.IMAGE_READ, callee, args, *[dtype] * 4, unpack=True)
+    return tuple(cast(component, dtype_of(use.returns)) for component in colour)
 
 
-def _image_query(out: Builder, use: _Use, name: str) -> Exprs:
+def _image_query(out: Builder, use: Use, name: str) -> Exprs:
     dtype, width = dtype_of(use.returns), types.width_of(use.returns)
     names = ("width", "height", "depth")[:width] if name == "dim" else (name,)
     values = tuple(
@@ -203,11 +216,11 @@ def _image_query(out: Builder, use: _Use, name: str) -> Exprs:
     return values + (number(dtype, 0),) * (width - len(values))
 
 
-def _convert(out: Builder, use: _Use) -> Exprs:
+def _convert(out: Builder, use: Use) -> Exprs:
     return tuple(out.convert(value, dtype_of(use.returns)) for value in use.flat)
 
 
-def _reinterpret(out: Builder, use: _Use) -> Exprs:
+def _reinterpret(out: Builder, use: Use) -> Exprs:
     values, dtype, width = use.flat, dtype_of(use.returns), types.width_of(use.returns)
     if len(values) == 3 != width:
         taint = taints.made_at(taints.PADDING, out.site("made", use.name, _NO_FOURTH).number)
@@ -217,7 +230,7 @@ def _reinterpret(out: Builder, use: _Use) -> Exprs:
     return tuple(bitcast(value, dtype) for value in values[:width])
 
 
-def _pure(out: Builder, use: _Use) -> Exprs:
+def _pure(out: Builder, use: Use) -> Exprs:
     builtin = math.lookup(use.name, use.arg_types, use.returns)
     if builtin is None:
         raise out.pos.unsupported(f"the simulator has no built-in `{use.name}`")
@@ -248,18 +261,22 @@ def _pure(out: Builder, use: _Use) -> Exprs:
 # The groups of a pattern are passed to its function. Every other built-in is pure.
 _RULES: dict[str, Callable[..., Exprs]] = {
     r"get_((?:global|local|group)_id|(?:global|local)_size|num_groups|global_offset)": _work_item,
+    r"get_(enqueued_local_size)": _work_item,
     r"get_work_dim": _work_dim,
-    r"barrier": _barrier,
+    r"get_(global|local)_linear_id": _linear_id,
+    r"to_(global|local|private)": _to_space,
+    r"get_fence": _fence_of,
     r"(?:read_|write_)?mem_fence|prefetch": _nothing,
     r"wait_group_events": _wait_for_copies,
     r"async_work_group_(strided_|)copy": _async_copy,
-    r"atomic_(add|sub|inc|dec|min|max|and|or|xor|xchg|cmpxchg)": _atomic,
     r"vload(a?)(_half)?\d*": _vload,
     r"vstore(a?)(_half)?\d*(?:_(rt[eznp]))?": _vstore,
-    r"(read|write)_image(f|i|ui)": _image,
+    r"(read|write)_image(f|i|ui|h)": _image,
     r"get_image_(\w+)": _image_query,
     r"convert_[a-z]+\d*": _convert,
     r"as_\w+": _reinterpret,
+    **ordering.RULES,
+    **collectives.RULES,
 }
 
 
@@ -276,4 +293,4 @@ def lower(
 ) -> Exprs:
     """Return the components of the result of a call, whose arguments `args` came from `sources`."""
     rule, groups = _rule(name)
-    return rule(out, _Use(name, [source.type for source in sources], args, returns), *groups)
+    return rule(out, Use(name, [source.type for source in sources], args, returns), *groups)

@@ -89,7 +89,24 @@ class _Statements(Expressions):
 
     def lower_kernel(self) -> None:
         self.kernel.params = [self._parameter(*each) for each in enumerate(self.function.params, 1)]
+        for variable in self.function.globals:
+            self.kernel.params.append(self._lasting(len(self.kernel.params) + 1, variable))
+        if self.function.follows_pointers:
+            self._outside("global")
         self._inline(self.function, None)
+
+    def _lasting(self, position: int, variable: ir.Variable) -> MemoryObject:
+        """Add the input that points to a variable of the program."""
+        kernel, pointer = self.kernel, Reg(ADDRESS, variable.name)
+        site, const = self.declaration(variable.name, variable.pos), variable.space == "constant"
+        element, size = innermost(variable.type), variable.type.size
+        object = MemoryObject(
+            position, site, variable.space, element, size, const=const or variable.const
+        )
+        kernel.inputs.append(pointer)
+        kernel.pointers[pointer] = kernel.objects[position] = object
+        self._shared[variable] = InMemory(pointer, variable.type.align)
+        return object
 
     def lower_routine(self) -> None:
         """A struct comes as the address of the caller's copy, and a returned one goes to such."""
@@ -160,7 +177,8 @@ class _Statements(Expressions):
             const = type.space == "constant" or (type.const and type.space == "global")
             object = MemoryObject(position, site, type.space, innermost(type.target), const=const)
         elif isinstance(type, types.Image):
-            object = MemoryObject(position, site, "global", const=type.access == "read_only")
+            const, both = type.access == "read_only", type.access == "read_write"
+            object = MemoryObject(position, site, "global", const=const, read_write=both)
         else:
             return ValueParam(dtype_of(type), len(inputs))
         kernel.pointers[inputs[0]] = kernel.objects[position] = object

@@ -23,7 +23,7 @@ from simgpu.lanes.codegen.steps import (
     method,
 )
 from simgpu.lanes.shortcuts.turns import Turns
-from simgpu.lanes.sites import AccessKind, AtomicOp
+from simgpu.lanes.sites import RELAXED, AccessKind, AtomicOp
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes
 
@@ -55,7 +55,8 @@ def is_understood(loop: Loop) -> bool:
 def _is_known_step(step: Step) -> bool:
     if type(step) is Access:
         if step.site.atomic:
-            return step.site.kind is AccessKind.ATOMIC and step.site.atomic.name in _ATOMICS
+            of_1_2 = step.site.ordering is RELAXED and step.site.atomic.name in _ATOMICS
+            return of_1_2 and step.site.kind is AccessKind.ATOMIC
         return step.site.kind in (AccessKind.READ, AccessKind.SEED, AccessKind.WRITE)
     if type(step) is Call:
         pure = step.opcode is Opcode.BUILTIN and not step.callee.takes_lanes

@@ -53,6 +53,11 @@ class Misuse(enum.Enum):
         "use read_imagef for normalized and float channels, read_imagei for CL_SIGNED_INT* "
         "and read_imageui for CL_UNSIGNED_INT*",
     )
+    NOT_FENCED = (
+        "on a texel that it has written, with no fence since",
+        "call atomic_work_item_fence(CLK_IMAGE_MEM_FENCE, memory_order_acq_rel, "
+        "memory_scope_work_item) between the write and the read",
+    )
     WRAPS_UNNORMALIZED = (
         "with a repeating sampler whose coordinates are not normalized",
         "add CLK_NORMALIZED_COORDS_TRUE to the sampler, or use a clamping addressing mode",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from simgpu.lanes.access.loadstore import LoadStore
 from simgpu.lanes.findings import Findings
 from simgpu.lanes.flow.divergence import blend, merge, narrow
 from simgpu.lanes.intrinsics.images import sampling, texels
+from simgpu.lanes.intrinsics.images.unfenced import Unfenced
 from simgpu.lanes.intrinsics.math.entry import as_value
 from simgpu.lanes.memory.addresses import TAG_SHIFT
 from simgpu.lanes.memory.regions import AddressSpace, MemoryRegion
@@ -84,6 +86,10 @@ class Images:
         self._space, self._formats = space, formats
         self._normalized: dict[int, bool] = {}
         """Each image that has been sampled has the first sampler's flag here."""
+        self._unfenced = Unfenced()
+
+    def fence(self, lanes: Lanes, flags: Value) -> None:
+        self._unfenced.fence(lanes, plain(flags) & ir.IMAGE_FENCE != 0)
 
     def format_of(self, image: Value) -> ImageFormat:
         return self._formats[self._region_of(image).object.number]
@@ -143,6 +149,8 @@ class Images:
                 )
             ]
         self._memory.store(lanes, access, image, index, *stored)
+        if (object := self._region_of(image).object).read_write:
+            self._unfenced.write(lanes, object, math.prod(form.size), plain(index))
 
     def written_texel(
         self, lanes: Lanes, site: ImageSite, image: Value, args: Values
@@ -154,7 +162,8 @@ class Images:
 
     def _conflict(self, image: Value, sampler: Sampler | None) -> sampling.Misuse | None:
         """Say how a read is at odds with the kernel's other uses of its image, if it is."""
-        if not self._region_of(image).segment.frozen:
+        region = self._region_of(image)
+        if not (region.segment.frozen or region.object.read_write):
             return sampling.Misuse.ALSO_WRITTEN
         if sampler is None:
             return None
@@ -176,9 +185,12 @@ class Images:
             loaded.append(tuple(map(plain, stored)))
             found.append([_reaching(tap, taint_of(value)) for value in stored])
         colour = [component[()] for component in sampling.blend(form, taps, loaded)]
-        filtered = taps[0].weight is not None
+        filtered, stale = taps[0].weight is not None, CLEAN
+        if (object := self._region_of(image).object).read_write:
+            own = self._unfenced.holds(lanes, object, plain(taps[0].index))
+            stale = where(own, site.taint_of(sampling.Misuse.NOT_FENCED))
         for channel, components in enumerate(layout.channels):
-            taint = worst(each[channel] for each in found)
+            taint = worst((stale, *(each[channel] for each in found)))
             if filtered:
                 finite = np.isfinite(colour[layout.sources[channel]])
                 misuse = site.taint_of(sampling.Misuse.FILTERS_NOT_FINITE)

@@ -1,4 +1,4 @@
-"""The built-ins of OpenCL C 1.2 that touch neither memory nor other lanes, on NumPy arrays.
+"""The built-ins of OpenCL C that touch neither memory nor other lanes, on NumPy arrays.
 
 A scalar is a NumPy array or NumPy scalar of the C type's dtype; the shapes in one call need only
 broadcast, and so does the result's. A vector is a tuple of its components, three for a 3-vector.

@@ -78,6 +78,8 @@ def float_to_half(x: Numbers, rounding: str = "rte") -> Numbers:
 def in_range(whole: Numbers, target: DType) -> Numbers:
     # The maximum itself may not be a float, but the power of two above it is.
     limits = np.iinfo(target)
+    if whole.dtype == np.float16:  # in which most limits would be infinite
+        whole = whole.astype(np.float32)
     return (whole >= float(limits.min)) & (whole < float(limits.max + 1))
 
 
@@ -104,6 +106,8 @@ def _to_float(x: Numbers, target: DType, rounding: str) -> Numbers:
     nearest = x.astype(target, copy=False)
     if rounding == "rte":
         return nearest
+    if target == np.float16:  # a double holds every integer that is near a finite half
+        x = x.astype(np.float64)
     if x.dtype.kind == "f":
         above, below = nearest > x, nearest < x
     else:

@@ -80,7 +80,15 @@ def _nan(code: Numbers) -> Numbers:
     return (code | unsigned(quiet)).view(quiet.dtype)
 
 
+def _nextafter(x: Numbers, y: Numbers) -> Numbers:
+    # Between the two zeros of a half, NumPy gives the first.
+    return np.where(x == y, y, np.nextafter(x, y))
+
+
 def _remquo(x: Numbers, y: Numbers) -> tuple[Numbers, Numbers]:
+    if x.dtype == np.float16:  # whose range is too small for the steps below
+        rest, quotient = _remquo(x.astype(np.float32), y.astype(np.float32))
+        return rest.astype(np.float16), quotient
     divisor = np.abs(y)
     reduced = np.fmod(np.abs(x), divisor * _QUOTIENTS)
     rest = np.fmod(reduced, divisor)
@@ -134,6 +142,8 @@ def first_not_finite(x: Numbers, y: Numbers) -> Numbers:
 
 
 def _rsqrt(x: Numbers) -> Numbers:
+    if x.dtype == np.float16:  # which may be off by only one unit
+        return (1 / np.sqrt(x, dtype=np.float32)).astype(np.float16)
     return 1 / np.sqrt(x)
 
 
@@ -149,7 +159,7 @@ _EXACT: dict[str, Function] = {
     "maxmag": functools.partial(_by_magnitude, np.greater, np.fmax),
     "minmag": functools.partial(_by_magnitude, np.less, np.fmin),
     "nan": _nan,
-    "nextafter": np.nextafter,
+    "nextafter": _nextafter,
     "remainder": lambda x, y: _remquo(x, y)[0],
     "rint": np.rint,
     "round": _round,

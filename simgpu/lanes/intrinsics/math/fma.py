@@ -1,6 +1,6 @@
 """a * b + c with one rounding, from operations that round each time.
 
-Both precisions rest on rounding to odd: an inexact sum that keeps its last bit set can be
+All precisions rest on rounding to odd: an inexact sum that keeps its last bit set can be
 rounded again, to fewer bits, as if it were exact.
 """
 
@@ -19,6 +19,9 @@ _TINIEST_EXPONENT = -1074
 
 
 def fma(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
+    if a.dtype == np.float16:
+        product = np.multiply(a, b, dtype=np.float64)
+        return _add_to_odd(product, c.astype(np.float64)).astype(np.float16)
     return _fma_float(a, b, c) if a.dtype == np.float32 else _fma_double(a, b, c)
 
 

@@ -42,8 +42,8 @@ def _widened(p: Components) -> Components:
 
 def _length(p: Components) -> Numbers:
     """The squares may overflow or vanish where the length does not."""
-    if p[0].dtype == np.float32:
-        return _fast_length(_widened(p)).astype(np.float32)
+    if p[0].dtype != np.float64:
+        return _fast_length(_widened(p)).astype(p[0].dtype)
     scaled, exponent = _near_one(p)
     return np.ldexp(_fast_length(scaled), exponent)
 
@@ -68,7 +68,7 @@ def _normalize(p: Components) -> Components:
             np.where(np.isinf(each), np.sign(each), np.where(infinite, 0 * each, each))
             for each in p
         )
-    safe = _widened(p) if dtype == np.float32 else _near_one(p)[0]
+    safe = _widened(p) if dtype != np.float64 else _near_one(p)[0]
     return tuple(each.astype(dtype, copy=False) for each in _fast_normalize(safe))
 
 
