@@ -19,7 +19,7 @@ from simgpu.errors import ArgumentError, shown, suggestion
 from simgpu.textfiles import Rule, TextFile
 
 VERSION = 1
-SHIPPED = ("discrete", "integrated", "quad", "islands", "modern")
+SHIPPED = ("discrete", "integrated", "quad", "islands", "modern", "amd", "intel", "apple", "mali")
 _FOLDER = Path(__file__).with_name("profiles")
 _MAX_DEVICES = 64
 _MAX_ENGINES = 128
