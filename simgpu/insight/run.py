@@ -62,11 +62,13 @@ class Insights:
     counters: dict[object, Counters] = field(default_factory=dict)
     """The launches of one build of a kernel share an entry."""
     coverage: Coverage = field(default_factory=Coverage)
+    unplaced: set[str] = field(default_factory=set)
+    """These kernels have no coverage, since their text was found in no file."""
     watched: list[str] = field(default_factory=list)
     """The printed steps of the watched work-item, for each launch."""
 
     def __bool__(self) -> bool:
-        return bool(self.counters or self.coverage or self.watched)
+        return bool(self.counters or self.coverage or self.unplaced or self.watched)
 
     def count(self, counters: Counters) -> None:
         key = (counters.kernel, counters.program, counters.options, counters.model)
@@ -76,6 +78,7 @@ class Insights:
         for counters in other.counters.values():
             self.count(counters)
         self.coverage.add(other.coverage)
+        self.unplaced |= other.unplaced
         self.watched += other.watched[: MOST_WATCHED - len(self.watched)]
 
     def encoded(self) -> dict[str, Any]:
@@ -83,13 +86,15 @@ class Insights:
         values = {
             "counters": [counters.encoded() for counters in self.counters.values()],
             "coverage": self.coverage.encoded(),
+            "unplaced": sorted(self.unplaced),
             "watched": self.watched,
         }
         return {name: value for name, value in values.items() if value}
 
     @classmethod
     def decoded(cls, data: dict[str, Any]) -> Insights:
-        insights = cls({}, Coverage.decoded(data.get("coverage", {})), data.get("watched", []))
+        coverage = Coverage.decoded(data.get("coverage", {}))
+        insights = cls({}, coverage, {*data.get("unplaced", ())}, data.get("watched", []))
         for counters in data.get("counters", ()):
             insights.count(Counters.decoded(counters))
         return insights

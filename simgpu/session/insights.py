@@ -10,8 +10,10 @@ from simgpu.errors import ArgumentError, suggestion
 from simgpu.insight.counters import NOT_MODELLED
 from simgpu.insight.coverage import Coverage
 from simgpu.insight.lines import counted, item_name
-from simgpu.insight.run import MOST_WATCHED, Watch
+from simgpu.insight.run import MOST_WATCHED, Insights, Watch
 from simgpu.session.ledger import Ledger
+
+_MOST_NAMES = 8
 
 
 def _indented(text: str) -> list[str]:
@@ -41,18 +43,21 @@ def watched(ledger: Ledger, watch: Watch, flag: str) -> Iterator[str]:
         yield f"{flag} saw nothing, since {lacking}"
 
 
-def save_coverage(coverage: Coverage, path: Path) -> list[str]:
+def save_coverage(insights: Insights, path: Path) -> list[str]:
     """Write the LCOV file, and return the lines that sum it up."""
     # Tools that read LCOV stop at a file that they cannot open.
-    gone = [name for name in coverage if not os.path.isfile(name)]
-    coverage = Coverage({name: coverage[name] for name in coverage.keys() - gone})
+    kept = Coverage({name: x for name, x in insights.coverage.items() if os.path.isfile(name)})
     try:
-        path.write_text(coverage.lcov(), encoding="utf-8", errors="surrogateescape")
+        path.write_text(kept.lcov(), encoding="utf-8", errors="surrogateescape")
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
-    if not coverage:
-        return [f"{path.name} is empty, since no kernel that was built has its text in a file"]
-    rows = coverage.table()
-    if gone:
-        rows.append(f"left out: {counted(len(gone), 'file')} that the run has since deleted")
+    rows = kept.table() if kept else ["it is empty"]
+    if gone := len(insights.coverage) - len(kept):
+        rows.append(f"left out: the kernels of {counted(gone, 'file')} that the run has deleted")
+    if names := [f"`{name}`" for name in sorted(insights.unplaced)]:
+        names[_MOST_NAMES:] = ["..."] * (len(names) > _MOST_NAMES)
+        rows.append(
+            f"left out, since their text was found in no file: {', '.join(names)}"
+            " (a native program needs -g for that)"
+        )
     return [f"wrote the coverage of kernels to {path.name}:", *(f"  {row}" for row in rows)]

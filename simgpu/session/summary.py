@@ -102,9 +102,7 @@ def _conclude_insights(session: Session, prefix: str, verdict: Verdict) -> None:
         verdict.lines += insights.counters(ledger)
     if settings.coverage_file is not None:
         try:
-            verdict.lines += insights.save_coverage(
-                ledger.insights.coverage, settings.coverage_file
-            )
+            verdict.lines += insights.save_coverage(ledger.insights, settings.coverage_file)
         except Error as error:
             verdict.failed = True
             verdict.lines.append(str(error))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from simgpu.clc import ir
 from simgpu.clc.source import Position
-from simgpu.errors import Site
+from simgpu.errors import Site, is_hidden
 from simgpu.insight.coverage import Branch, Coverage
 from simgpu.lanes.codegen import marks
 from simgpu.lanes.codegen.lowered import LoweredKernel
@@ -55,18 +55,23 @@ class _Unit(TallyUnit):
 class CoverageMap:
     """All that can run in a debug build, with its place in the user's files.
 
-    Text that was generated has no place, and is left out.
+    Text that was generated has no place, and is left out like the text of PyOpenCL's own kernels.
     """
 
     def __init__(self, program: ir.Program) -> None:
         self._places: dict[object, Site] = {}
         self._branches: dict[Covered, Branch] = {}
+        self.unplaced = frozenset(program.kernels)
+        """If no line at all was found in a file, these are the kernels that are left out."""
         seen: collections.Counter[Position] = collections.Counter()
         for function in program.functions:
             for node in dict.fromkeys((function, *ir.walk(*function.body))):
                 if not isinstance(node, ir.Function | ir.Reached | ir.Tested | ir.Switch):
                     continue
                 if (place := node.pos.place) is None:
+                    continue
+                self.unplaced = frozenset()
+                if is_hidden(place.filename):
                     continue
                 self._places[node] = place
                 if isinstance(node, ir.Tested | ir.Switch):

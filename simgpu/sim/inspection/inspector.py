@@ -93,7 +93,7 @@ class Inspector:
         program = SimProgram(source, options, name, limits, debug=self.on, covered=bool(listeners))
         if program.coverage is not None:
             for listener in listeners:
-                listener(Insights(coverage=program.coverage.all_missed()))
+                listener(Insights({}, program.coverage.all_missed(), {*program.coverage.unplaced}))
         return program
 
     def request(self, kernel: SimKernel, launch: Launch, device: int) -> Launch:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import hashlib
@@ -10,7 +11,7 @@ import linecache
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -36,18 +37,17 @@ class Origin:
 
     def built_again(self) -> None:
         """Note who builds the text now. If it stands in several places, that decides among them."""
-        self._stack = frames.stack()
-        self._found: dict[int, tuple[Site | None, bool]] = {}
+        self._search = _Search(self._text)
 
     @functools.cached_property
     def digest(self) -> str:
         return hashlib.sha256(self._saved_text()).hexdigest()[:12]
 
     def place(self, line: int) -> Site | None:
-        return self._find(line)[0]
+        return self._search.find(line)[0]
 
     def surroundings(self, line: int) -> list[str]:
-        if self._find(line)[1]:
+        if self._search.find(line)[1]:
             return []
         rows = self._text.split("\n")
         numbers = range(max(1, line - _AROUND), min(len(rows), line + _AROUND) + 1)
@@ -71,63 +71,100 @@ class Origin:
             return None
         return path
 
-    # Searching
+
+_Files = dict[str, literals.Strings]
+
+
+class _Search:
+    """Looks for the lines of a text that is being built. It reads each file only once."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._stack = text, frames.stack()
+        self._found: dict[int, tuple[Site | None, bool]] = {}
+        self._files: dict[str, _Files] = {}
+        self._holders: dict[str, list[str]] = {}
+
+    @functools.cached_property
+    def _rows(self) -> list[str]:
+        return self._text.split("\n")
 
     @functools.cached_property
     def _lines(self) -> list[literals.Line]:
         return literals.lines_of(self._text)
 
-    def _find(self, line: int) -> tuple[Site | None, bool]:
+    def find(self, line: int) -> tuple[Site | None, bool]:
         """Return the place of a line, and whether it stands there as it was built."""
         if line not in self._found:
-            index = next((n for n, each in enumerate(self._lines) if each.lineno == line), None)
-            self._found[line] = (None, False) if index is None else self._search(index)
+            index = bisect.bisect_left(self._lines, line, key=lambda each: each.lineno)
+            is_blank = index == len(self._lines) or self._lines[index].lineno != line
+            self._found[line] = (None, False) if is_blank else self._best(index)
         return self._found[line]
 
-    def _search(self, index: int) -> tuple[Site | None, bool]:
-        best = None
-        searches = (self._on_the_stack(), _in_cells(), self._in_modules(index), self._in_files())
-        for candidates in searches:
-            ranked = [
-                (match.agreement, self._nearness(site := Site(file, match.lineno)), site, match)
-                for file, literal in candidates
-                for match in literals.matches(literal, self._lines, index)
-            ]
-            best = max([*ranked, best] if best else ranked, key=lambda each: each[:2], default=None)
-            if best and best[3].exact and best[0] >= self._most_agreement(index):
-                break
+    def _best(self, index: int) -> tuple[Site | None, bool]:
+        best, most = None, literals.most_agreement(self._lines, index)
+        for files in self._candidates(index):
+            for matches in (literals.Strings.verbatim, literals.Strings.matches):
+                ranked = [
+                    (match.agreement, self._nearness(site := Site(file, match.lineno)), site, match)
+                    for file, strings in files.items()
+                    for match in matches(strings, self._lines, index)
+                ]
+                best = max([*ranked, best] if best else ranked, key=lambda x: x[:2], default=None)
+                if best and best[3].exact and best[0] >= most:
+                    return best[2], True
         return (best[2], best[3].exact) if best else (None, False)
-
-    def _most_agreement(self, index: int) -> int:
-        return max(literals.matches(self._lines, self._lines, index), default=(0,))[0]
 
     def _nearness(self, site: Site) -> tuple[int, int]:
         """Of equal strings, the one in or just before a call on the stack is the likeliest."""
         gaps = [each.lineno - site.lineno for each in self._stack if each.filename == site.filename]
-        length = len(self._text.split("\n"))
-        return max(((int(gap >= -length), -abs(gap)) for gap in gaps), default=(-1, 0))
+        return max(((int(gap >= -len(self._rows)), -abs(gap)) for gap in gaps), default=(-1, 0))
 
-    def _on_the_stack(self) -> Iterator[tuple[str, literals.Literal]]:
-        sites = (each for site in self._stack for each in (site, *site.callers()))
-        for file in dict.fromkeys(site.filename for site in sites):
-            yield from _strings_of(file)
+    def _candidates(self, index: int) -> Iterator[_Files]:
+        """Yield the files to search, the likeliest first."""
+        yield self._on_the_stack
+        yield self._in_cells
+        yield self._read(self._modules_near(index))
+        yield self._in_kernel_files
 
-    def _in_modules(self, index: int) -> Iterator[tuple[str, literals.Literal]]:
-        """Search the modules that have a string with a piece of the text, in a class or outside."""
-        rows = self._text.split("\n")
-        near = (
-            rows[line.lineno - 1].strip() for line in self._lines[max(0, index - 4) : index + 5]
-        )
-        pieces = [piece for piece in near if len(piece) > 16]
+    def _read(self, names: Iterable[str]) -> _Files:
+        files: _Files = {}
+        for name in names:
+            if name not in self._files:
+                self._files[name] = _strings_of(name)
+            files |= self._files[name]
+        return files
+
+    @functools.cached_property
+    def _on_the_stack(self) -> _Files:
+        return self._read(each.filename for site in self._stack for each in (site, *site.callers()))
+
+    @functools.cached_property
+    def _in_cells(self) -> _Files:
+        """Of equal cells of a notebook the first counts, so the newest comes first."""
+        return self._read(file for file in reversed(list(linecache.cache)) if Site(file, 1).cell)
+
+    def _modules_near(self, index: int) -> list[str]:
+        """Return the modules that have a string with a piece of the text around a line."""
+        near = self._lines[max(0, index - 4) : index + 5]
+        pieces = [x for line in near if len(x := self._rows[line.lineno - 1].strip()) > 16]
+        for piece in pieces:
+            if piece not in self._holders:
+                self._holders[piece] = [file for file, text in self._modules if piece in text]
+        return [file for piece in pieces for file in self._holders[piece]]
+
+    @functools.cached_property
+    def _modules(self) -> list[tuple[str, str]]:
+        """The file of each module, with its strings, in a class or outside."""
+        found = []
         for module in list(sys.modules.values()):
             file = vars(module).get("__file__") if type(module) is ModuleType else None
             if isinstance(file, str) and not frames.is_bystander(file):
-                texts = (text for text in _texts(module) if len(text) > 16)
-                if any(piece in text for text in texts for piece in pieces):
-                    yield from _strings_of(file)
+                found.append((file, _joined(tuple(_texts(module)))))
+        return found
 
-    def _in_files(self) -> Iterator[tuple[str, literals.Literal]]:
-        """Search the kernel files that lie beside the callers, or one folder down."""
+    @functools.cached_property
+    def _in_kernel_files(self) -> _Files:
+        """The kernel files that lie beside the callers, or one folder down."""
         folders = dict.fromkeys(Path(site.filename).absolute().parent for site in self._stack[:4])
         paths = (
             path
@@ -135,25 +172,26 @@ class Origin:
             for path in sorted(itertools.islice(folder.glob(f"{depth}.*cl*"), _MAX_FILES))
             if path.suffix in _KERNEL_FILES and path.parent != config.cache_folder() / "sources"
         )
+        files = {}
         with contextlib.suppress(OSError, RuntimeError):
             for path in itertools.islice(paths, _MAX_FILES):
                 if os.path.isfile(path) and path.stat().st_size < _MAX_BYTES:
-                    yield str(path), literals.lines_of(decode_source(path.read_bytes()))
+                    files[str(path)] = literals.in_kernel_file(decode_source(path.read_bytes()))
+        return files
 
 
-def _in_cells() -> Iterator[tuple[str, literals.Literal]]:
-    """Search the cells of a notebook. Of equal ones the first counts, so the newest comes first."""
-    for file in reversed(list(linecache.cache)):
-        if Site(file, 1).cell:
-            yield from _strings_of(file)
-
-
-def _strings_of(file: str) -> Iterator[tuple[str, literals.Literal]]:
+def _strings_of(file: str) -> _Files:
     # A library's generated glue may be in `linecache`, but a user cannot open it.
-    if frames.can_be_opened(file):
-        text = "".join(linecache.getlines(file))
-        read = literals.literals_in_c if file.endswith(_C_FILES) else literals.literals_in
-        yield from ((file, literal) for literal in read(text))
+    if not frames.can_be_opened(file):
+        return {}
+    read = literals.in_c if file.endswith(_C_FILES) else literals.in_python
+    return {file: read("".join(linecache.getlines(file)))}
+
+
+@functools.lru_cache(maxsize=4096)
+def _joined(texts: tuple[str, ...]) -> str:
+    """The searches of all builds share the result."""
+    return "\n".join(texts)
 
 
 def _texts(module: ModuleType) -> Iterator[str]:
