@@ -109,7 +109,8 @@ def memory_changes(recording: Recording) -> dict[int, list[Change]]:
             if operand.ref is not None and operand.ref.explicit:
                 changes += replay.command(step, operand, operand.ref.number)
         for number, memory in enumerate(recording.memories if step.lost else ()):
-            if memory.device in step.lost and memory.created <= index:
+            is_freed = memory.dropped is not None and memory.dropped <= index
+            if memory.device in step.lost and memory.created <= index and not is_freed:
                 changes += replay.loss(number)
         if changes:
             result[index] = changes

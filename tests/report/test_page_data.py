@@ -46,14 +46,9 @@ def go(page, headline, line=""):
     raise AssertionError(f"there is no step {headline!r} at {line!r}")
 
 
-def run(script, folder):
-    command = [
-        Path(sys.executable).with_name("simgpu"),
-        "run",
-        "--trace",
-        folder / "t.html",
-        script,
-    ]
+def run(script, folder, *flags):
+    command = [Path(sys.executable).with_name("simgpu"), "run", *flags]
+    command += ["--trace", folder / "t.html", script]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
@@ -120,10 +115,19 @@ def test_what_runs_at_exit_has_no_line_of_the_launcher(show, tmp_path):
     assert facts(page)["line"] == "none: the program had ended" and page.each("#source") == [""]
 
 
+def test_a_pyopencl_program_shows_its_copies_parting(show, tmp_path):
+    run(Path(__file__).parents[1] / "compat" / "planted" / "use_host_ptr_unread.py", tmp_path)
+    page = show(tmp_path / "t.html")
+    assert page.each("#headline") == ["kernel twice, on queue “queue”"]
+    assert facts(page)["a"] == "buf on device 0, read and written"
+    assert states(page) == {"buf": {"host": "s", "device 0": "c"}}
+    assert page.each(".finding b") == ["unread-result"] and "--counters" in facts(page)["inside"]
+
+
 def test_a_native_program_has_its_lines_and_names_like_a_python_one(show, tmp_path):
     source = Path(__file__).with_name("native.c")
     subprocess.run(["cc", "-g", source, "-o", tmp_path / "app", "-lOpenCL"], check=True)
-    run(tmp_path / "app", tmp_path)
+    run(tmp_path / "app", tmp_path, "--counters", "--watch", "twice:5")
     page = show(tmp_path / "t.html")
     assert page.each("#program") == ["app"]
     assert page.each("#timeline .name") == ["host", "upload", "compute"]
@@ -132,6 +136,8 @@ def test_a_native_program_has_its_lines_and_names_like_a_python_one(show, tmp_pa
     assert re.fullmatch(r"native.c:\d+, called from native.c:\d+", facts(page)["line"])
     assert states(page)["lent"] == {"host": "s", "device 0": "c"}
     assert page.each(".finding b")[0] == "queue-race"
+    page.press("k")
+    assert page.each("#kernel option") == ["work-item 5"] and len(page.each(".sector")) == 8
 
 
 @pytest.mark.parametrize(
@@ -253,7 +259,10 @@ def test_every_refused_or_bad_command_is_marked_and_a_refusal_changes_nothing(sh
 
 def test_a_failed_command_changes_nothing_and_lost_data_is_drawn_as_lost(show):
     with simgpu.Context("sim", trace=True) as ctx, ctx.device.alloc(4) as memory:
-        data, result = ctx.array(np.ones(4)), ctx.empty(4)
+        ctx.device.alloc(4, name="freed").free()
+        data = ctx.array(np.ones(4))
+        _crowd = [ctx.empty(1) for _ in range(12)]
+        result = ctx.empty(4)
         result.fill(1)
         ctx.device.queue.fill(memory, np.int32(1)).wait()
         for fault in ("copy", "device"):
@@ -269,7 +278,7 @@ def test_a_failed_command_changes_nothing_and_lost_data_is_drawn_as_lost(show):
     go(page, "device 0 lost")
     assert states(page)["result"] == {"host": "l", "device 0": "l"}
     assert states(page)["memory"] == {"device 0": "l"}
-    assert states(page)["data"]["host"] == "c"
+    assert states(page)["data"]["host"] == "c" and "freed" not in states(page)
 
 
 def with_three_findings():
@@ -297,8 +306,7 @@ def test_the_findings_button_brings_every_finding_on_screen(show):
         page.click("#next-finding")
         assert on_screen(page, ".finding")
         seen += page.each(".finding b")[:1]
-    assert sorted(seen[:4]) == ["leak", "out-of-bounds", "queue-race", "queue-race"]
-    assert seen[4] == seen[0]
+    assert seen == ["queue-race", "queue-race", "out-of-bounds", "leak", "queue-race"]
     for number in range(3):
         page.click(f"[data-finding='{number}']")
         assert on_screen(page, ".finding")

@@ -41,12 +41,15 @@ function absence(item) {
   return item.explicit ? "freed" : "no longer used";
 }
 
+const frameOf = (item) => item.frames.findLastIndex((index) => index <= view.step);
+const picturesOf = (item) => (data.films[item.film].frames[frameOf(item)] ?? []).map((picture) => data.pictures[picture]);
+const hasLostData = (item) => !absence(item) && picturesOf(item).some(([, , , codes]) => codes.includes("l"));
+
 function itemCard(item, step, operands) {
   const film = data.films[item.film], name = nameAt(step, item);
-  const frame = item.frames.findLastIndex((index) => index <= view.step);
   const own = operands.filter((operand) => operand.item === item);
-  const changed = item.frames[frame] === view.step || own.some(({ mode }) => mode.includes("w") && !step.error);
-  const figures = (film.frames[frame] ?? []).map((picture, n) => figure(film, film.places[n], data.pictures[picture], step.error ? [] : own));
+  const changed = item.frames[frameOf(item)] === view.step || own.some(({ mode }) => mode.includes("w") && !step.error);
+  const figures = picturesOf(item).map((picture, n) => figure(film, film.places[n], picture, step.error ? [] : own));
   const origin = `${name.startsWith(item.name) ? "made" : `made as ${item.name}`} at ${data.listings[item.listing].site}`;
   return element(
     "div", { class: classes("buffer", own.length && "touched", changed && "changed", absence(item) && "absent") },
@@ -62,6 +65,7 @@ function drawItems() {
   if (byId("state").hidden) return;
   const operands = operandsOf(step), wanted = byId("search").value.trim().toLowerCase();
   const touched = new Set([...operands.map(({ item }) => item), ...step.changed.map((n) => items[step.own[n]])]);
+  if (step.kind === "lost") items.filter(hasLostData).forEach((item) => touched.add(item));
   const matches = (item) => `${item.name}\n${nameAt(step, item)}`.toLowerCase().includes(wanted);
   const listed = items.filter(wanted ? matches : (item) => touched.has(item) || !absence(item));
   const rank = (item) => (item.name.toLowerCase() === wanted ? 0 : touched.has(item) ? 1 : absence(item) ? 3 : 2);

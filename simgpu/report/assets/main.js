@@ -1,7 +1,10 @@
 // The header and the controls.
 const lastStep = Math.max(steps.length - 1, 0);
-// Where the findings button stops: at each party to each finding, or once if it has none.
-const stops = data.findings.flatMap(({ occurrences }, finding) => (occurrences[0] ?? [null]).map((step) => ({ finding, step })));
+// Where the findings button stops, in the program's order: at each party to each finding, or once if it has none.
+const stops = data.findings
+  .map(({ occurrences }, finding) => (occurrences[0] ?? [null]).map((step) => ({ finding, step })))
+  .sort(([a], [b]) => (a.step ?? steps.length) - (b.step ?? steps.length))
+  .flat();
 let addressTimer = null, kernelKeys = {};
 
 // Browsers ignore addresses that come too fast, and a notebook's frame has none of its own.

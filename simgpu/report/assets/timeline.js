@@ -60,7 +60,8 @@ function family(step) {
 function captions(step) {
   if (step.kind === "create") return ["create", createdBy(step)];
   if (step.kind === "finish") return ["finish", step.label.slice("finish ".length)];
-  if (step.status !== "done") return [step.label, step.status];
+  if (step.kind === "lost") return [step.label.replace(/ lost$/, ""), "lost"];
+  if (step.status !== "done") return [step.label.replace(/^kernel /, ""), step.status];
   return [step.label, step.bytes ? sizeText(step.bytes) : ""];
 }
 
