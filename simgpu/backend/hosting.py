@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from simgpu.backend.operands import Bytes, Handle
+from simgpu.errors import Site
 
 
 class Hosting(Protocol):
@@ -16,6 +17,14 @@ class Hosting(Protocol):
 
     def initialize(self, memory: Handle, data: Bytes) -> None:
         """Give new memory its contents, with no command."""
+
+    def mark_as_svm(self, memory: Handle) -> None:
+        """Say that memory from `use_host` is shared virtual memory, and no array of the program."""
+
+    def precedes(self, first: Handle, second: Handle) -> bool:
+        """Say whether one command is surely over before another starts."""
+
+    def site_of(self, event: Handle) -> Site: ...
 
     def run_pending(self) -> None:
         """Run all that can run. Unlike a wait, that orders nothing."""

@@ -14,6 +14,7 @@ from simgpu.driver.errors import Refusal
 from simgpu.driver.formats import KINDS, Geometry
 from simgpu.driver.images import Sampler
 from simgpu.driver.memory import Memory
+from simgpu.driver.svm import SvmPointer
 
 POINTER_BYTES = 8
 _TAKES = {
@@ -35,7 +36,7 @@ class Plain(NamedTuple):
     """Its type on the host, where a face knows that."""
 
 
-Value = Memory | Sampler | Local | Plain | None
+Value = Memory | SvmPointer | Sampler | Local | Plain | None
 
 
 def mismatch(code: str, param: Param, got: str) -> Refusal:
@@ -69,7 +70,7 @@ def check(param: Param, value: Value) -> None:
     match value:
         case Plain(data):
             return _check_plain(param, len(data))
-        case Memory(image=None) | None if is_pointer:
+        case Memory(image=None) | SvmPointer() | None if is_pointer:
             return None
         case Memory(image=Geometry() as geometry) if param.kind == "image":
             return _check_image(param, value, geometry)
@@ -85,7 +86,8 @@ def check(param: Param, value: Value) -> None:
         code = "INVALID_ARG_SIZE"
     if isinstance(value, Memory):
         raise mismatch(code, param, "an image" if value.image else "a buffer")
-    raise mismatch(code, param, {Sampler: "a sampler", Local: "a size"}.get(type(value), "none"))
+    others = {Sampler: "a sampler", Local: "a size", SvmPointer: "an SVM pointer"}
+    raise mismatch(code, param, others.get(type(value), "none"))
 
 
 @functools.lru_cache(maxsize=256)

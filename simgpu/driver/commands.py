@@ -28,7 +28,7 @@ def submit(
 ) -> Event:
     """Enqueue a `command_type`. With no work, or on freed memory, it only keeps its place.
 
-    `source` is the host memory that it reads.
+    `source` is host memory that it must have read before the call returns, if that is foreign.
     """
     context, machine = queue.context, queue.machine
     stream, after = machine.stream, commands_of(context, wait_list)

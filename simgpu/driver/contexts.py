@@ -7,6 +7,7 @@ from typing import Any
 
 from simgpu.driver import calls
 from simgpu.driver import constants as cl
+from simgpu.driver.addresses import Addresses
 from simgpu.driver.devices import Device, Platform
 from simgpu.driver.errors import Refusal, Unsupported
 from simgpu.driver.heap import Heap
@@ -41,6 +42,8 @@ class Context(Counted):
         self.devices = list(devices)
         self.properties = list(properties)
         self.heap = Heap(machine, [device.limits for device in devices], devices[0].index)
+        self.shared: Addresses[Any] = Addresses()
+        """Its allocations of shared virtual memory."""
         self.queue_names: set[str] = set()
         self.closes_at_once = False
         """Else its pending commands run later, since Python may drop it as Ctrl-C unwinds."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from simgpu.backend.contract import Limits
-from simgpu.backend.operands import Bytes, Handle, MemoryKind
+from simgpu.backend.operands import Bytes, Handle, MemoryKind, Window
 from simgpu.driver.errors import Refusal
 from simgpu.driver.machine import Machine
 from simgpu.errors import Finding, Site, caller_site, site_line
@@ -24,6 +24,8 @@ class Allocation:
         self.site = caller_site()
         self.host = host
         """The host memory of `USE_HOST_PTR`."""
+        self.address: int | None = None
+        """Where it starts, if it is shared virtual memory."""
         self.twins: dict[Allocation, bool] = {}
         """Others on the same host bytes. With each, whether a command has since used this one."""
 
@@ -44,7 +46,15 @@ class Heap:
 
     def lend(self, host: Bytes) -> Allocation:
         """Return an allocation that a device caches, and whose maps are `host` itself."""
-        return self._machine.stream.locked(self._lend, host)
+        return self._machine.stream.locked(self._lend, host, True)
+
+    def share(self, host: Bytes) -> Allocation:
+        """Return shared virtual memory that is never written, and whose maps are `host`."""
+        self._machine.audit.poison(Window.flat(host, 0, host.size))
+        allocation = self._machine.stream.locked(self._lend, host, False)
+        self._machine.hosting.mark_as_svm(allocation.handle)
+        allocation.address = host.ctypes.data
+        return allocation
 
     def recycle(self, block: Allocation) -> Allocation:
         """Return an allocation that takes no room, since it is a new life of `block`."""
@@ -53,21 +63,21 @@ class Heap:
         return self._announce(Allocation(handle, block.nbytes), "shared", filled=False)
 
     def _allocate(self, nbytes: int, kind: MemoryKind, data: Bytes | None) -> Allocation:
-        self._check_room(nbytes)
+        self.check_room(nbytes)
         handle = self._machine.backend.allocate(self._device, nbytes, kind, caller_site())
         if data is not None:  # it is there from the start, so it is no command
             self._machine.hosting.initialize(handle, data)
         return self._enter(Allocation(handle, nbytes), kind, filled=data is not None)
 
-    def _lend(self, host: Bytes) -> Allocation:
-        self._check_room(host.size)
+    def _lend(self, host: Bytes, filled: bool) -> Allocation:
+        self.check_room(host.size)
         handle = self._machine.backend.use_host(self._device, host, caller_site())
         allocation, extent = Allocation(handle, host.size, host), _extent(host)
         for _, other in self._on_host.near(extent):
             if other.host is not None and extent.shared(_extent(other.host)):
                 allocation.twins[other] = other.twins[allocation] = False
         self._on_host.add(allocation, extent, allocation)
-        return self._enter(allocation, "use_host", filled=True)
+        return self._enter(allocation, "use_host", filled=filled)
 
     def _enter(self, allocation: Allocation, kind: str, *, filled: bool) -> Allocation:
         self._live[allocation] = None
@@ -86,7 +96,7 @@ class Heap:
             why = f"{nbytes} bytes; it must be from 1 to {self._largest}"
             raise Refusal("INVALID_BUFFER_SIZE", why)
 
-    def _check_room(self, nbytes: int) -> None:
+    def check_room(self, nbytes: int) -> None:
         self.check_size(nbytes)
         if nbytes > self.room:
             why = f"{nbytes:,} bytes are asked for, and the context has {self.room:,} left"

@@ -12,7 +12,7 @@ import numpy as np
 from simgpu.backend.ndrange import group_limit
 from simgpu.backend.signature import Local, Param
 from simgpu.core.kernels.binding import declaration
-from simgpu.driver import arguments
+from simgpu.driver import arguments, svm
 from simgpu.driver import constants as cl
 from simgpu.driver.arguments import Plain, Value
 from simgpu.driver.devices import Device
@@ -44,6 +44,8 @@ class Kernel(Counted):
         self.program = program
         self.signature = signatures[name]
         self.values: dict[int, Value] = {}
+        self.reachable: list[svm.Svm] = []
+        """The SVM that it may reach through pointers in memory, besides its arguments."""
         self.was_launched = False
         self._setters: dict[int, int] = {}
         """For each argument, the thread that set it and has not launched since."""
@@ -57,7 +59,7 @@ class Kernel(Counted):
     def clone(self) -> Kernel:
         self.program.devices[0].require("clCloneKernel")
         twin = Kernel(self.program, self.signature.name)
-        twin.values = dict(self.values)
+        twin.values, twin.reachable = dict(self.values), self.reachable
         return twin
 
     # Arguments
@@ -83,6 +85,11 @@ class Kernel(Counted):
             if thread in self._overwritten:
                 self._overwritten[thread].pop(index, None)
             self.values[index], self._setters[index] = value, thread
+
+    def set_svm_argument(self, index: int, address: int) -> None:
+        context = self.program.context
+        svm.require(context)
+        self.set_argument(index, svm.pointer(context, address) if address else None)
 
     def _check_type(self, param: Param, value: Plain) -> None:
         given = arguments.misread_value(param, value, guess="types" in self.machine.checks)

@@ -20,6 +20,7 @@ from simgpu.driver.images import Sampler
 from simgpu.driver.kernels import Kernel
 from simgpu.driver.memory import Memory
 from simgpu.driver.queues import Queue
+from simgpu.driver.svm import SvmPointer
 from simgpu.errors import site_line
 
 _SIZE_CODES = {
@@ -60,6 +61,9 @@ def _legal(signature: Signature, limits: Limits, sizes: NDRange) -> NDRange:
 
 
 def _argument(param: Param, value: Value, limits: Limits) -> Argument:
+    start = 0
+    if isinstance(value, SvmPointer):
+        value, start = value
     if not isinstance(value, Memory):
         if isinstance(value, Plain):
             return value.data
@@ -73,10 +77,15 @@ def _argument(param: Param, value: Value, limits: Limits) -> Argument:
             f"__constant `{param.name}` has {value.usable} bytes, but the device has room for"
             f" {limits.constant_memory}; declare it `__global const`",
         )
-    mode: Mode = "r" if param.const or value.flags & mem_flags.READ_ONLY else "rw"
-    extras = Extras(value.holder, readable=not value.flags & mem_flags.WRITE_ONLY)
-    span = Range(value.allocation.handle, value.offset, value.usable, mode).with_extras(extras)
+    span = _range(value, start, const=param.const)
     return span if value.image is None else Image(span, value.image.format)
+
+
+def _range(memory: Memory, start: int = 0, *, const: bool = False) -> Range:
+    mode: Mode = "r" if const or memory.flags & mem_flags.READ_ONLY else "rw"
+    address = memory.allocation.address and memory.allocation.address + memory.offset
+    extras = Extras(memory.holder, not memory.flags & mem_flags.WRITE_ONLY, address, start)
+    return Range(memory.allocation.handle, memory.offset, memory.usable, mode).with_extras(extras)
 
 
 def _check_counts(kernel: Kernel) -> None:
@@ -117,6 +126,12 @@ def launch(
     pairs = list(zip(signature.params, values, strict=True))
     args = [_argument(param, value, limits) for param, value in pairs]
     bound = [(param, value) for param, value in pairs if isinstance(value, Memory)]
+    used = [memory for _, memory in bound]
+    used += [value.memory for value in values if isinstance(value, SvmPointer)]
+    for memory in kernel.reachable:
+        if memory not in used:
+            used.append(memory)
+            args.append(_range(memory))
     if not kernel.was_launched:
         kernel.was_launched = True
         _check_counts(kernel)
@@ -124,4 +139,4 @@ def launch(
         _check_types(kernel, bound)
     enqueue = queue.machine.stream.launcher(kernel.handle, signature.name, sizes, signature.params)
     work = None if 0 in sizes.global_size else lambda on, after: enqueue(on, after, args)
-    return submit(queue, wait_list, type, [memory for _, memory in bound], work)
+    return submit(queue, wait_list, type, used, work)

@@ -81,10 +81,10 @@ class Mapping:
         self.memory.hold().maps.append(self)
         return self._command
 
-    def close(self, queue: Queue, wait_list: WaitList) -> Event:
+    def close(self, queue: Queue, wait_list: WaitList, type: str = "UNMAP_MEM_OBJECT") -> Event:
         if not self.is_open:
-            return submit(queue, wait_list, "UNMAP_MEM_OBJECT", [], None)
-        event = submit(queue, wait_list, "UNMAP_MEM_OBJECT", [self.memory], self._unmap)
+            return submit(queue, wait_list, type, [], None)
+        event = submit(queue, wait_list, type, [self.memory], self._unmap)
         self.memory.let_go()
         return event
 

@@ -64,12 +64,23 @@ class Memory(Counted):
     @classmethod
     def allocate(cls, context: Context, flags: int, size: int, data: Bytes | None) -> Memory:
         if data is not None and flags & _flags.USE_HOST_PTR:
+            if (shared := context.shared.at(data.ctypes.data)) is not None:
+                return cls._on_svm(shared, flags, data.ctypes.data - shared.base, size)
             allocation = context.heap.lend(data)
         else:
             kind: MemoryKind = "host" if flags & _flags.ALLOC_HOST_PTR else "shared"
             allocation = context.heap.allocate(size, kind, data)
         memory = cls(context, flags, allocation)
         memory.on_delete.append(lambda _: context.heap.free(allocation))
+        return memory
+
+    @classmethod
+    def _on_svm(cls, shared: Memory, flags: int, offset: int, size: int) -> Memory:
+        if shared.deleted or offset + size > shared.size:
+            raise Refusal("INVALID_VALUE", "the buffer does not lie within a live SVM allocation")
+        memory = cls(shared.context, flags, shared.allocation)
+        memory.maps, memory.users = shared.maps, shared.users
+        memory.offset, memory.size, memory.usable = offset, size, size
         return memory
 
     @property
@@ -95,8 +106,8 @@ class Memory(Counted):
             "REFERENCE_COUNT": self.references,
             "CONTEXT": self.context,
             "ASSOCIATED_MEMOBJECT": self.parent,
-            "OFFSET": self.offset if self.holder else 0,
-            "USES_SVM_POINTER": 0,
+            "OFFSET": self.offset - self.parent.offset if self.parent and self.holder else 0,
+            "USES_SVM_POINTER": int(self.allocation.address is not None),
             "PROPERTIES": list,
         }
 
@@ -153,7 +164,8 @@ class Memory(Counted):
         lines: tuple[str, ...]
         if self.deleted or self.allocation.handle is None:
             freed = self.released_at or NOWHERE
-            summary = "a command is enqueued on a buffer that was released"
+            what = "a buffer that was released" if self.allocation.address is None else "freed SVM"
+            summary = f"a command is enqueued on {what}"
             lines, cause = (site_line("released or dropped", freed),), "released"
         elif host is not None and foreign.is_gone(host):
             summary = "a command is enqueued on a USE_HOST_PTR buffer whose host memory was freed"

@@ -114,21 +114,29 @@ def fill(queue: Queue, type: str, dst: Side, pattern: bytes, wait_list: WaitList
     return submit(queue, wait_list, type, [memory], work)
 
 
-def pattern_side(buffer: Memory, pattern_bytes: int, offset: int, size: int) -> Side:
-    """Return what a fill of a buffer covers."""
+def check_pattern(pattern_bytes: int, offset: int, size: int) -> None:
     if pattern_bytes not in _PATTERN_SIZES or offset % pattern_bytes or size % pattern_bytes:
         raise Refusal(
             "INVALID_VALUE",
             f"the pattern has {pattern_bytes} bytes; that must be a power of two up to 128 that"
             f" divides both the offset, {offset}, and the size, {size}",
         )
+
+
+def pattern_side(buffer: Memory, pattern_bytes: int, offset: int, size: int) -> Side:
+    """Return what a fill of a buffer covers."""
+    check_pattern(pattern_bytes, offset, size)
     return Side(buffer, buffer.as_buffer().window(offset, size))
+
+
+def check_migration(objects: Sequence[Memory], flags: int) -> None:
+    if not objects or flags > sum(cl.names(cl.mem_migration_flags)):
+        raise Refusal("INVALID_VALUE", "give at least one object, and only flags of a migration")
 
 
 def migrate(queue: Queue, objects: Sequence[Memory], flags: int, wait_list: WaitList) -> Event:
     """Memory migrates by itself, so all that shows is `CONTENT_UNDEFINED`."""
-    if not objects or flags > sum(cl.names(cl.mem_migration_flags)):
-        raise Refusal("INVALID_VALUE", "give at least one object, and only flags of a migration")
+    check_migration(objects, flags)
     stream, place = queue.machine.stream, queue.device.index
 
     def forget(on: CommandQueue, after: list[Command]) -> Command:

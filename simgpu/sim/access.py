@@ -63,7 +63,7 @@ class Access:
             return
         changed = lender.changes(window)
         if changed is not None:
-            self._reports.unmapped_write(command, changed, memory.site, lender.start)
+            self._reports.unmapped_write(command, changed, memory, lender.start)
             if self._unified[memory.device]:
                 now = window.view(lender.array)
                 memory.changed()

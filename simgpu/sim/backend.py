@@ -161,8 +161,8 @@ class SimBackend(Backend):
         if memory.lender is not None:
             self.run_pending()
             with self._lock:
-                if memory.unread:
-                    self._reports.unread_result(memory.unread[-1].command, memory.site)
+                if memory.unread and memory.owes_results:
+                    self._reports.unread_result(memory.unread[-1].command, memory)
                 for command, window in memory.users:
                     if not command.known:  # the array is not the host's again until a wait
                         self._host.watch(command, self._host.arrays.span(window), "use")
@@ -265,6 +265,7 @@ class SimBackend(Backend):
         memory, nbytes = window.memory, window.nbytes
         if memory.lender is not None:
             array = memory.lender.array[window.offset : window.offset + nbytes]
+            memory.owes_results = True
         else:
             array = Allocation.fresh(nbytes).data
         cost = self._map_cost(order, window, nbytes, back=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from simgpu.backend.operands import Bytes, Window
+from simgpu.errors import Site
 from simgpu.sim.host import Host
 from simgpu.sim.inspection.inspector import Inspector
 from simgpu.sim.memory import SimMemory
@@ -33,6 +34,16 @@ class SimHosting:
         memory.write(window, data, 0)
         if self._inspector.records:
             self._inspector.host_wrote(window, "host", memory.site)
+
+    def mark_as_svm(self, memory: SimMemory) -> None:
+        memory.is_svm, memory.owes_results = True, False
+
+    def precedes(self, first: Command, second: Command) -> bool:
+        with self._scheduler.lock:
+            return first.precedes(second)
+
+    def site_of(self, event: Command) -> Site:
+        return event.site
 
     def run_pending(self) -> None:
         self._scheduler.drain(Clock())

@@ -37,10 +37,12 @@ class SimMemory:
         "_kept",
         "_written",
         "device",
+        "is_svm",
         "kind",
         "lender",
         "maps",
         "nbytes",
+        "owes_results",
         "parts",
         "site",
         "skew",
@@ -65,6 +67,9 @@ class SimMemory:
         """For `use_host`: the array, of which the allocation is the device's cached copy."""
         self.unread: list[Touch] = []
         """For `use_host`: writes that nothing has read yet."""
+        self.is_svm = False
+        self.owes_results = True
+        """The host means to read what devices write. SVM that it never maps may be only scratch."""
         self.users: tuple[tuple[Command, Window], ...] = ()
         """For `use_host`: the latest commands that no wait covered, with windows on the array."""
         self.skew = 0

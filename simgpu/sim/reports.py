@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from simgpu.errors import Finding, Site, repeat_key, site_line
+from simgpu.sim.memory import SimMemory
 from simgpu.sim.ordering import Command
 from simgpu.sim.races import Race, Touch
 
@@ -202,15 +203,25 @@ class Reports:
         serials = (mapping.serial, command.serial)
         self.hold(dataclasses.replace(finding, other_site=mapping.site, commands=serials), command)
 
-    def unmapped_write(self, command: Command, changed: range, lent: Site, address: int) -> None:
+    def unmapped_write(
+        self, command: Command, changed: range, memory: SimMemory, address: int
+    ) -> None:
+        what = "coarse-grained SVM" if memory.is_svm else "a lent array"
         summary = (
-            f"the host wrote bytes {changed[0]}-{changed[-1]} of a lent array outside a map,"
+            f"the host wrote bytes {changed[0]}-{changed[-1]} of {what} outside a map,"
             " so a device may go on with its old copy"
         )
-        details = (*_describe([("used by", command)], self._several), site_line("lent", lent))
-        finding = self._add("unmapped-write", summary, details, command)
+        finding = self._on_lent("unmapped-write", summary, ("used by", command), memory)
         addresses = (address + changed.start, address + changed.stop)
-        self.hold(dataclasses.replace(finding, other_site=lent, addresses=addresses), command)
+        self.hold(dataclasses.replace(finding, addresses=addresses), command)
+
+    def _on_lent(
+        self, kind: str, summary: str, party: tuple[str, Command], memory: SimMemory
+    ) -> Finding:
+        verb, cause = ("allocated", "svm") if memory.is_svm else ("lent", "")
+        details = (*_describe([party], self._several), site_line(verb, memory.site))
+        finding = self._add(kind, summary, details, party[1], cause=cause)
+        return dataclasses.replace(finding, other_site=memory.site)
 
     def wrapped_write(self, changed: range, used: Site, wrapped: Site) -> None:
         summary = (
@@ -230,14 +241,14 @@ class Reports:
         fix = "move the write into the `with` block, or open another block for it"
         self._report(Finding("unmapped-write", summary, details, fix, used, other_site=lent))
 
-    def unread_result(self, command: Command, lent: Site) -> None:
+    def unread_result(self, command: Command, memory: SimMemory) -> None:
+        what = "coarse-grained SVM" if memory.is_svm else "memory on a lent array"
+        copy = "the host's copy" if memory.is_svm else "the array itself"
         summary = (
-            "a device wrote memory on a lent array, and it was never mapped or read afterwards;"
-            " the array itself may still hold the old values"
+            f"a device wrote {what}, and it was never mapped or read afterwards;"
+            f" {copy} may still hold the old values"
         )
-        details = (*_describe([("write", command)], self._several), site_line("lent", lent))
-        finding = self._add("unread-result", summary, details, command)
-        self.hold(dataclasses.replace(finding, other_site=lent), command)
+        self.hold(self._on_lent("unread-result", summary, ("write", command), memory), command)
 
     def endless_wait(self, gate: Command, waiting: Site) -> None:
         summary = "a wait can never end: it needs a user event that nothing completes"

@@ -16,22 +16,18 @@ from simgpu.compat.pyopencl import (
     programs,
     queues,
     sharing,
+    svm,
     transfers,
 )
 from simgpu.driver import constants
 from simgpu.driver.errors import Unsupported
 from simgpu.driver.queries import NameVersion
 
-_SVM = ("shared virtual memory (SVM)", "use a Buffer, or a real driver")
 _GL = ("OpenGL sharing", "use a real driver")
 _ENQUEUE = ("device-side enqueue", "enqueue from the host")
 _TIMERS = ("timers", "profile events")
 _SPIR_V = ("SPIR-V", "build from OpenCL C source")
 _REFUSED = {
-    **dict.fromkeys(("SVM", "SVMPointer", "SVMAllocation", "SVMAllocator", "SVMPool"), _SVM),
-    **dict.fromkeys(("PooledSVM", "_enqueue_svm_map", "_enqueue_svm_unmap"), _SVM),
-    **dict.fromkeys(("_enqueue_svm_memcpy", "_enqueue_svm_memfill"), _SVM),
-    "_enqueue_svm_migrate_mem": _SVM,
     "Pipe": ("pipes", "use a Buffer"),
     "DevicePointerEXT": ("native device pointers", "pass the Buffer itself"),
     "_create_program_with_il": _SPIR_V,
@@ -98,6 +94,12 @@ _CLASSES: tuple[type, ...] = (
     pools.PooledBuffer,
     queues.CommandQueue,
     programs.program_kind,
+    svm.PooledSVM,
+    svm.SVM,
+    svm.SVMAllocation,
+    svm.SVMAllocator,
+    svm.SVMPointer,
+    svm.SVMPool,
     *(group for group in vars(constants).values() if isinstance(group, constants.Group)),
 )
 
@@ -120,7 +122,6 @@ EXPORTS: dict[str, object] = {
     "_ErrorRecord": errors.ErrorRecord,
     "_Program": programs.Program,
     "_TestMemoryPool": pools.TestMemoryPool,
-    # With older headers PyOpenCL would lack the SVM names, which could then not be refused.
     "get_cl_header_version": lambda: (3, 0),
     "have_gl": lambda: False,
     "_sizeof_size_t": lambda: 8,
@@ -146,6 +147,11 @@ EXPORTS: dict[str, object] = {
     "_enqueue_write_buffer_rect": transfers.write_buffer_rect,
     "_enqueue_copy_buffer_rect": transfers.copy_buffer_rect,
     "_enqueue_fill_buffer": transfers.fill_buffer,
+    "_enqueue_svm_map": svm.map,
+    "_enqueue_svm_unmap": svm.unmap,
+    "_enqueue_svm_memcpy": svm.memcpy,
+    "_enqueue_svm_memfill": svm.memfill,
+    "_enqueue_svm_migrate_mem": svm.migrate_mem,
     "_enqueue_read_image": images.read_image,
     "_enqueue_write_image": images.write_image,
     "_enqueue_copy_image": images.copy_image,

@@ -21,6 +21,7 @@ from simgpu.compat.pyopencl.memory import MemoryObjectHolder
 from simgpu.compat.pyopencl.objects import Wrapper, inner
 from simgpu.compat.pyopencl.programs import Program
 from simgpu.compat.pyopencl.queues import CommandQueue, usable
+from simgpu.compat.pyopencl.svm import SVMPointer
 from simgpu.driver import constants as cl
 from simgpu.driver import kernels, launches
 from simgpu.driver.arguments import Plain, Value, mismatch
@@ -101,7 +102,10 @@ class Kernel(Wrapper[kernels.Kernel], wraps=kernels.Kernel, query="clGetKernelIn
     def _set(self, index: int, arg: object) -> None:
         param = self._inner.param(unsigned(index, "the index"))
         try:
-            self._inner.set_argument(index, _value(param, arg))
+            if isinstance(arg, SVMPointer):
+                self._inner.set_svm_argument(index, arg.svm_ptr)
+            else:
+                self._inner.set_argument(index, _value(param, arg))
         except Refusal as refusal:
             refusal.why = f"when processing arg#{index + 1} (1-based): {refusal.why}"
             raise
@@ -118,7 +122,7 @@ class Kernel(Wrapper[kernels.Kernel], wraps=kernels.Kernel, query="clGetKernelIn
         for index, arg in zip(flat[::2], flat[1::2], strict=True):
             self._set(index, arg)
 
-    _set_arg_buf = set_arg
+    _set_arg_buf = _set_arg_svm = set_arg
     _set_arg_buf_multi = _set_arg_multi
 
     @entry("clSetKernelArg")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -19,8 +19,10 @@ from simgpu.driver import flags as rules
 from simgpu.driver.errors import Refusal, Unsupported
 from simgpu.driver.memory import Memory, create_buffer
 
+M = TypeVar("M", bound=Memory)
 
-def with_room(allocate: Callable[[], Memory]) -> Memory:
+
+def with_room(allocate: Callable[[], M]) -> M:
     """Collect garbage before giving up, as PyOpenCL does."""
     try:
         return allocate()

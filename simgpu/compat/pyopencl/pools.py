@@ -6,7 +6,7 @@ import functools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from simgpu.compat.pyopencl.calls import Finalized, entry
 from simgpu.compat.pyopencl.contexts import Context
@@ -16,6 +16,7 @@ from simgpu.compat.pyopencl.objects import pythonic
 from simgpu.compat.pyopencl.queues import CommandQueue, usable
 from simgpu.compat.pyopencl.wording import Wording
 from simgpu.driver import constants as cl
+from simgpu.driver import contexts
 from simgpu.driver.errors import Refusal
 from simgpu.driver.flags import check_creation
 from simgpu.driver.memory import Memory, create_buffer
@@ -80,25 +81,32 @@ class PooledBuffer(MemoryObjectHolder):
         """Only shared virtual memory is bound to a queue."""
 
 
-def _free_blocks(bins: dict[int, list[Memory]]) -> None:
+class _Block(Protocol):
+    size: int
+
+    def release(self) -> object: ...
+
+
+B = TypeVar("B", bound=_Block)
+
+
+def _free_blocks(bins: dict[int, list[B]]) -> None:
     while bins:
         for block in bins.popitem()[1]:
             block.release()
 
 
-class MemoryPool(Bins, Finalized):
-    def __init__(self, allocator: AllocatorBase, leading_bits_in_bin_id: int = 4) -> None:
+class Pool(Bins, Finalized, Generic[B]):
+    """What the pools of buffers and of shared virtual memory have in common."""
+
+    def __init__(self, context: contexts.Context, leading_bits_in_bin_id: int) -> None:
         super().__init__(leading_bits_in_bin_id)
-        self._allocator = expect(allocator, AllocatorBase, "allocator")
-        if isinstance(allocator, DeferredAllocator):
-            message = "Memory pools expect non-deferred semantics from their allocators."
-            warnings.warn(message, stacklevel=2)
-        self._context = allocator._context._inner
-        self._stream = self._context.machine.stream
-        self._bins: defaultdict[int, list[Memory]] = defaultdict(list)
+        self._context = context
+        self._stream = context.machine.stream
+        self._bins: defaultdict[int, list[B]] = defaultdict(list)
         self._holding = True
-        self._active: dict[Memory, Memory] = {}
-        """The block behind each buffer that is handed out."""
+        self._active: dict[B, int] = {}
+        """The blocks that are handed out, each with the size that was asked for."""
 
     @property
     def held_blocks(self) -> int:
@@ -110,38 +118,35 @@ class MemoryPool(Bins, Finalized):
 
     @property
     def active_bytes(self) -> int:
-        return sum(lease.usable for lease in list(self._active))
+        return sum(list(self._active.values()))
 
     @property
     def managed_bytes(self) -> int:
-        groups = [list(self._active.values()), *self._bins.values()]
+        groups = [list(self._active), *self._bins.values()]
         return sum(block.size for blocks in groups for block in blocks)
 
-    def _block(self, size: int) -> Memory:
-        if held := self._bins[self.bin_number(size)]:
-            if isinstance(wording := self._stream.findings.reword, Wording):
-                wording.reissued.update((held[-1].allocation.site, caller_site()))
-            return held.pop()
-        nbytes = self.alloc_size(self.bin_number(size))
-        if nbytes > self._context.heap.room:
-            _free_blocks(self._bins)
-        return create_buffer(self._context, self._allocator._flags, nbytes, None)
+    def _new_block(self, nbytes: int) -> B:
+        raise NotImplementedError
 
-    @entry("memory_pool::allocate")
-    def allocate(self, size: int) -> PooledBuffer:
-        size = unsigned(size, "size")
+    def _reissue(self, block: B) -> None:
+        """A block is about to get another owner."""
+
+    def _hand_out(self, size: int) -> B:
         with self._stream.lock:
-            block = with_room(lambda: self._block(size))
-            lease = block.reissued(size)
-            lease.on_delete.append(self._take_back)
-            self._active[lease] = block
-        return PooledBuffer._owning(lease)
+            if held := self._bins[self.bin_number(size)]:
+                self._reissue(held[-1])
+                block = held.pop()
+            else:
+                nbytes = self.alloc_size(self.bin_number(size))
+                if nbytes > self._context.heap.room:
+                    _free_blocks(self._bins)
+                block = self._new_block(nbytes)
+            self._active[block] = size
+            return block
 
-    __call__ = allocate
-
-    def _take_back(self, lease: Memory) -> None:
+    def _take_back(self, block: B) -> None:
         with self._stream.lock:
-            self._bins[self.bin_number(lease.usable)].append(self._active.pop(lease))
+            self._bins[self.bin_number(self._active.pop(block))].append(block)
             if not self._holding:
                 _free_blocks(self._bins)
 
@@ -155,3 +160,30 @@ class MemoryPool(Bins, Finalized):
 
     def _dropped(self) -> Callable[[], Any] | None:
         return functools.partial(_free_blocks, self._bins) if "_bins" in vars(self) else None
+
+
+class MemoryPool(Pool[Memory]):
+    def __init__(self, allocator: AllocatorBase, leading_bits_in_bin_id: int = 4) -> None:
+        self._allocator = expect(allocator, AllocatorBase, "allocator")
+        super().__init__(allocator._context._inner, leading_bits_in_bin_id)
+        if isinstance(allocator, DeferredAllocator):
+            message = "Memory pools expect non-deferred semantics from their allocators."
+            warnings.warn(message, stacklevel=2)
+
+    def _new_block(self, nbytes: int) -> Memory:
+        return create_buffer(self._context, self._allocator._flags, nbytes, None)
+
+    def _reissue(self, block: Memory) -> None:
+        if isinstance(wording := self._stream.findings.reword, Wording):
+            wording.reissued.update((block.allocation.site, caller_site()))
+
+    @entry("memory_pool::allocate")
+    def allocate(self, size: int) -> PooledBuffer:
+        size = unsigned(size, "size")
+        with self._stream.lock:
+            block = with_room(lambda: self._hand_out(size))
+            lease = block.reissued(size)
+            lease.on_delete.append(lambda _: self._take_back(block))
+        return PooledBuffer._owning(lease)
+
+    __call__ = allocate

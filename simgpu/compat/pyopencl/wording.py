@@ -13,16 +13,17 @@ _FIXES: Fixes = {
     ("host-race", None): "call event.wait() before changing the array, or copy with"
     " is_blocking=True",
     ("mapped-use", None): "unmap first, with array.base.release(queue) or by leaving"
-    " `with array.base:`",
+    " the `with` block",
     ("unmapped-write", None): "with USE_HOST_PTR, write to the array that cl.enqueue_map_buffer("
     "queue, buffer, cl.map_flags.WRITE, ...) returns and release it, or use cl.enqueue_copy",
     ("unread-result", None): "with USE_HOST_PTR, read the array that cl.enqueue_map_buffer(queue,"
     " buffer, cl.map_flags.READ, ...) returns, or download with cl.enqueue_copy",
-    (
-        "use-after-free",
-        "released",
-    ): "keep a reference to the buffer, and call release() only after its"
-    " last command is enqueued; being a kernel's argument does not keep it alive",
+    ("unmapped-write", "svm"): "write inside `with svm.map_rw(queue) as array:`",
+    ("unread-result", "svm"): "read inside `with svm.map_ro(queue) as array:`",
+    ("use-after-free", "released"): "keep a reference to the buffer, and call release() only after"
+    " its last command is enqueued; being a kernel's argument does not keep it alive",
+    ("use-after-free", "svm"): "keep the allocation until a wait covers its commands, or make it"
+    " with queue=, so that it is freed in that queue's order",
     ("const-write", None): "remove the write, or drop `const` and use mem_flags.READ_WRITE",
     ("no-progress", "user-event"): "call set_status on the user event before waiting",
 }

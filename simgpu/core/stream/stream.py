@@ -260,7 +260,8 @@ class Stream:
             self.counters.launches += 1
             if self.observer is None:
                 return Command(handle, queue, self.serial)
-            roles: Sequence[Param | str] = params or [f"argument {n + 1}" for n in range(len(args))]
+            others = (f"argument {n + 1}" for n in range(len(params), len(args)))
+            roles: Sequence[Param | str] = [*params, *others]
             operands: Operands = [("size", sizes), *zip(roles, args, strict=True)]
             return self.issued(handle, queue, after, "kernel", name, 0, "", operands)
 

@@ -20,12 +20,6 @@ _ABSENT = {
     ("pipes", "use a buffer"): "CreatePipe:5 GetPipeInfo",
     ("device-side enqueue", "enqueue from the host"): "SetDefaultDeviceCommandQueue",
     ("timers", "profile events"): "GetDeviceAndHostTimer GetHostTimer",
-    (
-        "SVM",
-        "use a buffer",
-    ): """SVMAlloc SVMFree EnqueueSVMFree EnqueueSVMMemcpy
-        EnqueueSVMMemFill EnqueueSVMMap EnqueueSVMUnmap SetKernelArgSVMPointer
-        SetKernelExecInfo EnqueueSVMMigrateMem""",
 }
 
 
