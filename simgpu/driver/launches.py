@@ -61,9 +61,8 @@ def _legal(signature: Signature, limits: Limits, sizes: NDRange) -> NDRange:
 
 
 def _argument(param: Param, value: Value, limits: Limits) -> Argument:
-    start = 0
-    if isinstance(value, SvmPointer):
-        value, start = value
+    if isinstance(value, SvmPointer):  # even if it is const, another pointer may reach its memory
+        return _range(*value)
     if not isinstance(value, Memory):
         if isinstance(value, Plain):
             return value.data
@@ -77,7 +76,7 @@ def _argument(param: Param, value: Value, limits: Limits) -> Argument:
             f"__constant `{param.name}` has {value.usable} bytes, but the device has room for"
             f" {limits.constant_memory}; declare it `__global const`",
         )
-    span = _range(value, start, const=param.const)
+    span = _range(value, const=param.const)
     return span if value.image is None else Image(span, value.image.format)
 
 

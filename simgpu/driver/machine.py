@@ -163,6 +163,12 @@ def _close(*, only_abandoned: bool) -> None:
             machine.close()
 
 
+def run_all_pending() -> None:
+    """Run all that can run, which orders nothing."""
+    for machine in list(_machines):
+        calls.when_safe(machine.hosting.run_pending)
+
+
 def finish_all() -> None:
     def finish() -> None:
         _close(only_abandoned=True)

@@ -166,7 +166,8 @@ class Memory(Counted):
             freed = self.released_at or NOWHERE
             what = "a buffer that was released" if self.allocation.address is None else "freed SVM"
             summary = f"a command is enqueued on {what}"
-            lines, cause = (site_line("released or dropped", freed),), "released"
+            lines = (site_line("released or dropped", freed),)
+            cause = "released" if self.allocation.address is None else "freed-svm"
         elif host is not None and foreign.is_gone(host):
             summary = "a command is enqueued on a USE_HOST_PTR buffer whose host memory was freed"
             freed, lines, cause = self.site, (), "host-memory"

@@ -14,6 +14,7 @@ Wording = Callable[[Finding], Finding]
 _IN_ANY_LANGUAGE: Fixes = {
     ("out-of-bounds", "unguarded"): "guard the access, as in `if (i < n)`, or allocate a buffer"
     " that is large enough",
+    ("use-after-free", "freed-svm"): "free the allocation only after its last use",
     ("no-progress", "long-loop"): "make the loop end; if it is meant to be this long, raise"
     " SIMGPU_STEP_LIMIT",
 }

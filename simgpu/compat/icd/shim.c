@@ -11,8 +11,15 @@
 #define PY(result, name, ...) ((result (*)(__VA_ARGS__)) dlsym(RTLD_DEFAULT, #name))
 
 /* simgpu.compat.icd.start sets these. */
-static struct { void *(*address_of)(const char *); void (*at_exit)(void); } python;
+static struct { void *(*address_of)(const char *); void (*at_exit)(int); volatile unsigned pulse; } python;
 static pid_t owner;
+
+#include "lending.c"
+
+/* `last` runs after the program's exit handlers and static destructors, which may release objects.
+ * By then the libraries that Python loaded are shut down, so `first` runs what is pending. */
+static void first(void) { if (python.at_exit && owner == getpid()) python.at_exit(0); }
+__attribute__((destructor)) static void last(void) { if (python.at_exit && owner == getpid()) python.at_exit(1); }
 
 static int start_python(void) {
     const char *library = getenv("SIMGPU_LIBPYTHON"), *program = getenv("SIMGPU_PYTHON");
@@ -38,16 +45,13 @@ void *clGetExtensionFunctionAddress(const char *name) {
     int (*is_running)(void) = PY(int, Py_IsInitialized, void);
     if (!tried++ && ((is_running && is_running()) || start_python())) {
         char code[160];
+        if (!owner) start_lending();
         snprintf(code, sizeof code, "__import__('simgpu.compat.icd.start', fromlist=['_']).start(%p, %d)",
                  (void *) &python, owner != 0);
         int state = PY(int, PyGILState_Ensure, void)();
         PY(int, PyRun_SimpleStringFlags, const char *, void *)(code, NULL);
         PY(void, PyGILState_Release, int)(state);
+        atexit(first);
     }
     return python.address_of ? python.address_of(name) : NULL;
-}
-
-/* This runs after the program's own exit handlers and static destructors, which may release objects. */
-__attribute__((destructor)) static void end(void) {
-    if (python.at_exit && owner == getpid()) python.at_exit();
 }

@@ -16,9 +16,9 @@ from pathlib import Path
 from simgpu import config
 from simgpu.errors import UnsupportedError
 
-_SOURCE = Path(__file__).with_name("shim.c")
+_FOLDER = Path(__file__).parent
 # The library stays loaded, since the loader may close it while its handles are still in use.
-_FLAGS = ("-shared", "-fPIC", "-O1", "-Wl,-z,nodelete")
+_FLAGS = ("-shared", "-fPIC", "-O1", "-pthread", "-Wl,-z,nodelete")
 
 
 def libpython() -> Path:
@@ -45,7 +45,7 @@ def _compile(target: Path) -> None:
             "the driver for native code needs a C compiler once, and there is no `cc` on the PATH;"
             " install one (on Debian: apt-get install gcc)"
         )
-    command = [compiler, *_FLAGS, "-o", str(target), str(_SOURCE), "-ldl"]
+    command = [compiler, *_FLAGS, "-o", str(target), str(_FOLDER / "shim.c"), "-ldl"]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode:
         raise UnsupportedError(
@@ -58,7 +58,8 @@ def _vendors_in(cache: Path) -> Path:
 
     Each file appears by a rename, so runs that start together see it whole or not at all.
     """
-    digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
+    sources = b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.c")))
+    digest = hashlib.sha256(sources).hexdigest()[:12]
     folder = cache / f"icd-{os.uname().machine}-{digest}"
     library, listing = folder / "libsimgpu.so", folder / "simgpu.icd"
     entry = os.fsencode(library) + b"\n"

@@ -1,7 +1,7 @@
 """Where in a native program a call comes from.
 
-Each call notes only its return addresses. They are turned into a file and a line, by `addr2line`,
-when something first has to be said about the call.
+Each call notes only its return addresses. They are turned into a file and a line when something
+first has to be said about the call.
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ import functools
 import itertools
 import os
 import re
-import subprocess
 import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from simgpu.compat.icd import debuginfo
 from simgpu.errors import NOWHERE, Site, locate_sites_with
 
 _DEPTH = 48
@@ -76,18 +76,7 @@ def _is_ours(frame: _Frame | None) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _lines(frame: _Frame) -> list[tuple[str, Site | None]]:
     """Return the function and the line of a frame, and of each call that was inlined there."""
-    command = ["addr2line", "--functions", "--inlines", "--demangle", "--exe", frame.module]
-    try:
-        output = subprocess.run(
-            [*command, hex(frame.offset)], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        output = b""
-    rows, found = os.fsdecode(output).splitlines(), []
-    for function, place in zip(rows[::2], rows[1::2], strict=False):
-        match = re.fullmatch(r"(.+):([1-9]\d*)( \(discriminator.*)?", place)
-        found.append((function, match and Site(os.path.normpath(match[1]), int(match[2]))))
-    return [(name.strip("?"), site) for name, site in found] or [(frame.symbol, None)]
+    return debuginfo.lines(frame.module, frame.offset) or [(frame.symbol, None)]
 
 
 class NativeSite(Site):
