@@ -16,7 +16,7 @@ QUICK = (
     "parting",
 )
 # These take many minutes, and most fetch or need third-party packages.
-SURVEYS = ("large", "corpus", "pyopencl_suite", "adoption")
+SURVEYS = ("large", "corpus", "pyopencl_suite", "adoption", "native", "piglit")
 
 
 def main():

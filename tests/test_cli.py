@@ -24,5 +24,5 @@ def test_errors_are_one_message_and_a_status(capsys):
     assert main(["run"]) == 2
     assert capsys.readouterr().err.splitlines() == [
         "simgpu: there is no backend 'opncl'; did you mean 'opencl'?",
-        "simgpu: give a script or a module, as in: simgpu run script.py",
+        "simgpu: give a script, a module or an executable, as in: simgpu run script.py",
     ]

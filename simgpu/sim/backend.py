@@ -203,6 +203,8 @@ class SimBackend(Backend):
 
     def _note_use(self, operation: Operation, command: Command) -> None:
         """Take note of what a new command holds until a wait covers it."""
+        if isinstance(operation, Map) and operation.src.window.memory.lender is None:
+            self._host.watch(command, operation.span, "map")
         if isinstance(operation, Map | Unmap):
             return
         for position, (window, span, _) in reversed(list(enumerate(operands_of(operation)))):

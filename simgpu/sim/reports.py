@@ -11,11 +11,12 @@ from simgpu.sim.memory import SimMemory
 from simgpu.sim.ordering import Command
 from simgpu.sim.races import Race, Touch
 
-Role = Literal["read", "write", "use"]
+Role = Literal["read", "write", "map", "use"]
 """What a pending command does with a host array."""
 _ARRAYS = {
     "read": "the source array of a copy",
     "write": "the destination array of a copy",
+    "map": "the array of a map",
     "use": "the array behind freed memory, under a command",
 }
 

@@ -9,7 +9,7 @@ import pytest
 
 from simgpu.compat.pyopencl import exports
 from simgpu.driver import constants
-from tests.compat.processes import python
+from tests.compat.processes import python, simgpu_run
 
 CHECKS = sorted(Path(__file__).with_name("inside").glob("check_*.py"))
 ONLY_IN_C = {
@@ -95,3 +95,16 @@ def test_the_race_in_pyopencls_own_scan_only_warns():
     assert (result.returncode, result.stdout) == (0, f"{sum(range(99))}\n")
     assert "HazardWarning: data-race" in result.stderr
     assert "none in your program" in result.stderr
+
+
+def test_code_that_lends_a_buffer_runs_under_check(tmp_path):
+    (tmp_path / "lend.py").write_text(
+        "import numpy as np, simgpu, simgpu.interop, pyopencl.array\n"
+        "with simgpu.Context('check') as ctx:\n"
+        "    x = ctx.array(np.arange(4, dtype=np.int32))\n"
+        "    with simgpu.interop.as_pyopencl(x, 'rw') as array:\n"
+        "        array *= 3\n"
+        "    print(x.numpy())\n"
+    )
+    result = simgpu_run("--require-launch", tmp_path / "lend.py")
+    assert (result.returncode, result.stdout) == (0, "[0 3 6 9]\n"), result.stderr

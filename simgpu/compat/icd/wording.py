@@ -9,7 +9,7 @@ _FIXES: Fixes = {
     ("queue-race", None): "ask the first call for its event, and pass that in the wait list of the"
     " second; or call clFinish on the first queue in between",
     ("host-race", None): "call clWaitForEvents or clFinish before changing or freeing the memory,"
-    " or make the copy blocking",
+    " or make the call blocking",
     ("mapped-use", None): "call clEnqueueUnmapMemObject or clEnqueueSVMUnmap first",
     ("unmapped-write", None): "with CL_MEM_USE_HOST_PTR, write between clEnqueueMapBuffer and"
     " clEnqueueUnmapMemObject, or use clEnqueueWriteBuffer",

@@ -10,8 +10,7 @@ from simgpu.errors import Finding, Site
 _FIXES: Fixes = {
     ("queue-race", None): "keep the event that the first call returns, and pass the second"
     " wait_for=[event]; or call finish() on the first queue in between",
-    ("host-race", None): "call event.wait() before changing the array, or copy with"
-    " is_blocking=True",
+    ("host-race", None): "call event.wait() before changing the array, or pass is_blocking=True",
     ("mapped-use", None): "unmap first, with array.base.release(queue) or by leaving"
     " the `with` block",
     ("unmapped-write", None): "with USE_HOST_PTR, write to the array that cl.enqueue_map_buffer("

@@ -90,7 +90,15 @@ def changed_before_the_event_is_dropped(ctx, queue, prg, fixed):
     del event
 
 
+def written_before_the_map_is_ready(ctx, queue, prg, fixed):
+    buf, flags = upload(ctx, ints(8)), cl.map_flags.WRITE
+    array, _ = cl.enqueue_map_buffer(queue, buf, flags, 0, 8, "i", is_blocking=fixed)  # here
+    array[0] = 1
+    array.base.release()
+
+
 MISTAKES = [
+    (written_before_the_map_is_ready, "host-race", "is_blocking=True"),
     (race_on_one_queue, "queue-race", "wait_for="),
     (race_with_a_sub_buffer, "queue-race", "wait_for="),
     (launch_while_mapped, "mapped-use", "base.release"),

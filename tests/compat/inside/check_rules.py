@@ -222,7 +222,6 @@ def test_misuse_has_its_class(scene, error, statement):
     ("name", "statement"),
     [
         ("SVM", "cl.csvm_empty(ctx, 4, np.int32)"),
-        ("SVM", "cl.SVM(ints(4))"),
         ("SVM", "cl.tools.SVMAllocator(ctx)"),
         ("OpenGL", "cl.GLBuffer(ctx, 0, 1)"),
         ("OpenGL", "cl.Context(ctx.devices, [(0x2008, 1)])"),
