@@ -25,6 +25,11 @@ _TAKES = {
     "sampler": "a sampler",
     "value": "a value of a fixed size",
 }
+_FORBIDDING = {
+    "read_only": mem_flags.WRITE_ONLY,
+    "write_only": mem_flags.READ_ONLY,
+    "read_write": mem_flags.READ_ONLY | mem_flags.WRITE_ONLY,
+}
 _WRONG_KIND = {"image": "INVALID_MEM_OBJECT", "sampler": "INVALID_SAMPLER"}
 
 
@@ -43,13 +48,16 @@ def mismatch(code: str, param: Param, got: str) -> Refusal:
     return Refusal(code, f"`{declaration(param)}` takes {_TAKES[param.kind]}, not {got}")
 
 
+def image_access(param: Param) -> str:
+    return "read_write" if param.read_write else "read_only" if param.const else "write_only"
+
+
 def _check_image(param: Param, image: Memory, geometry: Geometry) -> None:
     kind = KINDS[geometry.type].type_name
     if kind != param.type_name:
         raise Refusal("INVALID_ARG_VALUE", f"`{declaration(param)}` is given an {kind}")
-    if image.flags & (mem_flags.WRITE_ONLY if param.const else mem_flags.READ_ONLY):
-        access = "read" if param.const else "write"
-        why = f"`{param.name}` is {access}_only, which the image's flags forbid"
+    if image.flags & _FORBIDDING[access := image_access(param)]:
+        why = f"`{param.name}` is {access}, which the image's flags forbid"
         raise Refusal("INVALID_ARG_VALUE", why)
 
 

@@ -172,7 +172,8 @@ kernel_info = _group(
 kernel_sub_group_info = _group(
     "kernel_sub_group_info",
     """LOCAL_SIZE_FOR_SUB_GROUP_COUNT=0x11B8 MAX_NUM_SUB_GROUPS COMPILE_NUM_SUB_GROUPS
-    MAX_SUB_GROUP_SIZE_FOR_NDRANGE=0x2033 SUB_GROUP_COUNT_FOR_NDRANGE""",
+    MAX_SUB_GROUP_SIZE_FOR_NDRANGE=0x2033 SUB_GROUP_COUNT_FOR_NDRANGE
+    COMPILE_SUB_GROUP_SIZE_INTEL=0x410A""",
 )
 kernel_work_group_info = _group(
     "kernel_work_group_info",

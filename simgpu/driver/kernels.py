@@ -160,10 +160,12 @@ class Kernel(Counted):
         """`given` is a local size, or a count of sub-groups."""
         chosen = self._device(device)
         chosen.require("sub-groups", "cl_khr_subgroups")
-        size, largest = chosen.limits.warp_size, group_limit(self.signature, chosen.limits)
+        size = self.signature.sub_group_size or chosen.limits.warp_size
+        largest = group_limit(self.signature, chosen.limits)
         answers: dict[str, Any] = {
             "MAX_NUM_SUB_GROUPS": -(-largest // size),
             "COMPILE_NUM_SUB_GROUPS": 0,
+            "COMPILE_SUB_GROUP_SIZE_INTEL": self.signature.sub_group_size or 0,
         }
         if given:
             wanted = given[0] * size
@@ -180,7 +182,7 @@ class Kernel(Counted):
             raise Refusal("KERNEL_ARG_INFO_NOT_AVAILABLE", why)
         is_image = param.kind == "image"
         space = _SPACES.get(param.kind, param.kind.upper())
-        access = ("READ_ONLY" if param.const else "WRITE_ONLY") if is_image else "NONE"
+        access = arguments.image_access(param).upper() if is_image else "NONE"
         answers = {
             "NAME": param.name,
             "TYPE_NAME": param.type_name,

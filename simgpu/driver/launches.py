@@ -94,7 +94,8 @@ def _check_counts(kernel: Kernel) -> None:
         counts["MAX_PARAMETER_SIZE"] += param.dtype.itemsize if by_value else POINTER_BYTES  # type: ignore[union-attr]
         counts["MAX_CONSTANT_ARGS"] += param.kind == "constant"
         counts["MAX_SAMPLERS"] += param.kind == "sampler"
-        counts[f"MAX_{'READ' if param.const else 'WRITE'}_IMAGE_ARGS"] += param.kind == "image"
+        if param.kind == "image" and not param.read_write:
+            counts[f"MAX_{'READ' if param.const else 'WRITE'}_IMAGE_ARGS"] += 1
     for limit, count in counts.items():
         if count > COMMON[limit]:
             summary = f"there are {count} {_COUNTED[limit]}, and {limit} is {COMMON[limit]}"

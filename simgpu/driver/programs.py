@@ -191,10 +191,12 @@ class Program(Counted):
 
     def build_info(self, device: Device, query: int) -> Any:
         self._own_device(device)
+        built = () if self._built is None else self._built.signatures.values()
         answers = {
             "STATUS": self._status,
             "OPTIONS": self._options,
             "LOG": self._log,
             "BINARY_TYPE": self._binary_type,
+            "GLOBAL_VARIABLE_TOTAL_SIZE": max((each.global_bytes for each in built), default=0),
         }
         return answer(cl.program_build_info, query, answers)

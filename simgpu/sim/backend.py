@@ -233,8 +233,8 @@ class SimBackend(Backend):
     ) -> Command:
         device, total = order.queue.device, sizes.global_size
         group, left_to_driver = sizes.local_size, None
+        signature, limits = kernel.signature, self.devices[device].limits
         if group is None:
-            signature, limits = kernel.signature, self.devices[device].limits
             group = choose_local_size(total, signature, limits, self._settings.seed)
             left_to_driver = GroupLimits(group_limit(signature, limits), limits.max_work_item_sizes)
         settings = Launch(
@@ -246,10 +246,12 @@ class SimBackend(Backend):
             checks=self._settings.checks,
             left_to_driver=left_to_driver,
             track_unspecified=self._follow is not None,
+            sub_group_size=signature.sub_group_size or limits.warp_size,
         )
         kernel.compiled  # noqa: B018 - what cannot run is refused here, at the user's call
         if self._inspector.on:
             settings = self._inspector.request(kernel, settings, device)
+        args = kernel.with_variables(args, device, order.site)
         used = {index: self._operand(span.window) for index, span in pointer_ranges(args).items()}
         nbytes = sum(operand.window.nbytes for operand in used.values())
         cost = self._costs.kernel(device, math.prod(total), nbytes)

@@ -15,7 +15,7 @@ CHECKS = sorted(Path(__file__).with_name("inside").glob("check_*.py"))
 ONLY_IN_C = {
     *("ICD_SUFFIX_KHR", "INVALID_PROPERTY", "INTEROP_USER_SYNC", "SIZE", "DEVICE_DEFAULT"),
     *("LATEST_CONFORMANCE_VERSION_PASSED", "SUB_GROUP_SIZES_INTEL"),
-    *("SVM_PTRS", "SVM_FINE_GRAIN_SYSTEM"),
+    *("SVM_PTRS", "SVM_FINE_GRAIN_SYSTEM", "COMPILE_SUB_GROUP_SIZE_INTEL"),
     *(f"{type}_FP_ATOMIC_CAPABILITIES_EXT" for type in ("HALF", "SINGLE", "DOUBLE")),
 }
 INSTALL = "import simgpu; simgpu.compat.pyopencl.install()\n"

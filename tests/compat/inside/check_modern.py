@@ -1,4 +1,4 @@
-"""Coarse-grained shared virtual memory."""
+"""Shared virtual memory, and the other host calls of OpenCL 3.0."""
 
 import numpy as np
 import pyopencl as cl
@@ -76,6 +76,31 @@ def test_a_pool_hands_a_block_to_another_queue_in_order(ctx, queue):
     second = cl_array.to_device(queue, ints(100), allocator=pool)
     assert (second.data.svm_ptr, pool.active_blocks, pool.held_blocks) == (address, 1, 0)
     assert_array_equal((second * 2).get(), 2 * ints(100))
+
+
+@pytest.mark.simulator
+def test_each_program_has_variables_of_its_own(ctx, queue):
+    source = "__global int n = 5; __kernel void next(__global int *out) { *out = n++; }"
+    first, second = (cl.Program(ctx, source).build("-cl-std=CL3.0") for _ in range(2))
+    out, seen = cl_array.empty(queue, 1, np.int32), []
+    for program in (first, first, second):
+        cl.Kernel(program, "next")(queue, (1,), None, out.data)
+        seen.append(out.get()[0])
+    assert seen == [5, 6, 5]
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(("attribute", "size"), [("", 32), ("intel_reqd_sub_group_size(8)", 8)])
+def test_the_host_is_told_the_sub_groups_that_the_kernel_sees(ctx, queue, attribute, size):
+    source = f"""__kernel __attribute__(({attribute})) void k(__global int *out) {{
+        if (!get_global_id(0)) out[0] = get_max_sub_group_size(), out[1] = get_num_sub_groups();
+    }}"""
+    kernel = cl.Program(ctx, source).build("-cl-std=CL3.0").k
+    kernel(queue, (40,), (40,), (out := cl_array.empty(queue, 2, np.int32)).data)
+    info = cl.kernel_sub_group_info
+    queries = (info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE, info.SUB_GROUP_COUNT_FOR_NDRANGE)
+    told = [kernel.get_sub_group_info(ctx.devices[0], query, (40,)) for query in queries]
+    assert told == out.get().tolist() == [size, -(-40 // size)]
 
 
 def dropped_under_a_launch(ctx, queue, twice, fixed):
