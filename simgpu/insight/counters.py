@@ -130,8 +130,8 @@ def merged_lines(lines: Iterable[LineCounters]) -> list[LineCounters]:
     return result
 
 
-def _order(line: LineCounters) -> tuple[str, int]:
-    return line.file, line.line
+def _order(line: LineCounters) -> tuple[str, int, str]:
+    return line.at.key
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -142,7 +142,7 @@ class Counters(Counts):
     lines: list[LineCounters]
     """Each line of the source that counted anything has an entry."""
     listing: tuple[SourceLine, ...]
-    """Every line of the functions that ran."""
+    """Every line of the functions that ran. Of a generated one, only those in `lines`."""
     model: WarpModel
     work_items: int
     warps: int
@@ -162,7 +162,7 @@ class Counters(Counts):
         return dataclasses.replace(
             self,
             lines=merged_lines([*self.lines, *other.lines]),
-            listing=tuple(sorted({*self.listing, *other.listing}, key=lambda at: at[:3])),
+            listing=tuple({at.key: at for at in (*self.listing, *other.listing)}.values()),
             work_items=self.work_items + other.work_items,
             warps=self.warps + other.warps,
             launches=self.launches + other.launches,
@@ -223,10 +223,10 @@ def _listing(counters: Counters) -> Iterator[str]:
     columns = counters.columns
     if not columns:
         return
-    by_line = {(line.file, line.line): line for line in counters.lines}
+    by_line = {line.at.key: line for line in counters.lines}
     rows = []
     for at in counters.listing:
-        line = by_line.get((at.file, at.line))
+        line = by_line.get(at.key)
         cells = [column.cell(line) for column in columns]
         rows.append((at, cells, line.advice if line else ()))
     near = {

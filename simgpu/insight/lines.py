@@ -23,6 +23,11 @@ class SourceLine(NamedTuple):
     """Where a user can open the line, which for a kernel in a string is in the Python file."""
 
     @property
+    def key(self) -> tuple[str, int, str]:
+        """What tells lines apart. After `#line`, two may have the same number."""
+        return self.file, self.line, self.text
+
+    @property
     def shown(self) -> tuple[str, int]:
         """The file's name and the number by which printed text refers to the line."""
         if self.place is None:

@@ -18,11 +18,7 @@ _FIRST_STEPS, _LAST_STEPS, _STEPS_TO_A_FINDING = 400, 100, 100
 _LINE_WIDTH = 2000
 _MOST_EFFECTS = 24
 
-_Key = tuple[str, int]
-
-
-def _key(at: SourceLine) -> _Key:
-    return at.file, at.line
+_Key = tuple[str, int, str]
 
 
 def _traffic(traffic: Traffic) -> Json:
@@ -75,7 +71,7 @@ def _step(step: Step, rows: dict[_Key, int], values: Table[tuple[str, str, str]]
     if len(effects) > _MOST_EFFECTS:
         effects[_MOST_EFFECTS:] = [("and", f"{len(effects) - _MOST_EFFECTS} more")]
     return {
-        "row": rows[_key(step.at)],
+        "row": rows[step.at.key],
         "number": step.number,
         "function": step.function,
         "effects": effects,
@@ -100,12 +96,12 @@ def kernel_data(launch: Overview, *, steps_first: bool = False) -> Json:
     """Return what `assets/kernel.js` draws."""
     counters = launch.counters
     columns = counters.columns if counters else []
-    listed = {_key(at): at for at in counters.listing} if counters else {}
+    listed = {at.key: at for at in counters.listing} if counters else {}
     kept = [_kept(run, None if n else launch.at_finding) for n, run in enumerate(launch.runs)]
-    visited = {_key(step.at): step.at for steps in kept for step in steps}
+    visited = {step.at.key: step.at for steps in kept for step in steps}
     listed |= {key: visited[key] for key in sorted(visited.keys() - listed.keys())}
     rows = {key: row for row, key in enumerate(listed)}
-    counts = {_key(line.at): line for line in counters.lines} if counters else {}
+    counts = {line.at.key: line for line in counters.lines} if counters else {}
     texts = textwrap.dedent("\n".join(at.text[:_LINE_WIDTH] for at in listed.values())).split("\n")
     values = Table[tuple[str, str, str]]()
     about = [f"launched at {launch.site}"]

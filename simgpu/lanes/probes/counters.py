@@ -33,7 +33,7 @@ from simgpu.lanes.intrinsics.copies import shares
 from simgpu.lanes.intrinsics.workitems import global_id
 from simgpu.lanes.launch import Launch, Outcome
 from simgpu.lanes.memory.indexing import indices
-from simgpu.lanes.probes.source_lines import source_line
+from simgpu.lanes.probes.source_lines import listing, source_line
 from simgpu.lanes.probes.tally import Tally, TallyUnit, name_conditions
 from simgpu.lanes.probes.warps import Cost, KnownWarps
 from simgpu.lanes.sites import AccessKind, AccessSite, CheckSite, CopySite, MemoryObject
@@ -296,19 +296,9 @@ def _report(
     return Counters(
         kernel=functions[0].name,
         lines=lines,
-        listing=_listing(functions),
+        listing=listing(functions, [*(x.pos for x in work if x.amount), *(x for x, _ in accounts)]),
         model=model,
         work_items=work_items,
         warps=warps,
         **totals(lines),  # type: ignore[arg-type]
     )
-
-
-def _listing(functions: list[ir.Function]) -> tuple[SourceLine, ...]:
-    lines = []
-    for function in sorted(set(functions), key=lambda each: (each.pos.file, each.pos.line)):
-        source, first = function.pos.source, function.pos.physical_line
-        end = function.end if function.end and function.end.source is source else function.pos
-        starts = source.line_starts[first - 1 : end.physical_line]
-        lines += [source_line(Position(source, start)) for start in starts]
-    return tuple(dict.fromkeys(lines))

@@ -28,12 +28,12 @@ from simgpu.lanes.codegen.pipeline import Probe
 from simgpu.lanes.codegen.steps import Body, Call, Expr, Lit, Op, Opcode, Reg, method, number
 from simgpu.lanes.exec.code import ProbeUnit
 from simgpu.lanes.exec.machine import Machine
-from simgpu.lanes.intrinsics.atomics import result_of
+from simgpu.lanes.intrinsics.atomics import REPLACING, result_of
 from simgpu.lanes.launch import Launch, Outcome
 from simgpu.lanes.probes.naming import Names, Stored
 from simgpu.lanes.probes.source_lines import source_line
 from simgpu.lanes.probes.tally import name_conditions
-from simgpu.lanes.sites import AccessKind, AccessSite, CheckSite, MemoryObject
+from simgpu.lanes.sites import AccessKind, AccessSite, AtomicOp, CheckSite, MemoryObject
 from simgpu.lanes.values import taint as taints
 from simgpu.lanes.values.affine import Affine, Value
 from simgpu.lanes.values.geometry import Lanes
@@ -337,6 +337,7 @@ class _Unit(ProbeUnit):
 
     # Naming them
 
+    @np.errstate(all="ignore")
     def finish(self, outcome: Outcome) -> None:
         self._close()
         names = Names(self.machine, self._types, self._alone)
@@ -392,9 +393,17 @@ def _accesses(
     pointer, index, *values = operands
     if site.atomic is None:
         return [(site.writes, names.access(site, pointer, index, values))]
-    found = [(False, names.access(site, pointer, index, values[:1]))]
-    sound = not any(value is None for value in values)
-    if not sound or site.atomic.name != "CMPXCHG" or values[0] == values[1]:
-        new = result_of(site.atomic, *values) if sound else None
-        found.append((True, names.access(site, pointer, index, [new])))
-    return found
+    old, *given = values
+    found = [(False, names.access(site, pointer, index, [old]))]
+    if site.atomic is AtomicOp.LOAD:
+        return found
+    if site.atomic in REPLACING:
+        new = given[0]
+    elif any(value is None for value in values):
+        new = None
+    elif site.atomic is AtomicOp.CMPXCHG and old != given[0]:
+        return found
+    else:
+        new = result_of(site.atomic, *values)
+    write = (True, names.access(site, pointer, index, [new]))
+    return [write] if site.atomic is AtomicOp.STORE else [*found, write]

@@ -107,7 +107,7 @@ class Recording:
         """Hear how the launch itself ended."""
         raced = any(finding.kind == "data-race" for finding in outcome.findings)
         self._independent = not (self._kernel.has_atomics or raced or outcome.stopped)
-        if self._kernel.has_atomics and not (outcome.stopped or raced):
+        if not (self._independent or outcome.stopped):
             self._checksum = self._sum_of(launch)
 
     def _sum_of(self, launch: Launch) -> int:
@@ -144,7 +144,7 @@ class Recording:
         outcome = self._kernel.replay(launch, alone=self._independent)
         if self._checksum is not None and self._checksum != self._sum_of(launch):
             raise UnsupportedError(
-                f"a replay of {self._what} puts its atomics in another order, and so gives other"
-                " results; use printf, or `simgpu run --watch`, which follows the launch itself"
+                f"a replay of {self._what} gives other results, since its atomics or its races come"
+                " in another order; use printf, or `simgpu run --watch`, which follows the launch"
             )
         return outcome
