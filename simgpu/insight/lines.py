@@ -37,8 +37,11 @@ class SourceLine(NamedTuple):
 
 def dedented(texts: Iterable[str]) -> list[str]:
     """Return lines of source without their common indentation, and cut to a sane length."""
-    lines = textwrap.dedent("\n".join(texts)).split("\n")
-    return [line if len(line) <= WIDTH else line[: WIDTH - 3] + "..." for line in lines]
+    return list(map(cut, textwrap.dedent("\n".join(texts)).split("\n")))
+
+
+def cut(line: str) -> str:
+    return line if len(line) <= WIDTH else line[: WIDTH - 3] + "..."
 
 
 def wrapped(text: str, first: str) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from simgpu.errors import Site
-from simgpu.insight.lines import WIDTH, SourceLine, counted, item_name
+from simgpu.insight.lines import SourceLine, counted, cut, item_name
 
 # Of a long run, print shows this many steps at each end. An origin shows the last few.
 _PRINTED, _PRINTED_BY_ORIGIN = 60, 16
@@ -242,7 +242,7 @@ def _listing(steps: Sequence[Step], positions: Sequence[int]) -> Iterator[str]:
             effects += [f"write {each}" for each in step.writes]
             if len(effects) > _MOST_EFFECTS:
                 effects[_MOST_EFFECTS - 2 : -1] = ["..."]
-            rows.append(("{}:{}".format(*step.at.shown), indent + step.source[:WIDTH], effects))
+            rows.append(("{}:{}".format(*step.at.shown), indent + cut(step.source), effects))
         frames[-1] = step.variables
     left = max((len(row[0]) for row in rows), default=0)
     middle = max((len(row[1]) for row in rows if len(row[1]) <= _SOURCE_WIDTH), default=0)

@@ -10,6 +10,7 @@ import numpy as np
 from simgpu.clc import types
 from simgpu.insight.steps import Access
 from simgpu.lanes.exec.machine import Machine
+from simgpu.lanes.launch import Argument, Pointer
 from simgpu.lanes.memory.addresses import TAG_SHIFT
 from simgpu.lanes.memory.regions import MemoryRegion
 from simgpu.lanes.sites import AccessSite
@@ -32,9 +33,14 @@ class Names:
     """
 
     def __init__(
-        self, machine: Machine, object_types: Mapping[int, types.Type], lane: Lanes | None
+        self,
+        machine: Machine,
+        args: Sequence[Argument],
+        object_types: Mapping[int, types.Type],
+        lane: Lanes | None,
     ) -> None:
         self._machine, self._types, self._lane = machine, object_types, lane
+        self._starts = {n: x.start for n, x in enumerate(args, 1) if isinstance(x, Pointer)}
         self._known: dict[tuple[types.Type, Stored], Any] = {}
 
     def in_registers(self, type: types.Type, values: Sequence[Any]) -> Any:
@@ -77,12 +83,18 @@ class Names:
         return np.ma.masked_array(values, mask) if mask.any() else values
 
     def _pointer(self, type: types.Pointer | types.Image, address: int) -> str:
-        region = self._machine.space.regions.get(address >> TAG_SHIFT)
+        space = self._machine.space
+        region = space.regions.get(address >> TAG_SHIFT) or space.shared_at(address)
         if region is None:
             return hex(address) if address else "NULL"
         if isinstance(type, types.Image):
             return region.object.name
-        return f"&{self._spelled(region, address - region.origin - region.low, type.target.size)}"
+        start = address - region.origin - self._first_byte(region)
+        return f"&{self._spelled(region, start, type.target.size)}"
+
+    def _first_byte(self, region: MemoryRegion) -> int:
+        """Return where element 0 is. A pointer to shared virtual memory may point further in."""
+        return region.low + self._starts.get(region.object.number, 0)
 
     def access(self, site: AccessSite, pointer: Any, index: Any, values: Sequence[Any]) -> Access:
         """Name a load or a store, even one that is out of bounds."""
@@ -92,12 +104,14 @@ class Names:
         signed = (int(index) + 2**63) % 2**64 - 2**63
         address = int(pointer) + signed * site.scale + site.shift
         if region := self._machine.space.regions.get(int(pointer) >> TAG_SHIFT):
-            start = address - region.origin - region.low
+            start = address - region.origin - self._first_byte(region)
         elif self._lane and (parts := self._machine.memory.peek(self._lane, site, pointer, index)):
             region, first, _ = parts[0].place  # the pointer had been a number
-            start = first * site.size - region.low
+            start = first * site.size - self._first_byte(region)
         else:
             return Access("?", 0, value, f"*{address % 2**64:#x}")
+        if region.object.element == types.HALF and site.dtype == np.uint16 and value is not None:
+            value = value.view(np.float16)  # `vload_half` and `vstore_half` move bare bits
         element = start // (region.object.unit or site.size)
         return Access(region.object.name, element, value, self._spelled(region, start, site.nbytes))
 

@@ -202,7 +202,7 @@ class _Unit(ProbeUnit):
     def __init__(self, launch: Launch, machine: Machine) -> None:
         super().__init__(launch, machine)
         assert launch.inspect.work_item is not None
-        self._item = launch.inspect.work_item
+        self._item, self._args = launch.inspect.work_item, launch.args
         self._kernel = ""
         self._types: dict[int, types.Type] = {}
         self._lane: int | None = None
@@ -340,7 +340,7 @@ class _Unit(ProbeUnit):
     @np.errstate(all="ignore")
     def finish(self, outcome: Outcome) -> None:
         self._close()
-        names = Names(self.machine, self._types, self._alone)
+        names = Names(self.machine, self._args, self._types, self._alone)
         line_of = functools.cache(lambda statement: source_line(statement.mark.pos))
 
         def named(raw: _RawStep) -> Step:

@@ -244,9 +244,8 @@ class Inspector:
 
     def _launch(self, event: Command, what: str) -> _Seen:
         if event.kernel is None:
-            raise ArgumentError(
-                f"only a launch of some work-items has {what}, and this event is of a {event.label}"
-            )
+            done = "ran no work-item" if event.label == "listed" else f"is a {event.label}"
+            raise ArgumentError(f"only a launch has {what}, and the command at {event.site} {done}")
         if (seen := self._seen(event)).ids is None:
             raise ArgumentError(f"{event.label}, launched at {event.site}, never ran")
         return seen
