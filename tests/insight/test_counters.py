@@ -1,3 +1,4 @@
+import inspect
 import json
 from collections import Counter
 
@@ -181,3 +182,17 @@ def test_asking_for_counters_that_do_not_exist_says_why(backend):
             _ = ctx.device.queue.fill(memory, np.int32(0)).counters
     with simgpu.Context(backend) as ctx, pytest.raises(simgpu.ArgumentError, match="counters=True"):
         _ = ctx.elementwise("float *a", "a[i] = 1")(ctx.empty(64)).counters
+
+
+SPACED = """__kernel void k(__global int *a) {
+
+    a[get_global_id(0)] = 1;
+}"""
+
+
+def test_a_string_is_listed_by_the_lines_of_its_file_and_generated_text_by_its_figures(counting):
+    a, first = counting.zeros(64, np.int32), inspect.currentframe().f_lineno - 7
+    listing = counting.program(SPACED).k(a, global_size=64).counters.listing
+    assert [at.shown for at in listing] == [("test_counters.py", first + n) for n in range(4)]
+    text = str(counting.elementwise("int *a", "a[i] = 2 * i + 1")(a).counters)
+    assert "a[i] = 2 * i + 1" in text and "#line" not in text

@@ -6,6 +6,7 @@ import pytest
 
 import simgpu
 from simgpu.insight.traffic import WarpModel
+from simgpu.lanes.flow import watchdog
 from simgpu.lanes.probes import stepping
 from tests.insight.inspected import debug_build, inspected
 from tests.lanes.random_programs.programs import PRELUDE, generate
@@ -201,3 +202,59 @@ def test_without_a_record_the_error_says_how_to_get_one(sim):
     for ask in (event.steps, o.origin):
         with pytest.raises(simgpu.ArgumentError, match="record=True"):
             ask(0)
+
+
+def test_a_loop_that_took_a_shortcut_is_replayed_turn_by_turn(recording):
+    body = "int s = 0;\nfor (int k = 0; k < 2000; k++) s += a[k % 64] + i;\no[i] = s;"
+    event, o, _ = launch(recording, body, size=2)
+    expected = sum(k % 64 * 10 + 1 for k in range(2000))
+    assert stores(event.steps(1), "o") == [(1, expected)] and len(event.steps(1)) == 2004
+    assert (o.origin(1).value, o.origin(1).line) == (expected, 5)
+
+
+def test_a_replay_in_which_a_race_ends_otherwise_is_refused(monkeypatch):
+    # A long loop sends one lane ahead, and sooner if a probe has made its turns heavier.
+    monkeypatch.setattr(watchdog, "_SCOUT_MANY", 1 << 11)
+    with simgpu.Context("sim", record=True, on_finding="collect") as ctx:
+        event, o, _ = launch(ctx, "o[0] = i;")
+        assert o.origin(0).work_item == (o.numpy()[0],)
+        event, o, _ = launch(ctx, "for (int k = 0; k < 300; k++) o[0] = o[0] * 3 + i;", size=600)
+        with pytest.raises(simgpu.UnsupportedError, match="another order"):
+            event.steps(0)
+
+
+MODERN = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+global int seven = 7;
+void put(int *p, int v) { *p = v; }
+kernel void k(global int *o, global atomic_int *c, global half *h) {
+    int i = get_global_id(0);
+    half twice = h[i] * 2.0h;
+    vstore_half(vload_half(i, h) + twice, i, h);
+    int sum = sub_group_reduce_add(i);
+    atomic_store(c + i, sum);
+    atomic_fetch_sub_explicit(c + i, 2, memory_order_relaxed);
+    put(o + i, atomic_load(c + i) + seven);
+}"""
+
+
+def test_halves_sub_groups_c11_atomics_and_a_short_last_group_are_seen():
+    with simgpu.Context("sim", profile="modern", record=True, counters=True) as ctx:
+        o, c = ctx.zeros(64, np.int32), ctx.zeros(64, np.int32)
+        h = ctx.array(np.arange(64, dtype=np.float16))
+        kernel = ctx.program(MODERN, options="-cl-std=CL3.0").k
+        event = kernel(o, c, h, global_size=64, local_size=48)
+        steps, total = event.steps(61), sum(range(48, 64))
+        assert [(x.name, x.value) for step in steps for x in step.reads] == [
+            *[("h", 61)] * 2,
+            *[("c", total), ("c", total - 2), ("seven", 7)],
+        ]
+        assert stores(steps, "c") == [(61, total), (61, total - 2)]
+        assert stores(steps, "h") == [(61, 183)] and steps[1].variables["twice"].dtype == np.float16
+        assert [(x.origin(61).line, x.origin(61).value) for x in (o, c, h)] == [
+            (3, total + 5),
+            (10, total - 2),
+            (7, 183),
+        ]
+        counters = event.counters
+        assert (counters.warps, counters.atomics, counters.flops) == (3, 3 * 64, 2 * 64)
+        assert (counters.global_store_requests, counters.global_store_sectors) == (6, 8 + 4)

@@ -1,7 +1,9 @@
 """The flags that look inside the kernels of a whole run."""
 
+import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -118,3 +120,70 @@ def test_a_bad_flag_is_refused_before_the_program_runs(script, flags):
     with pytest.raises(simgpu.ArgumentError, match=f"--{next(iter(flags))} "):
         script("open('ran', 'w')", **flags)
     assert not Path("ran").exists()
+
+
+def test_coverage_says_what_it_leaves_out(script):
+    code = """
+        with simgpu.Context() as ctx:
+            Path("gone.cl").write_text(SOURCE)
+            ctx.program(Path("gone.cl"))
+            os.remove("gone.cl")
+            ctx.program(" ".join("kernel,void,made_up(),{,}".split(",")))
+    """
+    _, report = script(code, prelude=PRELUDE + LAUNCH, cov="cov.info")
+    assert not lcov() and "1 file that the run has deleted" in report
+    assert "found in no file: `made_up`" in report
+
+
+def test_the_json_file_has_the_counters(script):
+    script("overrun(simgpu.Context(), size=4)", counters=True, json="run.json")
+    [entry] = json.loads(Path("run.json").read_text())["counters"]
+    assert (entry["kernel"], entry["launches"], entry["bytes_stored"]) == ("ones", 1, 16)
+
+
+def test_the_marker_asks_for_counters_and_a_record(suite):
+    tests = """
+        @pytest.mark.simgpu(counters=True, record=True)
+        def test_inside(gpu):
+            event = gpu.program(SOURCE).twos(gpu.zeros(4, np.int32), global_size=4)
+            assert event.counters.bytes_stored == 16 and event.steps(0)
+    """
+    suite(tests).assert_outcomes(passed=1)
+
+
+NATIVE = r"""#define CL_TARGET_OPENCL_VERSION 300
+#include <CL/cl.h>
+const char *source =
+    "kernel void mark(global int *a) {\n"
+    "    int i = get_global_id(0);\n"
+    "    if (i < 100)\n"
+    "        a[16 * i] = i + 40;\n"
+    "    else\n"
+    "        a[0] = -12345678;\n"
+    "}\n";
+int main(void) {
+    cl_context context = clCreateContextFromType(0, CL_DEVICE_TYPE_ALL, 0, 0, 0);
+    cl_device_id device;
+    clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof device, &device, 0);
+    cl_command_queue queue = clCreateCommandQueueWithProperties(context, device, 0, 0);
+    cl_program program = clCreateProgramWithSource(context, 1, &source, 0, 0);
+    clBuildProgram(program, 0, 0, "", 0, 0);
+    cl_kernel kernel = clCreateKernel(program, "mark", 0);
+    int *a = clSVMAlloc(context, CL_MEM_READ_WRITE, 4096, 0);
+    size_t size = 32;
+    clSetKernelArgSVMPointer(kernel, 0, a + 5);
+    clEnqueueNDRangeKernel(queue, kernel, 1, 0, &size, &size, 0, 0, 0);
+    return clFinish(queue);
+}
+"""
+
+
+def test_all_three_flags_reach_a_native_program(tmp_path):
+    (tmp_path / "app.c").write_text(NATIVE)
+    subprocess.run(["cc", "-g", "app.c", "-o", "app", "-lOpenCL"], cwd=tmp_path, check=True)
+    flags = ["--profile", "modern", "--counters", "--cov", "cov.info", "--watch", "mark:2"]
+    command = [sys.executable, "-m", "simgpu", "run", *flags, "./app"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and re.search(r"app.c:7 .* write a\[32\] = 42\n", done.stderr)
+    assert "work-items are 64 bytes apart" in " ".join(done.stderr.split())
+    assert {"DA:7,32", "DA:9,0"} <= {*lcov(tmp_path / "cov.info")["app.c"]}

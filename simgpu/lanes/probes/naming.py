@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -90,7 +91,8 @@ class Names:
         if isinstance(type, types.Image):
             return region.object.name
         start = address - region.origin - self._first_byte(region)
-        return f"&{self._spelled(region, start, type.target.size)}"
+        # A pointer to a wider type is shown by the first element that it covers.
+        return "&" + re.sub(r":\d+\]$", "]", self._spelled(region, start, type.target.size))
 
     def _first_byte(self, region: MemoryRegion) -> int:
         """Return where element 0 is. A pointer to shared virtual memory may point further in."""
