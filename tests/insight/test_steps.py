@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import tracemalloc
 
@@ -6,7 +7,7 @@ import pytest
 
 import simgpu
 from simgpu.insight.traffic import WarpModel
-from simgpu.lanes.flow import watchdog
+from simgpu.lanes import CompiledKernel
 from simgpu.lanes.probes import stepping
 from tests.insight.inspected import debug_build, inspected
 from tests.lanes.random_programs.programs import PRELUDE, generate
@@ -212,13 +213,16 @@ def test_a_loop_that_took_a_shortcut_is_replayed_turn_by_turn(recording):
     assert (o.origin(1).value, o.origin(1).line) == (expected, 5)
 
 
-def test_a_replay_in_which_a_race_ends_otherwise_is_refused(monkeypatch):
-    # A long loop sends one lane ahead, and sooner if a probe has made its turns heavier.
-    monkeypatch.setattr(watchdog, "_SCOUT_MANY", 1 << 11)
+@pytest.mark.parametrize("target", ["o[i + 1]", "o[1 + i / 2]"], ids=["atomics", "a race too"])
+def test_a_replay_that_ends_otherwise_than_its_launch_is_refused(target, monkeypatch):
+    def in_another_order(kernel, launch, alone, replay=CompiledKernel.replay):
+        return replay(kernel, dataclasses.replace(launch, seed=launch.seed + 1), alone=alone)
+
     with simgpu.Context("sim", record=True, on_finding="collect") as ctx:
-        event, o, _ = launch(ctx, "o[0] = i;")
-        assert o.origin(0).work_item == (o.numpy()[0],)
-        event, o, _ = launch(ctx, "for (int k = 0; k < 300; k++) o[0] = o[0] * 3 + i;", size=600)
+        event, o, _ = launch(ctx, f"if (i < 60) {target} = atomic_inc(o);", size=64)
+        origin = o.origin(5)
+        assert stores(origin.steps, "o")[-1] == (5, origin.value)
+        monkeypatch.setattr(CompiledKernel, "replay", in_another_order)
         with pytest.raises(simgpu.UnsupportedError, match="another order"):
             event.steps(0)
 
