@@ -1,4 +1,4 @@
-"""What a new user installs runs the demo, outside the checkout and without pyopencl."""
+"""What a new user installs runs the demo, a lab and a C program, outside the checkout."""
 
 import shutil
 import subprocess
@@ -12,9 +12,9 @@ PIP = (sys.executable, "-m", "pip", "-q")
 pytestmark = pytest.mark.network
 
 
-def output(*command, cwd):
+def output(*command, cwd, status=0):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -34,13 +34,19 @@ def repository(folder):
 
 
 @pytest.mark.parametrize("origin", [wheel, repository])
-def test_an_install_runs_the_demo_in_a_clean_environment(tmp_path, origin):
+def test_an_install_works_in_a_clean_environment(tmp_path, origin):
     scripts, package = tmp_path / "env" / "bin", origin(tmp_path)
     output(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     output(*PIP, "--python", scripts / "python", "install", "--no-compile", package, cwd=tmp_path)
 
     assert "NumPy" in output(scripts / "simgpu", "demo", cwd=tmp_path)
     assert "pip install pyopencl" in output(scripts / "simgpu", "devices", cwd=tmp_path)
+    output(scripts / "simgpu", "lab", "first-index", cwd=tmp_path)
+    assert (
+        "hint" in output(scripts / "python", "lab_first_index.py", cwd=tmp_path, status=1).lower()
+    )
+    output("cc", ROOT / "examples/use_host_ptr.c", "-lOpenCL", "-o", "app", cwd=tmp_path)
+    assert output(scripts / "simgpu", "run", "./app", cwd=tmp_path, status=1) == "1 2 3 4\n"
     [packages] = tmp_path.glob("env/lib/*/site-packages")
     assert all((packages / name / "py.typed").exists() for name in ("simgpu", "simgpu_opencl"))
     assert not any((packages / name).exists() for name in ("backends", "tests", "pyopencl"))
