@@ -46,12 +46,12 @@ class Heap:
 
     def lend(self, host: Bytes) -> Allocation:
         """Return an allocation that a device caches, and whose maps are `host` itself."""
-        return self._machine.stream.locked(self._lend, host, True)
+        return self._machine.stream.locked(self._lend, host, "use_host")
 
     def share(self, host: Bytes) -> Allocation:
         """Return shared virtual memory that is never written, and whose maps are `host`."""
         self._machine.audit.poison(Window.flat(host, 0, host.size))
-        allocation = self._machine.stream.locked(self._lend, host, False)
+        allocation = self._machine.stream.locked(self._lend, host, "svm")
         self._machine.hosting.mark_as_svm(allocation.handle)
         allocation.address = host.ctypes.data
         return allocation
@@ -69,7 +69,7 @@ class Heap:
             self._machine.hosting.initialize(handle, data)
         return self._enter(Allocation(handle, nbytes), kind, filled=data is not None)
 
-    def _lend(self, host: Bytes, filled: bool) -> Allocation:
+    def _lend(self, host: Bytes, kind: str) -> Allocation:
         self.check_room(host.size)
         handle = self._machine.backend.use_host(self._device, host, caller_site())
         allocation, extent = Allocation(handle, host.size, host), _extent(host)
@@ -77,7 +77,7 @@ class Heap:
             if other.host is not None and extent.shared(_extent(other.host)):
                 allocation.twins[other] = other.twins[allocation] = False
         self._on_host.add(allocation, extent, allocation)
-        return self._enter(allocation, "use_host", filled=filled)
+        return self._enter(allocation, kind, filled=kind == "use_host")
 
     def _enter(self, allocation: Allocation, kind: str, *, filled: bool) -> Allocation:
         self._live[allocation] = None

@@ -92,4 +92,4 @@ def _places(memory: MemoryRecord, frames: tuple[_Frame, ...]) -> tuple[str, ...]
     if memory.kind == "host":
         return (HOST,)
     on_host = any(HOST in places for frame in frames for _, places in frame)
-    return (HOST,) * on_host + (device_name(memory.device),)
+    return (HOST,) * (on_host or memory.has_own_array) + (device_name(memory.device),)

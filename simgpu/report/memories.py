@@ -27,7 +27,7 @@ _BOTH = _ON_HOST | _ON_DEVICE
 
 
 def _is_one_copy(memory: MemoryRecord) -> bool:
-    return memory.kind == "host" or (memory.kind == "use_host" and memory.unified)
+    return memory.kind == "host" or (memory.has_own_array and memory.unified)
 
 
 def _after(memory: MemoryRecord, operand: Operand, step: Step, old: int) -> int:
@@ -39,7 +39,7 @@ def _after(memory: MemoryRecord, operand: Operand, step: Step, old: int) -> int:
     if operand.role == "maps" and operand.mode != "r":
         return _ON_HOST
     # A lent array is the host's copy, so a copy to or from any other array leaves it as it is.
-    crosses = step.label in ("upload", "download") and memory.kind != "use_host"
+    crosses = step.label in ("upload", "download") and not memory.has_own_array
     if operand.mode != "r":
         return _BOTH if crosses else _ON_DEVICE
     return old | _ON_HOST if (crosses or operand.role == "maps") and old & _ON_DEVICE else old

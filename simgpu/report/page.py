@@ -129,6 +129,7 @@ def _about(record: BufferRecord | MemoryRecord) -> str:
         "shared": "that every device can reach",
         "host": "pinned on the host",
         "use_host": f"of a lent array, {lent}",
+        "svm": "of shared virtual memory",
     }
     return f"{record.nbytes:,} bytes {where[record.kind]}"
 

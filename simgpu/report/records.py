@@ -86,7 +86,7 @@ class MemoryRecord:
     name: str
     nbytes: int
     kind: str
-    """One of "device", "shared", "host" and "use_host"."""
+    """One of "device", "shared", "host", "use_host" and "svm"."""
     device: int
     site: Site
     created: int
@@ -101,6 +101,11 @@ class MemoryRecord:
     @property
     def grid(self) -> Shape:
         return (self.nbytes, 1)
+
+    @property
+    def has_own_array(self) -> bool:
+        """Whether its copy on the host is one fixed array, which only a map brings up to date."""
+        return self.kind in ("use_host", "svm")
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,21 @@ def test_a_pyopencl_program_shows_its_copies_parting(show, tmp_path):
     assert page.each(".finding b") == ["unread-result"] and "--counters" in facts(page)["inside"]
 
 
+SVM = """import pyopencl as cl
+queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+data = cl.SVM(cl.csvm_empty(queue.context, 4, "f4"))
+cl.enqueue_svm_memfill(queue, data, b"0000", byte_count=8).wait()
+"""
+
+
+def test_shared_virtual_memory_starts_never_written(show, tmp_path):
+    (tmp_path / "svm.py").write_text(SVM)
+    run(tmp_path / "svm.py", tmp_path, "--profile", "modern")
+    page = show(tmp_path / "t.html")
+    assert states(page) == {"data": {"host": "sn", "device 0": "cn"}}
+    assert page.each(".buffer small")[0].startswith("16 bytes of shared virtual memory")
+
+
 def test_a_native_program_has_its_lines_and_names_like_a_python_one(show, tmp_path):
     source = Path(__file__).with_name("native.c")
     subprocess.run(["cc", "-g", source, "-o", tmp_path / "app", "-lOpenCL"], check=True)

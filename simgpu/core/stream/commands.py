@@ -87,8 +87,9 @@ class Observer(Protocol):
     ) -> None:
         """There is new explicit memory. `owner` is the caller's record of it.
 
-        `kind` is a `MemoryKind` or "use_host", whose array starts at `address`. Memory that is
-        `filled` starts as a copy of a host array; for a known owner, the call adds only that fact.
+        `kind` is a `MemoryKind` or else "use_host" or "svm", whose array starts at `address`.
+        Memory that is `filled` starts as a copy of a host array; for a known owner, the call adds
+        only that fact.
         """
 
     def freed(self, owner: object) -> None: ...

@@ -81,7 +81,7 @@ class _Source:
                 return self.targets(call if called else parent)
             case ast.Subscript(value) if value is node:
                 return self.targets(parent)
-            case ast.Call(ast.Attribute(attr="enter_context")):
+            case ast.Call(ast.Attribute(attr="enter_context" | "SVM")):
                 return self.targets(parent)
             case ast.Call(ast.Attribute(owner, "append")):
                 return (_name(owner),)
