@@ -70,6 +70,11 @@ def sound(value: Value) -> Value:
     return value
 
 
+def all_sound(values: Values) -> list[Any]:
+    """Return the results of a function of the general code, in the form that is used here."""
+    return [_native(sound(value)) for value in values]
+
+
 class _Port(NamedTuple):
     site: AccessSite
     region: MemoryRegion

@@ -152,10 +152,10 @@ class _Writer:
             self._line(f"{targets[0]} = {scalars.exact(step.args[0])}")
             self._decline_if(f"not 0 <= {targets[0]} < {step.callee.extra[0]}")
         elif step.opcode is Opcode.BUILTIN:
-            call, is_native = scalars.several(step.callee, step.args)
+            dtypes = [reg.dtype for reg in step.targets]
+            call = scalars.builtin(step.callee, step.args, dtypes)
+            call = call or scalars.all_unboxed(scalars.general(step.callee, step.args))
             self._line(f"[{', '.join(targets)}] = {call}")
-            for name, reg in () if is_native else zip(targets, step.targets, strict=True):
-                self._line(f"{name} = {scalars.unboxed(name, reg.dtype)}")
         else:
             self._line(scalars.decline)
 

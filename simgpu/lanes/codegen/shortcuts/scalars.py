@@ -6,7 +6,7 @@ of its type. It is made *exact* where that shows, which saves the work in betwee
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,16 @@ import numpy as np
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.emit.names import Names
 from simgpu.lanes.codegen.ops import scale_of, short_name
-from simgpu.lanes.codegen.shortcuts.turn import builtin_name, is_plain
+from simgpu.lanes.codegen.shortcuts.turn import is_plain
 from simgpu.lanes.codegen.steps import BOOL, Callee, Expr, Lit, Op, Opcode, Reg, Undef
 from simgpu.lanes.flow.divergence import where_reached
 from simgpu.lanes.memory.addresses import TAG_SHIFT
-from simgpu.lanes.shortcuts import integers
-from simgpu.lanes.shortcuts.lone import Suspect, decline, sound
+from simgpu.lanes.shortcuts import builtins, integers
+from simgpu.lanes.shortcuts.lone import Suspect, all_sound, decline, sound
 from simgpu.lanes.sites import DType
 from simgpu.lanes.values.taint import never_written
 
-_PYTHONS = ("bool", "int", "float", "len", "min", "max", "range")
+_PYTHONS = ("abs", "bool", "int", "float", "len", "min", "max", "range")
 _MODULAR = (Opcode.ADD, Opcode.SUBTRACT, Opcode.MULTIPLY, Opcode.NEGATE, Opcode.INVERT)
 _BITWISE = (Opcode.AND, Opcode.OR, Opcode.XOR)
 
@@ -33,14 +33,6 @@ _Text = tuple[str, bool]
 
 def _range(dtype: DType) -> tuple[int, int]:
     return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
-
-
-def _first_of(fast: Callable[..., Any], general: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        result = fast(*args)
-        return sound(general(*map(sound, args))) if result is None else result
-
-    return call
 
 
 class Scalars:
@@ -87,19 +79,34 @@ class Scalars:
         extra = [self.bind("extra", each) for each in callee.extra]
         return f"{function}({', '.join([*map(self._boxed, args), *extra])})"
 
-    def several(self, callee: Callee, args: Sequence[Expr]) -> tuple[str, bool]:
-        """Return a call of a built-in with several results, and whether they need no `unboxed`."""
-        fast = callee.builtin.on_scalars if callee.builtin and not callee.wrapped else None
-        if fast is None or any(arg.dtype.kind != "f" for arg in args):
-            return self.general(callee, args), False
-        general = callee.function
-        function = _first_of(fast, lambda *args: list(map(sound, general(*args))))
-        return f"{self.bind(callee.label, function)}({', '.join(map(self.exact, args))})", True
+    def builtin(self, callee: Callee, args: Sequence[Expr], results: Sequence[DType]) -> str | None:
+        """Return a call of a built-in's fast form, which falls back on the general one."""
+        if callee.builtin is None or callee.wrapped:
+            return None
+        dtypes = [arg.dtype for arg in args]
+        fast = builtins.lookup(callee.label, callee.builtin, dtypes, results)
+        if fast is None:
+            return None
+        several = callee.builtin.stores or not callee.builtin.componentwise
+        name = self.bind(callee.label, fast)
+        if isinstance(fast, np.ufunc):
+            return f"{name}({', '.join(map(self.exact, args))})"
+        held = [arg if isinstance(arg, Reg | Lit) else Reg(arg.dtype) for arg in args]
+        operands = [
+            self.exact(arg) if reg is arg else f"({self.exact(reg)} := {self.exact(arg)})"
+            for reg, arg in zip(held, args, strict=True)
+        ]
+        general = self.general(callee, held)
+        general = self.all_unboxed(general) if several else self.unboxed(general, results[0])
+        return f"(w if (w := {name}({', '.join(operands)})) is not None else {general})"
 
     def unboxed(self, text: str, dtype: DType) -> str:
         """Return a result of the general code in the form that is used here."""
         checked = f"{self.bind('sound', sound)}({text})"
         return checked if dtype.kind in "fb" else f"int({checked})"
+
+    def all_unboxed(self, text: str) -> str:
+        return f"{self.bind('all_sound', all_sound)}({text})"
 
     def _boxed(self, expr: Expr) -> str:
         dtype = expr.dtype
@@ -159,7 +166,8 @@ class Scalars:
         if op.opcode is Opcode.CAST:
             return self._cast(op.args[0], op.dtype)
         if op.opcode is Opcode.BUILTIN:
-            return self._builtin(op, op.callee)
+            call = self.builtin(op.callee, op.args, [op.dtype])
+            return None if call is None else (call, op.dtype.kind == "f")
         if op.callee.function is where_reached:
             return self._text(op.args[0])
         if op.opcode is Opcode.CANONICAL:
@@ -184,9 +192,15 @@ class Scalars:
     def _cast(self, operand: Expr, target: DType) -> _Text | None:
         source = operand.dtype
         if target.kind == "f":
-            small = source.kind in "iu" and source.itemsize < 8 and target.itemsize >= 4
-            one = self._constant(target.type(1))
-            return (f"({one} * float({self.exact(operand)}))", True) if small else None
+            if min(source.itemsize if source.kind == "f" else 4, target.itemsize) < 4:
+                return None
+            one, value = self._constant(target.type(1)), self.exact(operand)
+            if source.kind in "iu" and source.itemsize > target.itemsize:  # it must round once
+                held = Reg(source)
+                general = f"{self.bind(target.name, target.type)}({self._boxed(held)})"
+                test = f"abs({self.reg(held)} := {value}) >> 53"
+                return f"({general} if {test} else {one} * float({self.reg(held)}))", True
+            return f"({one} * float({value}))", True
         low, high = _range(target)
         if source.kind == "f":
             test = f"{low} <= (w := float({self.exact(operand)})) <= {high}"
@@ -206,21 +220,3 @@ class Scalars:
             return f"(w {symbol} {right} if (w := {left}) >= 0 else -(-w {symbol} {right}))"
         function = integers.remainder if op.opcode is Opcode.REMAINDER else integers.quotient
         return f"{self.bind(function.__name__, function)}({left}, {right}, {_range(op.dtype)[0]})"
-
-    def _builtin(self, op: Op, callee: Callee) -> _Text | None:
-        name, builtin, dtype = builtin_name(op), callee.builtin, op.args[0].dtype
-        if builtin is None:
-            return None
-        args = ", ".join(map(self.exact, op.args))
-        if dtype.kind in "iu" and (function := integers.builtin(name, dtype)) is not None:
-            return f"{self.bind(name, function)}({args})", False
-        if any(x.dtype.kind != "f" for x in (op, *op.args)):
-            return None
-        if builtin.on_scalars is not None:
-            return (
-                f"{self.bind(name, _first_of(builtin.on_scalars, callee.function))}({args})",
-                True,
-            )
-        if isinstance(builtin.call, np.ufunc) and builtin.domain is None:
-            return f"{self.bind(name, builtin.call)}({args})", True
-        return None
