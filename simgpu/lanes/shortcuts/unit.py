@@ -24,6 +24,8 @@ FEW_LANES, LONE_LANES = 128, 12
 # Compiling a plan takes a millisecond or two, so a loop must first have run for this many turns,
 # or have taken this much work with its inner loops.
 WARM_TURNS, WARM_WORK = 24, 256
+# Atomics in lockstep are dear, so a loop with one is warm after this many turns of all its lanes.
+_WARM_ATOMICS = 32
 # A try pays if it runs this many turns, all lanes and inner loops together.
 WORTH_SPREADING, WORTH_RUNNING_ALONE = 256, 24
 _FEWEST_TRIPS = 12
@@ -114,6 +116,7 @@ class Shortcuts:
             record = self._records[loop] = _Record(self._watchdog.work)
         record.seen += 1
         warm = abs(self._watchdog.work - record.work) >= WARM_WORK
+        warm |= watch.site.has_atomic and record.seen * lanes.count > _WARM_ATOMICS
         if record.seen <= WARM_TURNS and not (warm and watch.site.has_loop):
             watch.due = True
             return values

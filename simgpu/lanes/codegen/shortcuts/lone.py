@@ -73,7 +73,9 @@ class _Writer:
         """Jumps to the `while`s at these levels pass through the end of each."""
         inputs = ", ".join(map(scalars.reg, turn.inputs))
         self._body(turn.body)
-        state = ", ".join(["turn, fuel, len(undo), len(log)", *map(scalars.reg, turn.changed)])
+        accesses = any(isinstance(x, Access | steps.Forget) for x in steps.walk(turn.body))
+        logs = "len(undo), len(log)" if accesses else "0, 0"
+        state = ", ".join(["turn", "fuel", logs, *map(scalars.reg, turn.changed)])
         paused, declined = (scalars.bind(x.name, x) for x in (Ending.PAUSED, Ending.DECLINED))
         spent = "turn == most" + " or fuel < pause" * turn.has_loop
         lines = [

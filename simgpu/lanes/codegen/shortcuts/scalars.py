@@ -13,7 +13,7 @@ import numpy as np
 
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.emit.names import Names
-from simgpu.lanes.codegen.ops import scale_of, short_name
+from simgpu.lanes.codegen.ops import scale_of, short_name, truth_in
 from simgpu.lanes.codegen.shortcuts.turn import is_plain
 from simgpu.lanes.codegen.steps import BOOL, Callee, Expr, Lit, Op, Opcode, Reg, Undef
 from simgpu.lanes.flow.divergence import where_reached
@@ -26,6 +26,20 @@ from simgpu.lanes.values.taint import never_written
 _PYTHONS = ("abs", "bool", "int", "float", "len", "min", "max", "range")
 _MODULAR = (Opcode.ADD, Opcode.SUBTRACT, Opcode.MULTIPLY, Opcode.NEGATE, Opcode.INVERT)
 _BITWISE = (Opcode.AND, Opcode.OR, Opcode.XOR)
+
+# These built-ins are written out, since a call would cost more than they do. `{0}` computes the
+# first operand, `{a}` repeats it, and `{call}` is for the cases that are left.
+_FOR_INTEGERS = {
+    "bitselect": "({0} ^ ({a} ^ {1}) & {2})",
+    "max": "({a} if {0} > {1} else {b})",
+    "min": "({a} if {0} < {1} else {b})",
+    "rotate": "((w := ({0} & {mask}) << ({1} & {bits} - 1)) | w >> {bits})",
+}
+_FOR_FLOATS = {
+    "fmax": "({a} if {0} > {1} else {b} if {b} > {a} else {call})",
+    "fmin": "({a} if {0} < {1} else {b} if {b} < {a} else {call})",
+    "mad": "({0} * {1} + {2})",
+}
 
 _Text = tuple[str, bool]
 """This is some code, and whether its value is exact."""
@@ -98,7 +112,14 @@ class Scalars:
         ]
         general = self.general(callee, held)
         general = self.all_unboxed(general) if several else self.unboxed(general, results[0])
-        return f"(w if (w := {name}({', '.join(operands)})) is not None else {general})"
+        names, bits = list(map(self.exact, held)), 8 * dtypes[0].itemsize
+        template = (_FOR_FLOATS if dtypes[0].kind == "f" else _FOR_INTEGERS).get(callee.label)
+        listed = ", ".join(names if template else operands)
+        call = f"(w if (w := {name}({listed})) is not None else {general})"
+        if template is None:
+            return call
+        a, b, mask = *names[:2], (1 << bits) - 1
+        return template.format(*operands, a=a, b=b, call=call, bits=bits, mask=mask)
 
     def unboxed(self, text: str, dtype: DType) -> str:
         """Return a result of the general code in the form that is used here."""
@@ -151,6 +172,8 @@ class Scalars:
             operands, exacts = map(list, zip(*map(self._text, op.args), strict=True))
             masks = any(isinstance(x, Lit) and x.value >= 0 for x in op.args)
             exact = op.opcode in _BITWISE and (all(exacts) or (op.opcode is Opcode.AND and masks))
+            if op.opcode is Opcode.NEGATE and truth_in(op.args[0]):
+                exact = op.dtype.kind == "i"
             if op.opcode is Opcode.SHIFT_LEFT:
                 operands[1] = self.exact(op.args[1])
         else:
