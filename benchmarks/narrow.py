@@ -17,7 +17,11 @@ CASES = kernels.INDEPENDENT | kernels.CHAINS
 
 
 def time_in_oclgrind(name: str) -> float:
-    return measure(CASES[name](kernels.TURNS), "opencl:oclgrind", repeats=2)[0]
+    """A launch that Oclgrind gives up on would seem fast, so its result is checked."""
+    case = CASES[name](kernels.TURNS)
+    seconds, result = measure(case, "opencl:oclgrind", repeats=2)
+    check(name, result, measure(case, "sim", repeats=1)[1])
+    return seconds
 
 
 def compare(name: str) -> tuple[float, list[str]]:

@@ -133,9 +133,9 @@ def mandelbrot(turns: int) -> Case:
         }
         return 64;
     }"""
-    body = (
-        "for (int i = 0; i < n * n; i++) out[i] = escape((float2)(i % n, i / n) * (3.0f / n) - 2);"
-    )
+    body = """
+        for (int y = 0; y < n; y++)
+            for (int x = 0; x < n; x++) out[y * n + x] = escape((float2)(x, y) * (3.0f / n) - 2);"""
     return _case("global int *out, int n", body, np.zeros(n * n, np.int32), n, helpers=helpers)
 
 
@@ -147,6 +147,75 @@ def smoothing_in_time(turns: int) -> Case:
             for (int i = 1; i < n - 1; i++) new[i] = (old[i - 1] + old[i] + old[i + 1]) * 0.33f;
         }"""
     return _case("global float *u, int n, int steps", body, _floats(2 * n), n, turns // n + 1)
+
+
+def run_starts(turns: int) -> Case:
+    body = """
+        int count = 0;
+        uint last = 9;
+        for (int i = 0; i < n; i++) {
+            if (x[i] != last) starts[count++] = i;
+            last = x[i];
+        }"""
+    parameters = "global int *starts, global const uint *x, int n"
+    return _case(parameters, body, np.zeros(turns, np.int32), _words(turns, 3), turns)
+
+
+def median_filter(turns: int) -> Case:
+    body = """
+        float v[5];
+        for (int i = 0; i < n; i++) {
+            for (int j = 0; j < 5; j++) v[j] = x[i + j];
+            for (int a = 1; a < 5; a++)
+                for (int b = a; b > 0 && v[b - 1] > v[b]; b--) {
+                    float t = v[b]; v[b] = v[b - 1]; v[b - 1] = t;
+                }
+            out[i] = v[2];
+        }"""
+    n = turns // 15
+    parameters = "global float *out, global const float *x, int n"
+    return _case(parameters, body, _floats(n), _floats(n + 4), n)
+
+
+def string_length(turns: int) -> Case:
+    text = np.uint8([*_words(turns, 255) + 1, 0, *[1] * (turns // 8)])
+    body = "global const uchar *p = text; while (*p) p++; *out = p - text;"
+    return _case("global int *out, global const uchar *text", body, np.zeros(1, np.int32), text)
+
+
+def appending(turns: int) -> Case:
+    body = """
+        for (int i = get_global_id(0); i < n; i += get_global_size(0))
+            if (x[i] > 0.5f) list[1 + atomic_inc(list)] = 7;"""
+    parameters = "global int *list, global const float *x, int n"
+    return _case(parameters, body, np.zeros(turns, np.int32), _floats(turns), turns, items=4)
+
+
+def shortest_paths(turns: int) -> Case:
+    n = round(turns ** (1 / 3))
+    body = """
+        for (int l = 0; l < n; l++)
+            for (int i = 0; i < n; i++)
+                for (int j = 0; j < n; j++)
+                    d[i * n + j] = fmin(d[i * n + j], d[i * n + l] + d[l * n + j]);"""
+    return _case("global float *d, int n", body, _floats(n * n), n)
+
+
+def tiles_with_barriers(turns: int) -> Case:
+    body = """
+        local float tile[256];
+        int me = get_local_id(0);
+        float sum = 0;
+        for (int start = 0; start < n; start += 256) {
+            for (int j = me; j < 256; j += 8) tile[j] = x[start + j];
+            barrier(CLK_LOCAL_MEM_FENCE);
+            for (int j = 0; j < 256; j++) sum += tile[j] * me;
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        out[me] = sum;"""
+    n = turns // 8 // 256 * 256
+    parameters = "global float *out, global const float *x, int n"
+    return _case(parameters, body, _floats(8), _floats(n), n, items=8)
 
 
 def hash_chain(turns: int) -> Case:
@@ -161,6 +230,25 @@ def recurrence_with_builtins(turns: int) -> Case:
         for (int i = 0; i < n; i++) x = fmin(exp(-x), 0.9f) + 0.1f * sin(x) + 0.1f * pow(x, 1.5f);
         out[get_global_id(0)] = x;"""
     return _case("global float *out, int n", body, _floats(2), turns // 8, items=2)
+
+
+def recurrence_in_double(turns: int) -> Case:
+    body = """
+        double x = *out;
+        for (int i = 0; i < n; i++) x = mix(exp(-x), log(x + 2), 0.25) + clamp(sqrt(x), 0.1, 0.5);
+        *out = x;"""
+    return _case("global float *out, int n", body, _floats(1), turns // 8)
+
+
+def mixing_of_vectors(turns: int) -> Case:
+    body = """
+        uint4 s = *out;
+        for (int i = 0; i < n; i++) {
+            s = rotate(s, (uint4)7) + s.yzwx;
+            s = bitselect(select(s, s ^ 5, s > 1u << 31), s * 3, (uint4)255);
+        }
+        *out = s;"""
+    return _case("global uint4 *out, int n", body, _words(4), turns // 8)
 
 
 def orbit_with_vectors(turns: int) -> Case:
@@ -234,10 +322,18 @@ INDEPENDENT: dict[str, Maker] = {
     "running sum by fma": running_sum,
     "serial Mandelbrot": mandelbrot,
     "1-D smoothing, step by step": smoothing_in_time,
+    "starts of runs, packed": run_starts,
+    "median filter in a private array": median_filter,
+    "length of a string": string_length,
+    "append through an atomic counter": appending,
+    "Floyd and Warshall's shortest paths": shortest_paths,
+    "tiles between barriers": tiles_with_barriers,
 }
 CHAINS: dict[str, Maker] = {
     "hash": hash_chain,
     "recurrence with exp, sin and pow": recurrence_with_builtins,
+    "recurrence in double": recurrence_in_double,
+    "rotate and select on uint4": mixing_of_vectors,
     "orbit with normalize and dot": orbit_with_vectors,
     "random generator": generator,
     "insertion sort of a private array": private_sort,

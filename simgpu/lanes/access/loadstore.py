@@ -236,8 +236,7 @@ class LoadStore:
         region, first, spread = place
         shadow = region.segment.shadow
         shadow.clobber(site.size, lanes, first, spread)
-        # If the parameter declares a number there, the host takes it for one.
-        if region.object.space == "global" and _holds_numbers_of(region, site.size):
+        if shows_padding(region, site):
             shadow.note(site.size, indices(lanes, first, spread), site.number, allocation.PADDING)
             if site.number not in self._findings.deferred:
                 item = lanes.work_item(0)
@@ -269,6 +268,11 @@ def collect(lanes: Lanes, site: AccessSite, parts: list[Part], values: Values) -
     if len(places) < len(parts):
         return values[0]
     return merge(lanes, [slice(None), *places], [site.scalar_type(0), *values])
+
+
+def shows_padding(region: MemoryRegion, site: AccessSite) -> bool:
+    """Say whether the host takes the padding of a 3-vector for a number, as it is declared one."""
+    return region.object.space == "global" and _holds_numbers_of(region, site.size)
 
 
 def _holds_numbers_of(region: MemoryRegion, size: int) -> bool:

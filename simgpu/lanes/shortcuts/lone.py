@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from simgpu.lanes.allocation import Bytes
+from simgpu.lanes.allocation import PADDING, UNWRITTEN, Bytes
 from simgpu.lanes.flow.divergence import merge, narrow
 from simgpu.lanes.memory.addresses import TAG_SHIFT
+from simgpu.lanes.memory.indexing import ONES
 from simgpu.lanes.memory.regions import MemoryRegion
 from simgpu.lanes.memory.shadow import FRESH
 from simgpu.lanes.shortcuts.conflicts import Logged
@@ -86,8 +87,8 @@ class _Port(NamedTuple):
 class Ports:
     """Opens memory to the generated function, for one lane after the other."""
 
-    def __init__(self, transaction: Transaction, forgets: bool) -> None:
-        self._transaction, self._forgets = transaction, forgets
+    def __init__(self, transaction: Transaction, plan: LonePlan) -> None:
+        self._transaction, self._plan = transaction, plan
         self.position = 0
         """This is the lane whose turn it is."""
         self.undo = transaction.undo
@@ -96,7 +97,9 @@ class Ports:
         self._open: dict[tuple[AccessSite, int, int], tuple[int, Any, Any, int]] = {}
         self._word = np.zeros(8, np.uint8)
 
-    def by_tag(self, site: AccessSite, pointer: int) -> tuple[int, Any, Any, int]:
+    def by_tag(
+        self, site: AccessSite, pointer: int, only: bool = False
+    ) -> tuple[int, Any, Any, int]:
         """Return the address at which the views start, the views of data and shadow, and a code.
 
         The shadow's is None if all is written. Unless the code is 0, it is added to each index
@@ -104,13 +107,14 @@ class Ports:
         """
         key = (site, pointer >> TAG_SHIFT, self.position)
         if key not in self._open:
-            region = self._transaction.region(site, pointer)
+            region = self._transaction.region(site, pointer, only)
             if region.low % site.align or region.size > _LARGEST_REGION:
                 raise Declined
             start, segment = self._start_of(region), region.segment
             part = slice(start, start + region.size - region.size % site.size)
             data, bits, code = segment.data[part], None, 0
-            if not segment.shadow.clean or (self._forgets and region.object.space == "private"):
+            forgets = self._plan.forgets and region.object.space == "private"
+            if not segment.shadow.clean or forgets or (self._plan.clobbers and not segment.frozen):
                 bits = _view(segment.shadow.lend(region.size).data[part], WORDS[site.size])
             if self._transaction.is_watched(region):
                 self._ports.append(_Port(site, region, start // site.size, self.position))
@@ -121,7 +125,7 @@ class Ports:
 
     def by_pointer(self, site: AccessSite, pointer: int) -> tuple[int, Any, Any, int]:
         """Do as `by_tag`, but return first the element that the pointer names."""
-        origin, view, bits, code = self.by_tag(site, pointer)
+        origin, view, bits, code = self.by_tag(site, pointer, only=True)
         at = pointer - origin
         if (at - site.phase) % site.align or abs(at) > _LARGEST_REGION // 2:
             raise Declined
@@ -133,6 +137,12 @@ class Ports:
         part = slice(start, start + region.size)
         self.undo.append((bits, part, bits[part].copy()))
         bits[part] = FRESH
+
+    def clobber(self, bits: Any, element: int) -> None:
+        """Make an element the padding of a 3-vector, unless it was never written."""
+        if not (old := bits[element]) & ONES[bits.itemsize] * UNWRITTEN:
+            self.undo.append((bits, element, old))
+            bits[element] = ONES[bits.itemsize] * PADDING
 
     def canonical(self) -> Callable[[int], int]:
         space = self._transaction.space
@@ -204,7 +214,7 @@ def run_round(
 
     A lane pauses at the end of the turn in which it has taken `most` of those.
     """
-    lanes, ports = transaction.lanes, Ports(transaction, plan.forgets)
+    lanes, ports = transaction.lanes, Ports(transaction, plan)
     turns, all_turns = np.zeros((2, lanes.count), np.int64)
     places: list[Indices | slice] = [slice(None)]
     columns, endings = [[values[at]] for at, _ in plan.changed], []

@@ -41,6 +41,14 @@ class Reduction:
     """This is its place among the carried values."""
 
 
+class Guess(enum.Enum):
+    """How the values that a variable has in each turn follow from a run with wrong ones."""
+
+    PREVIOUS = "each turn starts with what the one before it left"
+    LATEST = "each starts with what the latest turn that changed it left"
+    COUNT = "each adds as much as it did"
+
+
 class Update(NamedTuple):
     """A load and a store that combine an element of memory with a term, as `a[i] += x` does."""
 
@@ -68,7 +76,7 @@ class TurnsPlan:
     tests: tuple[str, ...]
     """The loop goes on while these comparisons hold."""
     turn: Generated
-    """It gives the lanes that stay in the loop, with their counters, their `lasts` and scans."""
+    """It gives the lanes that stay in the loop, with their counters, `lasts`, scans and guesses."""
     needed: frozenset[int]
     """A turn reads the inputs at these positions."""
     counters: tuple[int, ...]
@@ -79,6 +87,12 @@ class TurnsPlan:
     """No turn looks at these, so their terms are collected and combined afterwards."""
     scans: tuple[Reduction, ...]
     """Each turn's value of these is predicted from the terms before it, and then verified."""
+    guesses: tuple[tuple[int, Guess], ...]
+    """The turns run again and again, until each starts with the values that the last one left."""
+    declared: tuple[int, ...]
+    """These are the tags of the variables in memory that a turn declares."""
+    in_step: bool
+    """The order of its atomics shows, so all lanes must take the same number of turns."""
     has_loop: bool
 
 
@@ -93,6 +107,8 @@ class LonePlan:
     """These are the positions and the types of the carried values that the loop sets."""
     forgets: bool
     """A turn declares a variable that lies in memory."""
+    clobbers: bool
+    """A turn stores a 3-vector, which spoils the padding after it."""
     reorders: bool
     """The atomics of different work-items may come in another order."""
     swaps: bool

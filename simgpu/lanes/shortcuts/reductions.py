@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from simgpu.lanes.shortcuts.plans import Combine
+from simgpu.lanes.shortcuts.plans import Combine, Guess
 from simgpu.lanes.shortcuts.transaction import Declined
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices
+from simgpu.lanes.values.taint import WORDS
 
 Terms = tuple[Indices, Any]
 """These are some terms, and before them the lane that each belongs to, in ascending order."""
@@ -63,6 +64,23 @@ def scan(combine: Combine, rows: Any, initial: Value) -> Any:
     before[:, 0], before[:, 1:] = initial, rows[:, :-1]
     function: Any = combine.value
     return function.accumulate(before, axis=1, dtype=dtype)
+
+
+def next_guess(how: Guess, starts: Any, ends: Any, firsts: Indices) -> Any:
+    """Return what each turn should start with, if those that began with `starts` left `ends`.
+
+    `firsts` has for each turn the first one of the same lane, whose start is right.
+    """
+    if how is Guess.COUNT:
+        added = ends - starts
+        before = added.cumsum(dtype=added.dtype) - added
+        return starts.take(firsts) + (before - before.take(firsts))
+    sources = np.arange(len(ends))
+    if how is Guess.LATEST:
+        word = WORDS[ends.itemsize]
+        sources[1:] *= (ends.view(word) != starts.view(word))[:-1]
+        sources = np.maximum.accumulate(sources)
+    return np.where(sources > firsts, ends.take(sources - 1), starts.take(firsts))
 
 
 def _rounded_sums(start: float, doubles: Any) -> array.array[float]:

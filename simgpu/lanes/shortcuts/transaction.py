@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from simgpu.lanes.access.loadstore import shows_padding
 from simgpu.lanes.memory.addresses import TAG_SHIFT
 from simgpu.lanes.memory.regions import AddressSpace, MemoryRegion, Segment
 from simgpu.lanes.races.history import History
@@ -38,12 +39,17 @@ class Transaction:
         self.log: list[Logged] = []
         """At a commit, a key is the position of a real lane."""
 
-    def region(self, site: AccessSite, pointer: int) -> MemoryRegion:
-        """Return the region of a pointer, if the access needs no check but that of its range."""
+    def region(self, site: AccessSite, pointer: int, only: bool = True) -> MemoryRegion:
+        """Return the region of a pointer, if the access needs no check but that of its range.
+
+        Unless it is the `only` pointer, the region must be that of every other with its tag.
+        """
         region = self.space.regions.get(pointer >> TAG_SHIFT)
+        if region is None and only:
+            region = self.space.shared_at(pointer)
         if region is None or region.ends[site.writes] != region.high:
             raise Declined
-        if region.segment.shadow.distrusted:
+        if region.segment.shadow.distrusted or (site.clobbers and shows_padding(region, site)):
             raise Declined
         # A finding may name the first read of a buffer, and the log is not in the order of time.
         if (site.atomic or not site.writes) and region.touched and not region.touched[False].first:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from simgpu.lanes.allocation import PADDING, UNWRITTEN
 from simgpu.lanes.intrinsics.atomics import COMMUTATIVE
 from simgpu.lanes.memory.addresses import TAG_SHIFT
+from simgpu.lanes.memory.indexing import ONES
 from simgpu.lanes.memory.regions import MemoryRegion
 from simgpu.lanes.shortcuts.conflicts import Logged
 from simgpu.lanes.shortcuts.plans import Update
+from simgpu.lanes.shortcuts.scratch import Scratch
 from simgpu.lanes.shortcuts.transaction import Declined, Transaction
-from simgpu.lanes.sites import AccessSite, CheckSite
+from simgpu.lanes.sites import AccessKind, AccessSite, CheckSite
 from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Indices, Lanes
 from simgpu.lanes.values.taint import WORDS, Tainted
@@ -46,6 +50,10 @@ class TurnMemory:
         self.items: Indices | int = 0
         """This has the position of the real lane for each lane, or the one for all."""
         self.held = 0
+        self.scratch: dict[int, tuple[Scratch, Indices]] = {}
+        """This has some variables by their tags, with the copy that each lane uses."""
+        self.tickets: Callable[[Lanes], Indices] | None = None
+        """This gives the order in which lanes would have come to an atomic."""
 
     def hold(self, lanes: int) -> None:
         self.held += lanes + _ENTRY_WEIGHT
@@ -71,16 +79,46 @@ class TurnMemory:
         self, lanes: Lanes, site: AccessSite, pointer: Value, index: Value, *values: Value
     ) -> None:
         place = region, elements, _, _ = self._locate(lanes, site, pointer, index)
-        self._log(lanes, site, place)
-        segment, undo = region.segment, self._transaction.undo
+        entry, segment, undo = self._log(lanes, site, place), region.segment, self._transaction.undo
         for component, value in enumerate(map(sound, values)):
             view = segment.views[site.dtype][component:]
-            undo.append((view, elements, _gather(view, 0, elements)))
+            undo.append((view, elements, old := _gather(view, 0, elements)))
             view[elements] = value[-1] if value.ndim and type(elements) is int else value
             if not segment.shadow.clean:
                 bits = segment.shadow.lend(lanes.count * site.size)[WORDS[site.size]][component:]
                 undo.append((bits, elements, _gather(bits, 0, elements)))
                 bits[elements] = 0
+            elif site.count == 1:
+                entry.change = old, value
+
+    def rewrite(self, lanes: Lanes, site: AccessSite, pointer: Value, index: Value) -> None:
+        place = self._locate(lanes, site, pointer, index)
+        elements = self._log(lanes, site, place).elements
+        if site.clobbers:
+            # What becomes of the padding depends on whether an earlier turn has written it.
+            own = self.scratch.get(place[0].tag)
+            if own and not own[0].declared.take(own[1].take(lanes.ids)).all():
+                raise Declined
+            bits, ones = place[0].segment.shadow.lend(0)[WORDS[site.size]], ONES[site.size]
+            self._transaction.undo.append((bits, elements, old := _gather(bits, 0, elements)))
+            bits[elements] = np.where(old & ones * UNWRITTEN, old, ones * PADDING)
+
+    def forget(self, lanes: Lanes, address: Value) -> None:
+        self.scratch[int(address) >> TAG_SHIFT][0].forget(lanes)
+
+    def write_back(self, parents: Lanes, scratch: Scratch, counts: Indices) -> None:
+        """Leave in each parent's own variable what its turns have left in their copies."""
+        left, variable = scratch.leftovers(counts), scratch.region
+        if not len(left.parents):
+            return
+        lanes = Lanes(parents.chunk, parents.ids.take(left.parents))
+        site = AccessSite(variable.object.site, AccessKind.WRITE, WORDS[1], 1, 1, scale=1)
+        place = self._locate(lanes, site, np.uint64(variable.origin), left.offsets)
+        segment, elements = place[0].segment, self._log(lanes, site, place).elements
+        bits = segment.shadow.lend(len(elements)).data
+        for array, new in ((segment.data, left.data), (bits, left.bits)):
+            self._transaction.undo.append((array, elements, array.take(elements)))
+            array[elements] = new
 
     def update(
         self, lanes: Lanes, update: Update, pointer: Value, index: Value, term: Value
@@ -89,10 +127,14 @@ class TurnMemory:
         self._transaction.region(update.read, pointer.item(0))
         self._combine(lanes, update.write, place, update.combine.value, term, update.read)
 
-    def apply(self, lanes: Lanes, site: AccessSite, pointer: Value, index: Value, x: Value) -> None:
-        """Do an atomic operation whose result nothing uses."""
+    def apply(
+        self, lanes: Lanes, site: AccessSite, pointer: Value, index: Value, x: Value
+    ) -> Value:
+        """Do an atomic operation. If anything uses its result, it is an addition."""
         place = self._locate(lanes, site, pointer, index)
+        olds = self._olds(lanes, site, place, sound(x)) if site.used else None
         self._combine(lanes, site, place, COMMUTATIVE[site.atomic], x, None)
+        return olds
 
     def subscript(self, lanes: Lanes, site: CheckSite, index: Value, length: int) -> Value:
         low, high = _bounds(sound(index))
@@ -103,6 +145,17 @@ class TurnMemory:
     def canonical(self, lanes: Lanes, pointer: Value) -> Value:
         return self._transaction.space.canonical(sound(pointer))
 
+    def _olds(self, lanes: Lanes, site: AccessSite, place: _Place, term: Value) -> Value:
+        """Return what each lane finds in its element, if those before it have added their terms."""
+        assert self.tickets is not None
+        elements = np.broadcast_to(place[1], lanes.count)
+        order = np.lexsort((self.tickets(lanes), elements))
+        elements, terms = elements.take(order), np.broadcast_to(term, lanes.count).take(order)
+        before, olds = terms.cumsum(dtype=terms.dtype) - terms, np.empty_like(terms)
+        before -= before.take(elements.searchsorted(elements))
+        olds[order] = place[0].segment.views[site.dtype].take(elements) + before
+        return olds
+
     def _combine(
         self,
         lanes: Lanes,
@@ -112,7 +165,7 @@ class TurnMemory:
         term: Value,
         read: AccessSite | None,
     ) -> None:
-        region, elements = place[0], self._log(lanes, site, place, read)
+        region, elements = place[0], self._log(lanes, site, place, read).elements
         self._require_written(region, site, 0, elements)
         view = region.segment.views[site.dtype]
         self._transaction.undo.append((view, elements, _gather(view, 0, elements)))
@@ -132,16 +185,18 @@ class TurnMemory:
 
     def _log(
         self, lanes: Lanes, site: AccessSite, place: _Place, read: AccessSite | None = None
-    ) -> Indices:
+    ) -> Logged:
         region, elements, low, high = place
         each: Indices = np.full(lanes.count, elements) if type(elements) is int else elements
         self.hold(lanes.count)
-        self._transaction.log.append(Logged(site, region, lanes.ids, each, low, high, read))
-        return each
+        self._transaction.log.append(
+            entry := Logged(site, region, lanes.ids, each, low, high, read)
+        )
+        return entry
 
     def _locate(self, lanes: Lanes, site: AccessSite, pointer: Value, index: Value) -> _Place:
         start = sound(pointer).item(0)
-        region = self._transaction.region(site, start)
+        region = self._transaction.region(site, start, only=not pointer.ndim)
         at, scale, size = start + site.shift - region.origin, site.scale, site.size
         if type(sound(index)) is not np.ndarray:
             at, index = at + int(index) * scale, None
@@ -155,6 +210,11 @@ class TurnMemory:
         if index is not None:
             spread = index if scale == size else np.multiply(index, scale // size, dtype=np.int64)
             elements = np.add(spread, elements, dtype=np.int64, casting="unsafe")
+        if region.tag in self.scratch:
+            scratch, copies = self.scratch[region.tag]
+            region, which = scratch.region, copies if lanes.full else copies.take(lanes.ids)
+            last = (region.segment.data.size - scratch.distance + high) // size
+            return region, elements + which * (scratch.distance // size), low // size, last
         if region.instances is None:
             return region, elements, low // size, high // size
         copies = self._transaction.lanes.offsets(region.instances) // size

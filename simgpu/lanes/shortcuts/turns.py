@@ -6,17 +6,21 @@ A loop inside a piece is spread out in the same way, or else runs in lockstep ov
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from simgpu.lanes.flow.divergence import Branches, State
+from simgpu.lanes.flow.order import SeededOrder
 from simgpu.lanes.flow.watchdog import Batches, Watch
 from simgpu.lanes.shortcuts import conflicts, reductions
 from simgpu.lanes.shortcuts.plans import Combine, Generated, LoopPlan, Reduction, TurnsPlan
+from simgpu.lanes.shortcuts.scratch import Scratch
 from simgpu.lanes.shortcuts.transaction import Declined, Dependent, Transaction
-from simgpu.lanes.shortcuts.turn_memory import TurnMemory, sound
+from simgpu.lanes.shortcuts.turn_memory import TooLarge, TurnMemory, sound
 from simgpu.lanes.sites import CheckSite, LoopSite
 from simgpu.lanes.values.affine import Value, Values
 from simgpu.lanes.values.geometry import Indices, Lanes
@@ -30,7 +34,9 @@ _LOCKSTEP_COST, _PATIENCE = 12, 1 << 12
 _MOST_LOCKSTEPS = 1 << 15
 ENDLESS = 1 << 40
 """This is the guess for a loop in which no counter nears its bound."""
-_MOST_TRIES = 3
+_MOST_TRIES = 4
+# A piece's copies of private variables take this many bytes. One that no turn declares is small.
+_SCRATCH_BYTES, _LARGEST_REUSED = 1 << 21, 512
 _NUMBERS = np.arange(PIECE_LANES)
 
 
@@ -41,10 +47,22 @@ class Lessons:
     dependent: set[TurnsPlan] = field(default_factory=set)
     minima: set[Reduction] = field(default_factory=set)
     """These scans by a comparison keep the smaller value."""
+    reused: dict[TurnsPlan, list[int]] = field(default_factory=dict)
+    """The turns of these loops meet in the private variables with these tags."""
+
+    def scratch_of(self, plan: TurnsPlan) -> list[int]:
+        return [*plan.declared, *self.reused.get(plan, ())]
 
 
 class ParentsDepend(Declined):
     """It is not the turns of this loop that depend on each other, but those of the one around."""
+
+    def __init__(self, plan: TurnsPlan) -> None:
+        self.plan = plan
+
+
+class _Conflict(Exception):
+    """The turns of a piece depend on each other through memory."""
 
 
 class _Again(Exception):
@@ -73,12 +91,20 @@ class _Piece:
             self.turns = self.turns - (self.ends - counts).repeat(counts)
         self.terms: dict[Reduction, list[reductions.Terms]] = {}
         self.predicted: dict[Reduction, Any] = {}
+        self.guessed: dict[int, Any] = {}
+        """Each turn is to start with these values of the inputs at some positions."""
 
     def spread(self, value: Value) -> Value:
         """Return a value of the parents in the lanes of their turns."""
         if type(value) is Tainted:
             return tainted(self.spread(value.value), self.spread(value.taint))
         return value.repeat(self.counts) if value.ndim else value
+
+    def follows_on(self, starts: Value, ends: Value) -> bool:
+        """Say whether each turn started with the very bits that the one before it left."""
+        word, count = WORDS[ends.dtype.itemsize], self.lanes.count
+        starts, ends = (np.broadcast_to(each, count).view(word) for each in (starts, ends))
+        return not np.count_nonzero((ends[:-1] != starts[1:]) & (self.turns[1:] != 0))
 
     def last(self, value: Value, before: Value) -> Value:
         """Return for each parent the value of its last turn, or `before` if it has none."""
@@ -89,8 +115,11 @@ class _Piece:
 class Turns:
     """Runs pieces in a transaction. Within them it stands in for `shortcuts` and `watchdog`."""
 
-    def __init__(self, transaction: Transaction, lessons: Lessons, exact: bool) -> None:
+    def __init__(
+        self, transaction: Transaction, lessons: Lessons, order: SeededOrder, exact: bool
+    ) -> None:
         """Only if it is `exact` does it count the turns of each real lane."""
+        self._order = order
         self._transaction, self._lessons, self._exact = transaction, lessons, exact
         self.memory = memory = TurnMemory(transaction)
         self._units = {"memory": memory, "atomics": memory, "branches": _DecliningBranches()}
@@ -117,41 +146,38 @@ class Turns:
             np.minimum(trips, _trips(symbol, *four), out=trips)
         return strides, trips
 
+    def share(self, plan: TurnsPlan, trips: Indices, lanes: int) -> Indices:
+        """Return how many of its turns each lane may take in a piece of about so many lanes."""
+        regions = self._transaction.space.regions
+        if nbytes := sum(regions[tag].size for tag in self._lessons.scratch_of(plan)):
+            lanes = min(lanes, max(_SCRATCH_BYTES // nbytes, 1))
+        if trips.sum() <= lanes:
+            return trips
+        counts: Indices = np.minimum(trips, max(lanes // int(np.count_nonzero(trips)), 1))
+        return counts
+
     def run(
         self, lanes: Lanes, plan: TurnsPlan, values: Values, strides: Values, counts: Indices
     ) -> tuple[Values, Indices]:
         """Run up to `counts` turns in each lane. Return the values, and the turns that it took."""
-        outer, items, log = self._piece, self.memory.items, self._transaction.log
         point, before = self._transaction.savepoint(), (self.total, self.taken, self.memory.held)
-        for _ in range(_MOST_TRIES):
+        guessed: dict[int, Any] = {}
+        for _ in range(_MOST_TRIES + len(plan.guesses)):
             if not counts.any():
                 return values, counts
-            piece = self._piece = _Piece(lanes, counts)
-            kept = False
-            if not isinstance(items, int):
-                self.memory.items = piece.spread(items.take(lanes.ids))
+            piece = _Piece(lanes, counts)
+            piece.guessed = guessed
             try:
-                results = self._run_piece(plan, piece, values, strides)
-            except _Again:
-                counts = piece.counts
-                continue
-            except ParentsDepend:
-                break
-            else:
-                if not conflicts.out_of_order(own := log[point.log :]):
-                    self._hand_up(lanes, piece, own, outer)
-                    kept = True
-                    return results, counts
-                piece.terms.clear()
-                self._hand_up(lanes, piece, own, outer)
-                if lanes.count > 1 and conflicts.shared(own, reorders=True):
-                    raise ParentsDepend
-                break
-            finally:
-                self._piece, self.memory.items = outer, items
-                if not kept:
-                    self._transaction.roll_back(point)
-                    self.total, self.taken, self.memory.held = before
+                return self._try(lanes, plan, piece, values, strides), counts
+            except (_Again, _Conflict, Declined) as reason:
+                self._transaction.roll_back(point)
+                self.total, self.taken, self.memory.held = before
+                if isinstance(reason, _Again):
+                    counts, guessed = piece.counts, piece.guessed
+                elif not self._is_to_blame(plan, reason):
+                    raise
+                else:
+                    break
         self._lessons.dependent.add(plan)
         raise Dependent
 
@@ -166,10 +192,11 @@ class Turns:
         if plan is None or plan in self._lessons.dependent:
             return values
         strides, trips = self.guess(lanes, plan, values)
-        if trips.max() < _FEWEST_TURNS:
+        if not _FEWEST_TURNS <= trips.max() < ENDLESS:
             return values
         while trips.any():
-            counts = share(trips, PIECE_LANES)
+            self.memory.hold(0)  # so that even a loop with no access cannot keep the watchdog away
+            counts = self.share(plan, trips, PIECE_LANES)
             try:
                 values, taken = self.run(lanes, plan, values, strides, counts)
             except Dependent:
@@ -233,27 +260,92 @@ class Turns:
             own = np.full(lanes.count, items) if isinstance(items, int) else items.take(lanes.ids)
             self.taken = self.taken + np.bincount(own, minlength=len(self.taken))
 
+    def _is_to_blame(self, plan: TurnsPlan, reason: Exception) -> bool:
+        """Say whether a piece failed since its own turns depend on each other."""
+        if isinstance(reason, ParentsDepend):
+            return reason.plan is not plan
+        speculates = bool(plan.guesses) or plan in self._lessons.reused
+        return isinstance(reason, _Conflict) or (speculates and not isinstance(reason, TooLarge))
+
+    def _try(
+        self, parents: Lanes, plan: TurnsPlan, piece: _Piece, values: Values, strides: Values
+    ) -> Values:
+        """Run a piece, and hand what it did to its parents, unless its turns meet in memory."""
+        log, regions = self._transaction.log, self._transaction.space.regions
+        count, start = piece.lanes.count, len(log)
+        scratches = [Scratch(regions[tag], count) for tag in self._lessons.scratch_of(plan)]
+        with self._inside(parents, piece, scratches):
+            results = self._run_piece(plan, piece, values, strides)
+        if scratches:
+            own = {scratch.region for scratch in scratches}
+            log[start:] = [each for each in log[start:] if each.region not in own]
+        if conflicts.out_of_order(accesses := log[start:]):
+            if reused := _reused(accesses):
+                self._lessons.reused.setdefault(plan, []).extend(reused)
+                raise _Again
+            piece.terms.clear()
+            self._hand_up(parents, piece, accesses)
+            if parents.count > 1 and conflicts.shared(accesses, reorders=True):
+                raise ParentsDepend(plan)
+            raise _Conflict
+        for scratch in scratches:
+            self.memory.write_back(parents, scratch, piece.counts)
+        self._hand_up(parents, piece, accesses)
+        return results
+
+    @contextlib.contextmanager
+    def _inside(self, parents: Lanes, piece: _Piece, scratches: list[Scratch]) -> Iterator[None]:
+        """Make a piece the current one, whose lanes the memory takes."""
+        memory = self.memory
+        around = self._piece, memory.items, memory.scratch
+
+        def spread(of_outer: Indices) -> Indices:
+            return of_outer.take(parents.ids).repeat(piece.counts)
+
+        self._piece = piece
+        memory.items = memory.items if isinstance(memory.items, int) else spread(memory.items)
+        memory.scratch = {tag: (x, spread(copies)) for tag, (x, copies) in memory.scratch.items()}
+        memory.scratch |= {each.region.tag: (each, piece.lanes.ids) for each in scratches}
+        memory.tickets = self._tickets
+        try:
+            yield
+        finally:
+            self._piece, memory.items, memory.scratch = around
+            memory.tickets = self._tickets if self._piece else None  # it would be a cycle
+
+    def _tickets(self, lanes: Lanes) -> Indices:
+        """Rank the lanes of an outermost piece as lockstep would: by turn, and then by the seed."""
+        assert self._piece is not None
+        ranks = self._order.of_lanes(self._transaction.lanes).take(self._piece.owners)
+        return (self._piece.turns << 32 | ranks).take(lanes.ids)
+
     def _run_piece(self, plan: TurnsPlan, piece: _Piece, values: Values, strides: Values) -> Values:
         inputs = [piece.spread(x) if at in plan.needed else None for at, x in enumerate(values)]
         steps = list(map(piece.spread, strides))
         for at, step in zip(plan.counters, steps, strict=True):
             inputs[at] = inputs[at] + step * piece.turns.astype(step.dtype)
+        for at, _ in plan.guesses:
+            inputs[at] = piece.guessed.get(at, sound(piece.spread(values[at])))
         stayed, *outputs = self._call(plan.turn, piece.lanes, inputs) or [None]
         if stayed is None or stayed.count < piece.lanes.count:
-            _stop_at_exits(piece, stayed)
+            _stop_at_exits(piece, stayed, plan.in_step)
             raise _Again
         self._count(stayed)
 
         results, ends = list(values), iter(outputs)
+        if plan.guesses:
+            _settle_guesses(piece, plan, inputs, outputs[-len(plan.guesses) :])
         for at, step, end in zip(plan.counters, steps, ends, strict=False):
             if np.count_nonzero(sound(end) - inputs[at] != step):
                 raise Declined
             results[at] = piece.last(end, values[at])
         for at, end in zip(plan.lasts, ends, strict=False):
             results[at] = piece.last(end, values[at])
-        for scan, end in zip(plan.scans, ends, strict=True):
+        for scan, end in zip(plan.scans, ends, strict=False):
             self._verify(piece, scan, sound(end))
             results[scan.position] = piece.last(end, values[scan.position])
+        for (at, _), end in zip(plan.guesses, ends, strict=True):
+            results[at] = piece.last(end, values[at])
         for fold in plan.folds:
             if parts := piece.terms.pop(fold, None):
                 keys, terms = reductions.in_order(parts)
@@ -265,20 +357,13 @@ class Turns:
         return results if len(piece.counts) > 1 else list(map(_of_one_lane, results))
 
     def _verify(self, piece: _Piece, scan: Reduction, ends: Value) -> None:
-        """Check that each turn started with the very bits that the one before it left."""
-        word = WORDS[ends.dtype.itemsize]
-        left = np.broadcast_to(ends, piece.lanes.count).view(word)[:-1]
-        if np.count_nonzero(
-            (left != piece.predicted[scan].view(word)[1:]) & (piece.turns[1:] != 0)
-        ):
+        if not piece.follows_on(piece.predicted[scan], ends):
             if scan.combine is not Combine.EXTREME:
                 raise Declined
             self._lessons.minima ^= {scan}
             raise _Again
 
-    def _hand_up(
-        self, parents: Lanes, piece: _Piece, log: list[conflicts.Logged], outer: _Piece | None
-    ) -> None:
+    def _hand_up(self, parents: Lanes, piece: _Piece, log: list[conflicts.Logged]) -> None:
         """Make the accesses of a piece, and its terms for outer loops, those of its parents."""
         owners = piece.owners if parents.full else piece.spread(parents.ids)
 
@@ -288,17 +373,9 @@ class Turns:
         for each in log:
             each.keys = of_parents(each.keys)
         for reduction, parts in piece.terms.items():
-            assert outer is not None
+            assert self._piece is not None
             keys, terms = reductions.in_order(parts)
-            outer.terms.setdefault(reduction, []).append((of_parents(keys), terms))
-
-
-def share(trips: Indices, lanes: int) -> Indices:
-    """Return how many of its turns each lane may take in a piece of about so many lanes."""
-    if trips.sum() <= lanes:
-        return trips
-    counts: Indices = np.minimum(trips, max(lanes // int(np.count_nonzero(trips)), 1))
-    return counts
+            self._piece.terms.setdefault(reduction, []).append((of_parents(keys), terms))
 
 
 def _trips(symbol: str, *sides: Value) -> Value:
@@ -318,13 +395,37 @@ def _low(number: Value) -> int:
     return max(min(int(number), 1 << 62), -(1 << 61))
 
 
-def _stop_at_exits(piece: _Piece, stayed: Lanes | None) -> None:
+def _stop_at_exits(piece: _Piece, stayed: Lanes | None, in_step: bool) -> None:
     """Lower each count to the first turn that left the loop."""
     left = np.ones(piece.lanes.count, np.bool_)
     if stayed is not None:
         left[stayed.ids] = False
-    piece.counts = piece.counts.copy()
-    np.minimum.at(piece.counts, piece.owners[left], piece.turns[left])
+    counts = piece.counts.copy()
+    np.minimum.at(counts, piece.owners[left], piece.turns[left])
+    piece.counts, piece.guessed = np.minimum(counts, counts.min()) if in_step else counts, {}
+
+
+def _settle_guesses(piece: _Piece, plan: TurnsPlan, inputs: Values, outputs: Values) -> None:
+    """Have a piece run again with better guesses, unless all were right."""
+    count, better = piece.lanes.count, {}
+    for (at, how), end in zip(plan.guesses, map(sound, outputs), strict=True):
+        if not piece.follows_on(inputs[at], end):
+            starts, ends = (np.broadcast_to(each, count) for each in (inputs[at], end))
+            better[at] = reductions.next_guess(how, starts, ends, piece.lanes.ids - piece.turns)
+    if better:
+        piece.guessed = piece.guessed | better
+        raise _Again
+
+
+def _reused(log: list[conflicts.Logged]) -> list[int]:
+    """Return the tags of the small private variables in which the turns have met."""
+    private = (x.region for x in log if x.site.writes and x.region.object.space == "private")
+    return [
+        region.tag
+        for region in dict.fromkeys(private)
+        if region.size <= _LARGEST_REUSED
+        and conflicts.out_of_order([each for each in log if each.region is region])
+    ]
 
 
 def _of_one_lane(value: Value) -> Value:

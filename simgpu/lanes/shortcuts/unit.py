@@ -29,7 +29,8 @@ _WARM_ATOMICS = 32
 # A try pays if it runs this many turns, all lanes and inner loops together.
 WORTH_SPREADING, WORTH_RUNNING_ALONE = 256, 24
 _FEWEST_TRIPS = 12
-_FIRST_WIDTH = 128
+# A first piece has this many turns, or fewer if the loops inside fill it.
+_FIRST_WIDTH, _FIRST_OF_NESTS = 128, 4
 _ROUND_TURNS = 1 << 14
 _LONGEST_REST = 1 << 10
 
@@ -56,11 +57,10 @@ class _Record:
     work: int
     """The watchdog had counted this much work when the loop was first entered."""
     seen: int = 0
-    reviewed: bool = False
     spread: int = 0
     """When the loop was last offered, this many turns of any loop had run as lanes."""
-    width: int = _FIRST_WIDTH
-    """If it has inner loops, a piece takes this many of its turns."""
+    width: int = 0
+    """If it has inner loops or guesses, a piece takes this many of its turns."""
     lockstep: bool = False
     """Its work-items meet in memory."""
     # A loop may be short at most entries and long at a few, so its entries are judged apart.
@@ -86,6 +86,8 @@ class _Result(NamedTuple):
     total: int
     """This many turns ran, all lanes and inner loops together."""
     finished: bool
+    paused: bool = False
+    """It went as far as the watchdog allows, and can go on after a review."""
 
 
 class Shortcuts:
@@ -125,6 +127,8 @@ class Shortcuts:
         at_entry = watch.run is None or watch.run.batches is not batches
         inner_spread, record.spread = self._spread > record.spread, self._spread
         offer = _Offer(lanes, watch, batches, record)
+        if not record.width:
+            record.width = _FIRST_OF_NESTS if inner_spread and watch.site.has_loop else _FIRST_WIDTH
 
         result = _Result(values, 0, False)
         plan, backoff = loop.turns, record.backoff("turns", at_entry)
@@ -133,7 +137,10 @@ class Shortcuts:
             backoff.note(result.total >= WORTH_SPREADING)
             self._spread = record.spread = self._spread + result.total
         # Run alone, a loop would take along its inner loops, though they do better as lanes.
-        if not (result.finished or (inner_spread and watch.site.has_loop)) and warm:
+        if (
+            not (result.finished or result.paused or (inner_spread and watch.site.has_loop))
+            and warm
+        ):
             few = lanes.count <= LONE_LANES
             alone = loop.lone if few or watch.site.has_atomic else None
             backoff = record.backoff("lone", at_entry)
@@ -147,19 +154,22 @@ class Shortcuts:
 
     def _as_lanes(self, offer: _Offer, plan: TurnsPlan, carried: Values) -> _Result:
         lanes, watch, batches, record = offer
-        allowed, _, limit = self._watchdog.allowance(watch, batches)
+        allowed, blind, limit = self._watchdog.allowance(watch, batches)
         transaction, total = Transaction(lanes, self._space, self._histories), 0
-        runner = turns.Turns(transaction, self._lessons, exact=limit is not None)
-        values, finished = _inputs(lanes, carried, plan.ids), False
+        runner = turns.Turns(transaction, self._lessons, self._order, exact=limit is not None)
+        values, finished, paused = _inputs(lanes, carried, plan.ids), False, False
         try:
             strides, left = runner.guess(runner.real, plan, values)
             short = left.sum() < WORTH_SPREADING or left.max() < _FEWEST_TRIPS
-            if (short and not plan.has_loop) or left.max() == turns.ENDLESS:
+            if short and not plan.has_loop:
                 raise Declined
-            trips = np.minimum(left, allowed)
+            if endless := left.max() >= turns.ENDLESS:  # it is run ahead until a turn leaves
+                allowed, record.width = min(allowed, blind), _FIRST_WIDTH
+            trips = np.minimum(left, min(allowed, left.min()) if plan.in_step else allowed)
             while trips.any():
-                width = max(record.width, lanes.count) if plan.has_loop else turns.PIECE_LANES
-                counts = turns.share(trips, width)
+                wary = plan.has_loop or plan.guesses or endless
+                width = max(record.width, lanes.count) if wary else turns.PIECE_LANES
+                counts = runner.share(plan, trips, width)
                 runner.start()
                 try:
                     results, taken = runner.run(runner.real, plan, values, strides, counts)
@@ -179,12 +189,13 @@ class Shortcuts:
                 self._watchdog.skipped(lanes, watch, batches, int(taken.max()), each)
                 trips, left = (np.where(taken < counts, 0, x - taken) for x in (trips, left))
                 room = MOST_HELD // 2 * int(counts.sum()) // max(runner.memory.held, 1)
-                record.width = min(room, 16 * width, turns.PIECE_LANES)
-            finished = not left.any()
+                record.width = min(room, (4 if endless else 16) * width, turns.PIECE_LANES)
+            finished = not (left.all() if plan.in_step else left.any())
+            paused = total >= WORTH_SPREADING or not allowed
         except Declined as reason:
             transaction.roll_back()
             record.lockstep = isinstance(reason, Dependent) and plan not in self._lessons.dependent
-        return _Result(_outputs(carried, values) if total else carried, total, finished)
+        return _Result(_outputs(carried, values) if total else carried, total, finished, paused)
 
     def _alone(self, offer: _Offer, plan: LonePlan, carried: Values) -> _Result:
         lanes, watch, batches, record = offer

@@ -13,6 +13,7 @@ from simgpu.clc import compile_source
 from simgpu.lanes import compile_kernel
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.codegen.pipeline import Technique
+from simgpu.lanes.shortcuts import turns, unit
 from tests.lanes.engine import launch
 
 NEITHER = (Technique.TURNS, Technique.LONE)
@@ -25,6 +26,7 @@ int clipped(int x, int top) {{ if (x < 0) return 0; if (x > top) return top; ret
 kernel void k(global int *all_a, global float *all_f, global uint *all_new, global const int *in,
               global uint *counts, global ulong *out, int n) {{
   int me = get_global_id(0), unset, own[16] = {{1, 2, 3}};
+  float3 triples[4];
   local int shared[8][64];
   for (int j = 0; j < 64; j++) shared[get_local_id(0)][j] = j;
   global int *a = all_a + me * {SIZE};
@@ -137,6 +139,11 @@ class Writer:
             forms = [f"{name} {op}= {x};" for op in "*&|^"] + [f"{name}++;"]
             forms += [f"{name} = {f}({name}, {cast});" for f in ("min", "max")]
         forms += [f"{name} += {x};"] * 3 + [f"{name} -= {x};", f"{name} = {x};"]
+        shown = f"{'f' if type in FLOATS else 'new'}[{self.index()}] = {name};"
+        forms += [f"{shown} {name} = {x};", f"{shown} if ({self.condition()}) {name} = {x};"]
+        if type not in FLOATS:
+            forms += [f"if ({self.condition()}) new[{name}++ & {SIZE - 1}] = {x};"] * 2
+            forms += [f"{name} = {name} && ({x}) != 3;"]
         forms += [f"{name} += {x}; {name} -= 3;", f"{name} = {name} / 2 + {x};"]
         forms += [
             f"if ({cast} {op} {name}) {{ {name} = {x}; place = {self.counters[-1]}; }}"
@@ -153,6 +160,12 @@ class Writer:
             f"((global uchar *)a)[{i}] += {x};",
             f"vstore2(vload2(({i}) / 2, f).yx + 1, ({i}) / 2, f);",
             f"own[({i}) & 15] += {x};",
+            f"own[({i}) & 15] = {x}; new[{i}] = own[({i}) & 15];",
+            f"for (int z = 0; z < 8; z++) own[z] = z + {x}; a[{i}] = own[({i}) & 7];",
+            f"a[{i}] = min(a[{i}], a[7] + ({self.counters[-1]} == 200 ? -9 : 0));",
+            f"((global float4 *)f)[({i}) / 4].y = {self.value(True)};",
+            f"triples[({i}) & 3] = f[{i}]; f[{i}] = triples[({i}) & 3].z;",
+            f"new[{i}] = atomic_add(counts + (({i}) & 1), {x});",
             f"shared[get_local_id(0)][({i}) & 63] = {x};",
             f"atomic_add(counts + (({i}) & 7), {x});",
             f"new[{i}] = atomic_max(a + ({i}), (int)({x}));",
@@ -177,12 +190,13 @@ class Writer:
             i = self.counters[-1]
             when = self.pick(f"{i} == 150", f"in[{i}] % 61 == 0", f"{i} > me + 9 && in[{i}] < 99")
             return f"if ({when}) {self.pick('break', 'break', 'continue', 'goto end')};"
-        if roll < 0.87:
+        if roll < 0.89:
             name, i = self.new_name("w"), self.counters[-1]
             filled = 3 if self.rarely(0.5) else 4
             fill = f"for (int z = 0; z < {filled}; z++) {name}[z] = z * {i};"
-            return f"int {name}[4]; {fill} a[{self.index()}] = {name}[{i} / 9 & 3];"
-        if roll < 0.89 and self.risky:
+            type, part = self.pick(("int", ""), ("int", ""), ("int3", ".y"))
+            return f"{type} {name}[4]; {fill} a[{self.index()}] = {name}[{i} / 9 & 3]{part};"
+        if roll < 0.91 and self.risky:
             return f"SIMGPU_ASSERT({self.counters[-1]} != 99);"
         return self.loop(depth - 1) if depth and len(self.counters) < 3 else self.store()
 
@@ -212,6 +226,7 @@ class Writer:
             f"for ({type} {i} = me; {i} <= {top}; {i} += get_global_size(0)) {body}",
             f"for (int {i} = {top}; {i} >= 0; {i} -= 2) {body}",
             f"for ({type} {i} = {top}; {i}--;) {body}",
+            f"for ({type} {i} = 0; {i} * 0.5f < ({top}) / 2; {i}++) {body}",
             f"{{ {type} {i} = 0; do {body} while (++{i} < {top}); }}",
             f"for (global int *p = a, *end = a + ({top}); p != end; p++) "
             f"{{ int {i} = p - a; *p += 1; {body} }}",
@@ -223,7 +238,9 @@ class Writer:
         for _ in range(2):
             self.free = self.chance.sample(list(self.types), len(self.types))
             lines.append(self.loop(2))
-        lines.append("end: out += 16 * me; out[8] = place; out[9] = own[me];")
+        lines.append(
+            "end: out += 16 * me; out[8] = place; out[9] = own[me]; out[11] = own[15 - me];"
+        )
         lines.append("out[10] = shared[get_local_id(0)][5];")
         for k, (name, type) in enumerate(self.types.items()):
             lines.append(f"out[{k}] = {f'as_ulong((double){name})' if type in FLOATS else name};")
@@ -277,6 +294,15 @@ def observe(program, seed, without):
     )
 
 
+def make_eager(set):
+    """Make the shortcuts eager and their pieces small, so that short runs reach every path."""
+    for name in ("WARM_TURNS", "WARM_WORK", "WORTH_SPREADING", "WORTH_RUNNING_ALONE"):
+        set(unit, name, 1)
+    set(unit, "_FEWEST_TRIPS", 2)
+    set(turns, "_FEWEST_TURNS", 2)
+    set(turns, "PIECE_LANES", 400)
+
+
 def compare(seed):
     """Return what the program shows with no shortcut, and how any other run differs from that."""
     program = compile_source(Writer(seed).source(), name="k.cl")
@@ -292,7 +318,9 @@ def compare(seed):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    results = [compare(seed) for seed in range(first, first + count)]
+    results = [compare(seed) for seed in range(first, first + count, 2)]
+    make_eager(setattr)
+    results += [compare(seed) for seed in range(first + 1, first + count, 2)]
     problems = [problem for _, problem in results if problem]
     faulty = sum(bool(expected.findings) for expected, _ in results)
     print(*problems, f"{count} programs, {faulty} with findings, {len(problems)} differ", sep="\n")

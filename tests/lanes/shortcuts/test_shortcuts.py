@@ -12,8 +12,9 @@ from simgpu.lanes import compile_kernel
 from simgpu.lanes.allocation import Allocation
 from simgpu.lanes.codegen.pipeline import Technique
 from simgpu.lanes.launch import Inspect
-from simgpu.lanes.shortcuts import turns, unit
+from simgpu.lanes.shortcuts import unit
 from tests.lanes.engine import allocation_of, found, launch, run, whole
+from tests.lanes.memory.test_shared import shared
 from tests.lanes.shortcuts import random_loops
 from tests.lanes.shortcuts.random_loops import NEITHER
 
@@ -87,6 +88,93 @@ def test_turns_that_meet_in_memory_see_what_they_would_in_order(distance, withou
     body = f"for (int i = 700; i < n - 700; i++) a[i] = (a[i + {distance}] * 3 + i) % 1000;"
     assert not run(kernel(body), a, f, np.int32(N), size=1, without=without).findings
     assert a.tolist() == expected
+
+
+def both_ways(body, size=1, **options):
+    """Return the findings and the arrays of a kernel, which are the same without shortcuts."""
+    arrays = [data(), data()]
+    ours, theirs = (
+        run(kernel(body), *each, np.int32(N), size=size, without=off, **options)
+        for each, off in zip(arrays, ((), NEITHER), strict=True)
+    )
+    assert ours.findings == theirs.findings and np.array_equal(arrays[0], arrays[1])
+    return found(ours), *arrays[0]
+
+
+def test_a_count_and_the_value_of_the_last_turn_are_guessed(taken):
+    findings, a, f = both_ways(
+        """int count = 0, last = -1, even = 0;
+        for (int i = 0; i < n; i++) {
+            int x = a[i] % 3;
+            if (x != last) f[count++] = even;
+            if (x == 1) even = i;
+            last = x;
+        }"""
+    )
+    x = a % 3
+    ones = np.maximum.accumulate(np.append(0, np.arange(N) * (x == 1)))[:-1]
+    expected = ones[np.append(True, x[1:] != x[:-1])]
+    assert not findings and np.array_equal(f[: len(expected)], expected)
+    assert taken["turns"] > N * 0.9
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_tickets_come_in_the_order_of_lockstep(seed, taken):
+    body = "for (int i = me; i < n; i += 4) if (f[i] > 0.3f) f[i] = atomic_add(a + i % 3, 1);"
+    findings, a, _ = both_ways(body, size=4, seed=seed)
+    assert not findings and (a - data()[0]).sum() == (data()[1] > np.float32(0.3)).sum()
+    assert taken["turns"] > N * 0.9
+
+
+def test_a_private_array_keeps_what_the_last_turns_left_in_it(taken):
+    findings, a, f = both_ways(
+        """int t[4];
+        for (int i = 0; i < n; i++) { t[i / 800] = a[i]; f[i] = t[i / 800]; }
+        for (int j = 0; j < 4; j++) a[j] = t[j];"""
+    )
+    assert not findings and np.array_equal(f, data()[0]) and taken["turns"] > N * 0.9
+    assert np.array_equal(a[:4], f[[799, 1599, 2399, N - 1]])
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_turn_sees_an_earlier_ones_private_array_only_if_it_is_declared_outside(inside):
+    declaration = "int t[2];"
+    findings, _, _ = both_ways(
+        f"""{"" if inside else declaration} for (int i = 0; i < n; i++) {{ {declaration * inside}
+        if (i != 2000) t[i & 1] = i; if (t[i & 1] > 5) a[i] = 0; }}"""
+    )
+    assert findings == [("uninitialized-read", 3)] * inside
+
+
+@pytest.mark.parametrize("end", [2500, None])
+def test_running_ahead_of_an_unknown_end_leaves_no_trace(end, taken):
+    stop = f"a[{end}] = 0;" if end else ""
+    findings, _, f = both_ways(f"{stop} for (int i = 0; a[i]; i++) f[i] = -1;")
+    assert findings == [("out-of-bounds", 2)] * (end is None)
+    assert np.array_equal(f == -1, np.arange(N) < (end or N)) and taken["turns"] > 500
+
+
+@each_way
+@pytest.mark.parametrize("width", [3, 4])
+def test_the_padding_of_3_vectors_is_spoiled(width, without, taken):
+    source = f"""kernel void k(global float3 *v, global int *out) {{
+        for (int i = 0; i < 1000; i++) v[i] = i;
+        float x = ((global float *)v)[4 * 900 + {width - 1}];
+        if (x > 5) *out = 1; }}"""
+    arrays = np.zeros(4000, np.float32), np.zeros(1, np.int32)
+    ours, theirs = (run(source, *arrays, size=1, without=off) for off in (without, NEITHER))
+    assert ours.findings == theirs.findings and len(ours.findings) == width - 3
+    assert taken.total() > 700
+
+
+@each_way
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_shared_virtual_memory_keeps_its_bounds(beyond, without, taken):
+    a, f = data()
+    source = kernel("for (int i = 0; i < n; i++) a[i] = i;")
+    args = shared(a, 1 << 40), shared(f, (1 << 40) + a.nbytes + 4096), np.int32(N + beyond)
+    assert found(run(source, *args, size=1, without=without)) == [("out-of-bounds", 2)] * beyond
+    assert np.array_equal(a, np.arange(N)) and taken.total() > N // 2
 
 
 FAULTS = {
@@ -194,8 +282,14 @@ def test_the_step_limit_counts_the_turns_that_a_shortcut_runs(size, without, tak
     assert taken.total() > N
 
 
-def test_an_inner_loop_that_never_ends_is_found():
-    inner = "for (int x = a[i]; x != 1; x = x > 1 ? x / 2 : x) s++;"
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "for (int x = a[i]; x != 1; x = x > 1 ? x / 2 : x) s++;",
+        "for (int x = 0, step = a[i]; x < 9000; x += step);",
+    ],
+)
+def test_an_inner_loop_that_never_ends_is_found(inner):
     a, f = data()
     a[2000] = 0
     source = kernel(f"int s = 0; for (int i = 0; i < n; i++)\n{inner} *a = s;")
@@ -211,11 +305,6 @@ def test_printf_in_a_late_turn_prints_in_order():
 
 @pytest.mark.parametrize("first", range(0, 24, 8))
 def test_random_loops_give_equal_bits_and_findings(first, taken, monkeypatch):
-    """The shortcuts are made eager and their pieces small, so that short runs reach every path."""
-    for name in ("WARM_TURNS", "WARM_WORK", "WORTH_SPREADING", "WORTH_RUNNING_ALONE"):
-        monkeypatch.setattr(unit, name, 1)
-    monkeypatch.setattr(unit, "_FEWEST_TRIPS", 2)
-    monkeypatch.setattr(turns, "_FEWEST_TURNS", 2)
-    monkeypatch.setattr(turns, "PIECE_LANES", 400)
+    random_loops.make_eager(monkeypatch.setattr)
     assert not any(random_loops.compare(seed)[1] for seed in range(first, first + 8))
     assert min(taken["turns"], taken["lone"]) > 1000

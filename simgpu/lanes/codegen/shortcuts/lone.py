@@ -14,7 +14,7 @@ from simgpu.lanes.codegen.steps import Access, Body, Exit, Expr, If, Loop, Opcod
 from simgpu.lanes.memory.addresses import TAG_SHIFT
 from simgpu.lanes.shortcuts.lone import FAULTS, Ending
 from simgpu.lanes.shortcuts.plans import LonePlan
-from simgpu.lanes.sites import AccessSite, AtomicOp
+from simgpu.lanes.sites import AccessKind, AccessSite, AtomicOp
 
 # Python allows a function 20 nested loops and 100 levels of indentation.
 _MOST_LOOPS, _DEEPEST = 16, 90
@@ -47,7 +47,8 @@ def plan(turn: Turn) -> LonePlan | None:
         function=namespace["lone"],
         source=writer.source,
         changed=tuple((turn.inputs.index(reg), reg.dtype) for reg in turn.changed),
-        forgets=turn.forgets,
+        forgets=bool(turn.forgotten),
+        clobbers=any(isinstance(x, Access) and x.site.clobbers for x in steps.walk(turn.body)),
         reorders=turn.swaps or turn.atomics_commute,
         swaps=turn.swaps,
     )
@@ -196,6 +197,10 @@ class _Writer:
         self._line(f"if {code}: log.append({code} + k)")
         elements = [f"k + {n}" if n else "k" for n in range(site.count)]
         values = list(map(scalars.exact, step.args[1:]))
+        if site.kind is AccessKind.REWRITE:
+            self._line(f"{view}[{elements[-1]}]")
+            if site.clobbers:
+                self._line(f"ports.clobber({bits}, k)")
         if step.targets:
             self._decline_if(f"{bits} and ({' or '.join(f'{bits}[{k}]' for k in elements)})")
         if site.atomic:

@@ -49,7 +49,7 @@ _ALWAYS = number(BOOL, True)
 _MOST_TERMS = 64
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     """An expression that is `rest`, combined with `term`."""
 
     rest: Expr
@@ -63,7 +63,7 @@ def _mentions(expr: Expr, regs: set[Reg]) -> bool:
     return not regs.isdisjoint(steps.registers([expr]))
 
 
-def _link(expr: Expr, regs: set[Reg]) -> _Link | None:
+def link_in(expr: Expr, regs: set[Reg]) -> Link | None:
     """Split an expression in which only one operand has any of `regs`."""
     if not isinstance(expr, Op):
         return None
@@ -76,29 +76,29 @@ def _link(expr: Expr, regs: set[Reg]) -> _Link | None:
     name, floats = builtin_name(expr), expr.dtype.kind == "f"
     if is_plain(expr, Opcode.SUBTRACT):
         negated = Op(expr.dtype, Opcode.NEGATE, (others[0],))
-        return _Link(rest, Combine.ADD, negated) if ours[0] else None
+        return Link(rest, Combine.ADD, negated) if ours[0] else None
     if is_plain(expr, *_OPERATORS):
-        return _Link(rest, _OPERATORS[expr.opcode], others[0])
+        return Link(rest, _OPERATORS[expr.opcode], others[0])
     if name in _EXTREMES:  # `min` and `max` of floats also check that they are finite
-        return _Link(rest, _EXTREMES[name], others[0], exact=not floats or name[0] == "f")
+        return Link(rest, _EXTREMES[name], others[0], exact=not floats or name[0] == "f")
     if name == "mad" and ours[2]:
-        return _Link(rest, Combine.ADD, binary("*", others[0], others[1]))
+        return Link(rest, Combine.ADD, binary("*", others[0], others[1]))
     if name == "fma" and ours[2] and expr.dtype.itemsize == 4:  # this rounds twice, so rarely errs
         product = binary("*", cast(others[0], _DOUBLE), cast(others[1], _DOUBLE))
-        return _Link(rest, Combine.ADD, product, exact=False)
+        return Link(rest, Combine.ADD, product, exact=False)
     return None
 
 
-def _in_a_wider_type(expr: Op, regs: set[Reg]) -> _Link | None:
+def _in_a_wider_type(expr: Op, regs: set[Reg]) -> Link | None:
     """Split `(T)((wider)rest + term)`, as C computes `rest += term`."""
-    link, narrow = _link(expr.args[0], regs), expr.dtype
+    link, narrow = link_in(expr.args[0], regs), expr.dtype
     if link is None or not isinstance(link.rest, Op) or not is_plain(link.rest, Opcode.CAST):
         return None
     (rest,), wide = link.rest.args, link.rest.dtype
     if rest.dtype != narrow or wide.itemsize < narrow.itemsize or not link.exact:
         return None
     if narrow.kind in "iu" and wide.kind in "iu" and link.combine in _OPERATORS.values():
-        return _Link(rest, link.combine, cast(link.term, narrow))
+        return Link(rest, link.combine, cast(link.term, narrow))
     floats = (narrow.kind, narrow.itemsize, wide) == ("f", 4, _DOUBLE)
     return link._replace(rest=rest) if floats and link.combine is Combine.ADD else None
 
@@ -125,7 +125,7 @@ class _Folding:
         while size < len(self._web):
             size = len(self._web)
             for step in inside:
-                self._web.update(x for x, sources in _sources(step) if self._has(*sources))
+                self._web.update(x for x, sources in sources_of(step) if self._has(*sources))
         if any(x is not reg and x in self._web for x in turn.inputs):
             raise _Unfit
         self._summaries = Summaries()
@@ -168,7 +168,7 @@ class _Folding:
                 return [_Term(Combine.LAST, held(expr), _ALWAYS)]
             if expr is self._reg or expr in pending:
                 return pending.get(expr, []) if isinstance(expr, Reg) else []
-            link = _link(expr, self._web)
+            link = link_in(expr, self._web)
             if link is None or not link.exact or link.rest.dtype != self._reg.dtype:
                 raise _Unfit
             return [*terms_of(link.rest), _Term(link.combine, held(link.term), _ALWAYS)]
@@ -181,7 +181,7 @@ class _Folding:
             ]
 
         found, others = {}, []
-        for target, sources in _sources(step):
+        for target, sources in sources_of(step):
             if target not in self._web:
                 others.append((target, *sources))
             elif isinstance(step, Set):
@@ -206,7 +206,7 @@ class _Folding:
             pending.clear()
 
 
-def _sources(step: Step) -> list[tuple[Reg, tuple[Expr, ...]]]:
+def sources_of(step: Step) -> list[tuple[Reg, tuple[Expr, ...]]]:
     """Return each register that a step sets, with the expressions that its value comes from."""
     if isinstance(step, Choose):
         half = len(step.targets)
@@ -238,11 +238,11 @@ def scan(turn: Turn, reg: Reg, counters: Counters) -> Reduction | None:
     position = next(n for n, x in enumerate(turn.body) if reg in summaries.of(x).mentioned)
     first = turn.body[position]
     setters = [step for step in steps.walk(turn.body) if reg in step.targets]
-    values = [x for step in setters for at, xs in _sources(step) if at is reg for x in xs]
-    link = _link(counters.forms.get(reg, reg), own)
+    values = [x for step in setters for at, xs in sources_of(step) if at is reg for x in xs]
+    link = link_in(counters.forms.get(reg, reg), own)
     if link is not None and link.rest is reg and counters.is_invariant(link.term):
         position = 0
-    elif isinstance(first, Set) and (link := _link(first.args[0], own)) and link.rest is reg:
+    elif isinstance(first, Set) and (link := link_in(first.args[0], own)) and link.rest is reg:
         copied = len(setters) == 1 and (setters[0] is first or values == [first.targets[0]])
         if not copied or setters[0] not in turn.body:
             return None
@@ -255,7 +255,7 @@ def scan(turn: Turn, reg: Reg, counters: Counters) -> Reduction | None:
         other = next((x for test in tests for x in test.args if not _mentions(x, own)), None)
         if other is None or any(x is not reg and _mentions(x, own) for x in values):
             return None
-        link = _Link(reg, Combine.EXTREME, other)
+        link = Link(reg, Combine.EXTREME, other)
     reduction = Reduction(turn.site, link.combine, turn.inputs.index(reg))
     callee = method("shortcuts", Turns.predict, reduction)
     turn.body.insert(position, Call(first.at, (reg,), (reg, link.term), Opcode.SHORTCUT, callee))
@@ -294,7 +294,7 @@ def _update(load: Access, store: Access) -> Step | None:
     (old,) = load.targets
     if len(store.args) != 2 or not _is_same(load.args[0], store.args[0]):
         return None
-    link = _link(store.args[1], {old})
+    link = link_in(store.args[1], {old})
     if link is None or link.rest is not old or not link.exact or link.term.dtype != old.dtype:
         return None
     if old.dtype.kind == "f" and link.combine not in _OPERATORS.values():

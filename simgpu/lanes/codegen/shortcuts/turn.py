@@ -40,6 +40,7 @@ _PURE = {
 # A turn that reaches one of these is left to the general code.
 _DECLINED = (Opcode.FAIL, Opcode.PRINT)
 _PLAIN_STEPS = (steps.Set, steps.Choose, steps.Forget, If, Scope, Loop, Exit)
+_PLAIN_ACCESSES = (AccessKind.READ, AccessKind.SEED, AccessKind.WRITE, AccessKind.REWRITE)
 _ATOMICS = ("ADD", "MIN", "MAX", "AND", "OR", "XOR", "XCHG", "CMPXCHG")
 
 
@@ -54,10 +55,12 @@ def is_understood(loop: Loop) -> bool:
 
 def _is_known_step(step: Step) -> bool:
     if type(step) is Access:
-        if step.site.atomic:
-            of_1_2 = step.site.ordering is RELAXED and step.site.atomic.name in _ATOMICS
-            return of_1_2 and step.site.kind is AccessKind.ATOMIC
-        return step.site.kind in (AccessKind.READ, AccessKind.SEED, AccessKind.WRITE)
+        site = step.site
+        if site.atomic is None:
+            return site.kind in _PLAIN_ACCESSES
+        exact = site.dtype.kind != "f" or site.atomic is AtomicOp.XCHG
+        of_1_2 = site.ordering is RELAXED and site.atomic.name in _ATOMICS and exact
+        return of_1_2 and site.kind is AccessKind.ATOMIC and not site.polls
     if type(step) is Call:
         pure = step.opcode is Opcode.BUILTIN and not step.callee.takes_lanes
         return pure or step.opcode in (Opcode.SUBSCRIPT, Opcode.SHORTCUT, *_DECLINED)
@@ -106,7 +109,8 @@ class Turn:
         self.changed = [reg for reg in self.inputs if reg in assigned]
         self.invariant = set(self.inputs) - assigned
         self.has_loop = any(isinstance(step, Loop) for step in inside)
-        self.forgets = any(isinstance(step, steps.Forget) for step in inside)
+        self.forgotten = [step.args[0] for step in inside if isinstance(step, steps.Forget)]
+        """These are the addresses of the variables in memory that a turn declares."""
         read = {*self.inputs, *(reg for step in inside for reg in steps.registers(step.args))}
         atomics = [step for step in inside if isinstance(step, Access) and step.site.atomic]
         kinds = {step.site.atomic for step in atomics}
@@ -117,6 +121,14 @@ class Turn:
             and all(read.isdisjoint(step.targets) for step in atomics)
         )
         """No order of the atomics could show."""
+        nested = {x for step in inside if isinstance(step, Loop) for x in steps.walk(step.body)}
+        self.takes_tickets = (
+            not self.atomics_commute
+            and kinds == {AtomicOp.ADD}
+            and len(atomics) == 1
+            and nested.isdisjoint(atomics)
+        )
+        """Its only atomic is an addition whose result is used, at most once in a turn."""
 
     def _copied(self, body: Body) -> Body:
         result: Body = []
