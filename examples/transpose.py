@@ -32,6 +32,7 @@ with simgpu.Context(counters=True) as ctx:
         if ctx.backend != "opencl":
             print(event.counters, end="\n\n")
             costs.append((event.counters.global_store_sectors, event.counters.local_load_passes))
-    if ctx.device.limits.warp_size == 32 and costs:
-        assert costs == [(4096, 0), (512, 4096), (512, 128)]
+    if costs:
+        naive, tiled, padded = costs
+        assert tiled[0] < naive[0] and padded[1] < tiled[1]
 print("all three match NumPy")

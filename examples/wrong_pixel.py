@@ -26,10 +26,8 @@ expected = (padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]) // 3
 with simgpu.Context(record=True) as ctx:
 
     def blurred(sum_type):
-        out, blur = (
-            ctx.empty((N, N), np.uint8),
-            ctx.program(SOURCE, options=f"-DSUM={sum_type}").blur,
-        )
+        blur = ctx.program(SOURCE, options=f"-DSUM={sum_type}").blur
+        out = ctx.empty((N, N), np.uint8)
         blur(out, ctx.array(image), N, global_size=(N, N))
         return out
 
