@@ -18,6 +18,17 @@ TARGETS = {"counters": 5, "coverage": 1.5, "record": 1.5}
 ROUNDS = 9
 
 
+def lone_transpose(n=128):
+    source = """
+    __kernel void transpose(__global float *out, __global const float *in, int n) {
+        for (int y = 0; y < n; y++)
+            for (int x = 0; x < n; x++) out[x * n + y] = in[y * n + x];
+    }"""
+    matrix = np.arange(n * n, dtype=np.float32).reshape(n, n)
+    args = (np.zeros_like(matrix), matrix, np.int32(n))
+    return kernels.Case(source, "transpose", args, (1,), (1,), 0, matrix.T)
+
+
 def context(mode):
     """Coverage belongs to a checked run, so that context is made in one."""
     settings = RunSettings(wishes=Wishes(coverage=mode == "coverage"))
@@ -52,7 +63,9 @@ def compare(case):
 
 def main():
     wide = kernels.THE_SET | ({} if missing_packages() else kernels.PUBLISHED)
-    results = {name: compare(make()) for name, make in (wide | kernels.BAD_CASES).items()}
+    # A loop takes no shortcut while it is counted, so the loop that gains most loses most here.
+    narrow = kernels.BAD_CASES | {"one work-item's transpose, 128 x 128": lone_transpose}
+    results = {name: compare(make()) for name, make in (wide | narrow).items()}
 
     def row(name, time, ratios):
         return [name, time, *(f"{ratio:.2f}" for ratio in ratios)]
