@@ -12,6 +12,8 @@ QUICK = (
     "simulator",
     "narrow",
     "memory",
+    "inspection",
+    "nsight",
     "verdicts",
     "parting",
 )
