@@ -84,7 +84,11 @@ class Step:
     def listed_variables(self) -> list[str]:
         """Return the work-item's own variables, each as `name = value`."""
         own = (each for each in self.variables.items() if each[0] not in self.shared)
-        return [f"{name} = {shown_value(value)}" for name, value in own]
+        return [
+            f"{name} = {shown_value(value)}"
+            for name, value in own
+            if not _says_nothing(name, value)
+        ]
 
 
 class Steps(list[Step]):
@@ -170,6 +174,11 @@ class Origin:
         )
 
 
+def _says_nothing(name: str, value: Any) -> bool:
+    """Say whether a pointer or an image is just its own argument, which is not worth showing."""
+    return isinstance(value, str) and value in (name, f"&{name}[0]")
+
+
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, list) or bool(getattr(value, "shape", ()))
 
@@ -235,8 +244,8 @@ def _listing(steps: Sequence[Step], positions: Sequence[int]) -> Iterator[str]:
             if entered and step.depth:
                 rows.append(("", f"{indent}{step.function}():", []))
             before = frames[-1]
-            if not position:  # the arguments are the same for all, and a pointer says nothing
-                before = {name: x for name, x in step.variables.items() if str(x) == f"&{name}[0]"}
+            if not position:
+                before = {name: x for name, x in step.variables.items() if _says_nothing(name, x)}
             effects = [f"read {each}" for each in step.reads]
             effects += [*_changes(step, before), *map(shown_value, step.conditions)]
             effects += [f"write {each}" for each in step.writes]
