@@ -121,6 +121,7 @@ def test_json_is_written_where_the_command_was_given(run, tmp_path):
         "failed": [],
         "held": [],
         "refused": [],
+        "counters": [],
     }
     assert finding["site"] == {"filename": str(tmp_path / "script.py"), "lineno": 5}
     keys = ("kind", "kernel", "line", "work_item", "count")

@@ -75,9 +75,10 @@ class Inventory:
         return self._reader.target(caller_frame()) or f"{kind} {ref.number + 1}"
 
     def add_buffer(self, storage: Storage) -> Ref:
-        ref = self._refs[storage] = Ref(False, len(self._buffers))
+        ref = Ref(False, len(self._buffers))
         name = self._name(storage.name, ref)
         self._buffers.append(BufferRecord(name, storage.grid, storage.site, self._now()))
+        self._refs[storage] = ref
         dropped, now = self._dropped, self._now
         weakref.finalize(storage, lambda: dropped.setdefault(ref.number, now()))
         return ref
@@ -97,10 +98,11 @@ class Inventory:
         if (ref := self._refs.get(owner)) is not None:
             self._memories[ref.number] = replace(self._memories[ref.number], filled=filled)
             return
-        ref = self._refs[owner] = Ref(True, len(self._memories))
+        ref = Ref(True, len(self._memories))
         facts = (self._name(name, ref), nbytes, kind, device, caller_site(), self._now())
         unified = self._manager.limits[device].unified_memory
         self._memories.append(MemoryRecord(*facts, filled, unified))
+        self._refs[owner] = ref  # last, so that no interruption leaves a ref with no record
         if handle is not None:
             self._explicit[id(handle)], self._handle_ids[ref] = (handle, ref), id(handle)
         if address is not None:
