@@ -1,6 +1,8 @@
 """Every atomic function of C11 on every type, with the specification read step by step."""
 
 import operator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,14 @@ from tests.lanes.builtins.values import EDGES, argument, ulps_apart
 
 HELD = ("int", "uint", "long", "ulong", "half", "float", "double")
 _ITEMS = EDGES**2
+
+
+class _Call(NamedTuple):
+    text: str
+    expected: Callable
+
+    def __str__(self):
+        return self.text
 
 
 def _same_bits(a, b):
@@ -40,10 +50,14 @@ def _calls(element):
         )
 
 
+def calls_on(element):
+    return [_Call(*each) for each in _calls(element)]
+
+
 @np.errstate(all="ignore")
-def disagreements(machine, element):
-    """Return how many calls a machine was given, and those on which it breaks the specification."""
-    calls, (a, b) = list(_calls(element)), (argument(element, n)[:_ITEMS] for n in (0, 1))
+def disagreements(machine, element, part=slice(None)):
+    """Return the calls on which a machine breaks the specification."""
+    calls, (a, b) = calls_on(element)[part], (argument(element, n)[:_ITEMS] for n in (0, 1))
     lines = [
         "#pragma OPENCL EXTENSION cl_khr_fp16 : enable",
         f"kernel void k(global atomic_{element} *objects, global {element} *out,",
@@ -64,5 +78,5 @@ def disagreements(machine, element):
                 differs &= got != want
             if len(at := np.flatnonzero(differs)):
                 at = at[0]
-                wrong.append(f"{element} {text} on {a[at]} and {b[at]}: {got[at]}, not {want[at]}")
-    return len(calls), wrong
+                wrong.append(f"{text} on {element}: {got[at]}, not {want[at]}, for {a[at], b[at]}")
+    return wrong

@@ -37,6 +37,9 @@ class Collective(NamedTuple):
     defined: str = "1"
     """This is C for where there is a result."""
 
+    def __str__(self):
+        return self.call
+
 
 def inputs(element):
     """Return edge values, such as have one order, and such as give one sum or product."""
@@ -180,7 +183,7 @@ def _votes():
     yield Collective("rank + 10 * size", lambda lane: lane.rank + 10 * lane.size)
 
 
-def collectives_on(element):
+def calls_on(element):
     return [*_arithmetic(element), *_exchanges(element), *(_votes() if element == "int" else ())]
 
 
@@ -215,9 +218,9 @@ def _expected(collective, values):
 
 
 @np.errstate(all="ignore")
-def disagreements(machine, element):
-    """Return how many calls a machine was given, and those on which it breaks the specification."""
-    calls, values = collectives_on(element), inputs(element)
+def disagreements(machine, element, part=slice(None)):
+    """Return the calls on which a machine breaks the specification."""
+    calls, values = calls_on(element)[part], inputs(element)
     out = np.zeros((len(calls), ITEMS), SCALARS[element].dtype)
     args = [out, ACTIVE.astype(np.uint8), PICKS, *values.values()]
     result = machine(source_of(element, calls)).run("k", args, ITEMS, GROUP)
@@ -226,5 +229,5 @@ def disagreements(machine, element):
     for call, got in zip(calls, result.arrays[0], strict=True):
         want = _expected(call, values[call.values])
         if len(at := np.flatnonzero((got != want) & ((got == got) | (want == want)))):
-            wrong.append(f"{element} {call.call} in item {at[0]}: {got[at[0]]}, not {want[at[0]]}")
-    return len(calls), wrong
+            wrong.append(f"{call.call} on {element}: {got[at[0]]}, not {want[at[0]]}, at {at[0]}")
+    return wrong

@@ -121,5 +121,7 @@ def disagreements(machine, driver, excused, ulps):
             limit = 16 if call.name in ("mad", "mix", "smoothstep") else ulps * bool(call.ulps)
             if len(at := np.flatnonzero(compared & (ulps_apart(got, want) > limit))):
                 shown = [arg[at[0]] for arg in call.inputs]
-                wrong.append(f"{call} of {shown}: {got[at[0]]!r}, not {want[at[0]]!r}")
-    return len(wanted), wrong
+                wrong.append(
+                    f"{call.name} on {call.args}: {got[at[0]]}, not {want[at[0]]}, for {shown}"
+                )
+    return wrong

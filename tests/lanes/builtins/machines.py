@@ -119,8 +119,8 @@ def driver_format(image):
 
 
 class Driven:
-    def __init__(self, source, options=""):
-        self.queue = driver_queue()
+    def __init__(self, source, options="", queue=None):
+        self.queue = queue or driver_queue()
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program = cl.Program(self.queue.context, source).build(f"-w {options}", cache_dir=False)
         self.kernel = functools.cache(lambda name: cl.Kernel(program, name))

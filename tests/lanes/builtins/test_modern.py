@@ -22,16 +22,16 @@ def run(source, args, size, local, **options):
 
 @pytest.mark.parametrize("element", [*NUMBERS, "half"])
 def test_collectives_give_what_the_specification_says(element):
-    assert not collectives.disagreements(Modern, element)[1]
+    assert not collectives.disagreements(Modern, element)
 
 
 @pytest.mark.parametrize("element", c11_atomics.HELD)
 def test_atomics_give_what_the_specification_says(element):
-    assert not c11_atomics.disagreements(Modern, element)[1]
+    assert not c11_atomics.disagreements(Modern, element)
 
 
 def test_built_ins_on_half_give_the_rounded_result_of_a_wider_type():
-    assert not halves.disagreements(Modern, Driven, excused, ulps=1)[1]
+    assert not halves.disagreements(Modern, Driven, excused, ulps=1)
 
 
 def test_ctz_counts_trailing_zeros():

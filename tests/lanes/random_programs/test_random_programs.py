@@ -1,10 +1,12 @@
 import contextlib
 
+import numpy as np
 import pytest
 
 from tests.clc.pocl import is_the_judge
-from tests.lanes.builtins.machines import driver_queue
-from tests.lanes.random_programs.compare import NO_ANSWER, PROGRAMS_PER_BUILD, Comparison
+from tests.lanes.builtins.machines import LATEST, Simulated, driver_queue
+from tests.lanes.random_programs import modern
+from tests.lanes.random_programs.compare import NO_ANSWER, PROGRAMS_PER_BUILD, Comparison, run
 
 
 @pytest.fixture(scope="module")
@@ -27,3 +29,18 @@ def test_a_program_that_may_be_undefined_has_a_finding_or_gives_the_drivers_bits
         problems = [comparison.problem(seed) for seed in range(PROGRAMS_PER_BUILD)]
     assert not any(problems)
     assert 0 < comparison.reported.total() < PROGRAMS_PER_BUILD
+
+
+def test_programs_in_opencl_c_3_are_silent_and_the_same_without_the_optimiser():
+    for seed in range(12):
+        program = modern.generate(seed)
+        optimized, plain = (
+            run(
+                Simulated(modern.PRELUDE + program.source, optimize, [LATEST]),
+                program,
+                seed=optimize,
+            )
+            for optimize in (True, False)
+        )
+        assert not (optimized.findings or plain.findings), program.source
+        assert all(map(np.array_equal, optimized.arrays, plain.arrays)), program.source
