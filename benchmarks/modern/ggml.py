@@ -46,7 +46,7 @@ def _sources(work):
 
 
 def _intel_builds(source):
-    return bool(intel.machine(source))
+    return bool(intel.machine(source, f"{LATEST} -cl-opt-disable"))  # or it takes minutes on some
 
 
 def _refusal(source):

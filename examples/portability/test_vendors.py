@@ -16,14 +16,14 @@ N, GROUP = 1024, 128
 VALUES = np.random.default_rng(0).integers(-100, 100, N, np.int32)
 
 
-def build(ctx, source):
+def build(gpu, source):
     """Use the newest language that the device has, and tell the kernel the size of a warp."""
-    limits = ctx.device.limits
+    limits = gpu.device.limits
     options = f"-cl-std=CL{limits.opencl} -DWARP={limits.warp_size} -DGROUP={GROUP}"
-    return ctx.program(source, options=f"{options} -DFIXED={os.environ.get('FIXED', 0)}")
+    return gpu.program(source, options=f"{options} -DFIXED={os.environ.get('FIXED', 0)}")
 
 
-def test_each_warp_counts_its_positive_values(ctx):
+def test_each_warp_counts_its_positive_values(gpu):
     """AMD's warps have 64 lanes, and a mask of 32 bits folds one half onto the other."""
     source = """
     #define WORDS (FIXED ? (WARP + 31) / 32 : 1)
@@ -37,13 +37,13 @@ def test_each_warp_counts_its_positive_values(ctx):
         for (int word = 0; word < WORDS; word++) total += popcount(masks[warp][word]);
         if (lane == 0) counts[get_global_id(0) / WARP] = total;
     }"""
-    warp = ctx.device.limits.warp_size
-    counts = ctx.empty(N // warp, np.int32)
-    build(ctx, source)["count"](counts, ctx.array(VALUES), global_size=N, local_size=GROUP)
+    warp = gpu.device.limits.warp_size
+    counts = gpu.empty(N // warp, np.int32)
+    build(gpu, source)["count"](counts, gpu.array(VALUES), global_size=N, local_size=GROUP)
     np.testing.assert_array_equal(counts.numpy(), (VALUES > 0).reshape(-1, warp).sum(axis=1))
 
 
-def test_a_checksum_has_64_bits(ctx):
+def test_a_checksum_has_64_bits(gpu):
     """Apple's GPUs have no atomics on 64 bits, so the build fails."""
     source = """
     kernel void checksum(global ulong *sum, global const int *x) {
@@ -55,13 +55,13 @@ def test_a_checksum_has_64_bits(ctx):
         atom_xor(sum, part);
     #endif
     }"""
-    total = ctx.zeros(1, np.uint64)
-    build(ctx, source)["checksum"](total, ctx.array(VALUES), global_size=N, local_size=GROUP)
+    total = gpu.zeros(1, np.uint64)
+    build(gpu, source)["checksum"](total, gpu.array(VALUES), global_size=N, local_size=GROUP)
     parts = VALUES.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     assert total.item() == np.bitwise_xor.reduce(parts)
 
 
-def test_each_group_adds_up_its_values(ctx):
+def test_each_group_adds_up_its_values(gpu):
     """Mali's sub-groups have 16 lanes, so there are more partial sums than the array holds."""
     source = """
     kernel void sums(global int *out, global const int *x) {
@@ -79,6 +79,6 @@ def test_each_group_adds_up_its_values(ctx):
         for (int n = 0; n < count; n++) total += parts[n];
         if (get_local_id(0) == 0) out[get_group_id(0)] = total;
     }"""
-    out = ctx.empty(N // GROUP, np.int32)
-    build(ctx, source)["sums"](simgpu.out(out), ctx.array(VALUES), global_size=N, local_size=GROUP)
+    out = gpu.empty(N // GROUP, np.int32)
+    build(gpu, source)["sums"](simgpu.out(out), gpu.array(VALUES), global_size=N, local_size=GROUP)
     np.testing.assert_array_equal(out.numpy(), VALUES.reshape(-1, GROUP).sum(axis=1))

@@ -81,7 +81,7 @@ def _constant_bytes(variables: set[ir.Variable]) -> int:
         new = {relocation.target for relocation in pending.pop().relocations} - found
         found |= new
         pending += new
-    return sum(variable.type.size for variable in found)
+    return sum(variable.type.size for variable in found if variable.space == "constant")
 
 
 def _lasting_variables(parser: Parser) -> tuple[ir.Variable, ...]:

@@ -14,9 +14,13 @@ COUNTER = """
 constant int STEPS[2] = {1, 100};
 int counts[2] = {5};
 global int *current = counts;
-constant int *step = STEPS;
-kernel void count(global int *out) { static int calls; out[0] = *current += *step; out[1] = ++calls; }
-kernel void advance() { current++; step = &STEPS[1]; }
+constant int *by = STEPS;
+kernel void count(global int *out) {
+    static int calls;
+    out[0] = *current += *by;
+    out[1] = ++calls;
+}
+kernel void advance() { current++; by = &STEPS[1]; }
 """
 
 
@@ -40,19 +44,26 @@ def test_variables_last_as_long_as_their_program(modern):
     assert count(program) == [100, 3]
 
 
+def test_only_the_constants_that_a_kernel_reaches_count_against_the_limit(modern):
+    table = "constant double T[10000] = {1}; kernel void k(global double *x) { *x = %s; }"
+    assert modern.program(table % "1")["k"]
+    with pytest.raises(simgpu.BuildError, match="80000 bytes of __constant"):
+        modern.program(table % "T[(int)*x]")
+
+
 @pytest.mark.parametrize("ordered", [False, True])
 def test_two_queues_race_on_a_variable_unless_an_event_orders_them(ordered):
-    with simgpu.Context("sim", profile="modern", hazards="collect") as ctx:
+    with simgpu.Context("sim", profile="modern", on_finding="collect") as ctx:
         kernel = ctx.program("int n; kernel void k() { n++; }", options=LATEST)["k"]
-        first = kernel(global_size=1, queue=ctx.device.create_queue())
-        kernel(global_size=1, queue=ctx.device.create_queue(), after=[first] * ordered)
+        first = kernel(global_size=1, queue=ctx.device.new_queue())
+        kernel(global_size=1, queue=ctx.device.new_queue(), after=[first] * ordered)
         ctx.finish()
         assert [finding.kind for finding in ctx.findings] == ["queue-race"] * (not ordered)
 
 
 def test_check_leaves_each_side_its_own_variables():
     source = "float sum = 1; kernel void k(global float *out) { *out = sum += sqrt(sum); }"
-    with simgpu.Context("check") as ctx:
+    with simgpu.Context("check:sim", profile="modern") as ctx:
         kernel, out = ctx.program(source, options=LATEST)["k"], ctx.empty(1)
         for _ in range(2):
             kernel(out, global_size=1)
@@ -62,7 +73,14 @@ def test_check_leaves_each_side_its_own_variables():
 
 @pytest.mark.parametrize(
     ("profile", "required", "size"),
-    [("modern", 0, 32), ("amd", 0, 64), ("amd", 8, 64), ("intel", 0, 16), ("intel", 8, 8), ("mali", 0, 16)],
+    [
+        ("modern", 0, 32),
+        ("amd", 0, 64),
+        ("amd", 8, 64),
+        ("intel", 0, 16),
+        ("intel", 8, 8),
+        ("mali", 0, 16),
+    ],
 )
 def test_a_sub_group_has_the_profiles_size_unless_the_kernel_may_choose(profile, required, size):
     source = f"__attribute__((intel_reqd_sub_group_size({required})))" * bool(required)
@@ -98,7 +116,11 @@ def test_counters_and_replay_follow_the_new_functions():
         steps = {step.line: step for step in event.steps(33)}
         assert steps[3].variables["sum"] == sum(range(32, 40)) / 2
         assert [len(steps[line].writes) for line in (4, 5)] == [0, 1]
-        assert (event.counters.atomics, out.origin(33).work_item, n.origin(1).line) == (80, (33,), 5)
+        assert (event.counters.atomics, out.origin(33).work_item, n.origin(1).line) == (
+            80,
+            (33,),
+            5,
+        )
 
 
 @pytest.mark.parametrize(

@@ -321,11 +321,6 @@ def initialise_constant(p: Parser, variable: ir.Variable) -> None:
     for part, effects, value in entries:
         target, addend = static.constant_address(value) or (None, 0)
         if isinstance(value.type, Pointer) and target and target.space in ("constant", "global"):
-            if target.space != variable.space:
-                raise value.pos.unsupported(
-                    f"a __{variable.space} variable that starts as a pointer to a "
-                    f"__{target.space} one; take the address where it is used"
-                )
             relocations.append(ir.Relocation(part.offset, target, addend))
             continue
         constant = value if isinstance(value, ir.Const) else static.read_constant(value)

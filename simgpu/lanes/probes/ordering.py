@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simgpu.clc import ir
-from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
+from simgpu.clc.ir import GLOBAL_FENCE, IMAGE_FENCE, LOCAL_FENCE
 from simgpu.lanes.codegen import steps
 from simgpu.lanes.codegen.analysis.points_to import PointsTo
 from simgpu.lanes.codegen.lowered import LoweredKernel
@@ -36,7 +36,7 @@ from simgpu.lanes.values.taint import plain
 
 _UNIT = "ordering"
 _FENCES = {"local": LOCAL_FENCE, "global": GLOBAL_FENCE}
-_BOTH = LOCAL_FENCE | GLOBAL_FENCE
+_ALL = LOCAL_FENCE | GLOBAL_FENCE | IMAGE_FENCE
 _WIDEST = {LOCAL_FENCE: MemoryScope.GROUP, GLOBAL_FENCE: MemoryScope.DEVICE}
 
 
@@ -71,11 +71,11 @@ class MemoryOrder(Probe):
 def _spaces_to_follow(kernel: LoweredKernel, flat: list[Step], synchronizes: bool) -> int:
     """Return the flags of the spaces in which barriers of whole groups do not tell all."""
     points_to = PointsTo(kernel)
-    ordered, narrow, contested = _BOTH * synchronizes, 0, 0
+    ordered, narrow, contested = _ALL * synchronizes, 0, 0
     read, updated = set(), set()
     for step in flat:
         if isinstance(step, steps.SubGroupBarrier):
-            ordered |= int(step.args[0].value) if isinstance(step.args[0], Lit) else _BOTH
+            ordered |= int(step.args[0].value) if isinstance(step.args[0], Lit) else _ALL
         kind = steps.kind_of(step)
         for object in () if kind is None else points_to.of(step.args[0]):
             if not (fence := _FENCES.get(object.space)):
@@ -84,7 +84,7 @@ def _spaces_to_follow(kernel: LoweredKernel, flat: list[Step], synchronizes: boo
                 narrow |= fence * (step.site.ordering.scope < _WIDEST[fence])
                 updated.add(object)
             elif kind in (AccessKind.WRITE, AccessKind.REWRITE):
-                contested |= fence
+                contested |= IMAGE_FENCE if object.read_write else fence
             elif not object.const:
                 read.add(object)
     # Two arguments may be one buffer, so any two objects of a space may meet.
@@ -157,7 +157,8 @@ class _Events(ProbeUnit):
             turns = turns | np.where(writes & (old != desired), 1, 2 * (old == held)) << ITEM_BITS
         ordering, reads = site.ordering, site.atomic is not AtomicOp.STORE
         for fence, order in self._orders.items():
-            direct = (spaces == fence) | (ordering.sequential & (spaces != 0))
+            both = ordering.sequential and fence != IMAGE_FENCE
+            direct = (spaces == fence) | (both & (spaces != 0))
             # In another space, an atomic still carries what a fence releases in this one.
             carrier = Ordering(scope=ordering.scope)
             parts = [(ordering, direct), (carrier, ~direct & (spaces != 0))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from simgpu.clc.ir import GLOBAL_FENCE, LOCAL_FENCE
+from simgpu.clc.ir import GLOBAL_FENCE, IMAGE_FENCE, LOCAL_FENCE
 from simgpu.lanes.findings import Findings
 from simgpu.lanes.memory.regions import Segment
 from simgpu.lanes.races.clock import Clock, StampFormat
@@ -41,7 +41,8 @@ class RaceDetector:
         Return the happens-before of each, which the caller is to tell of those events.
         """
         self._numbering = numbering = Numbering(self._chunks.grid, self._format.has_copies)
-        self._orders = {x: HappensBefore(numbering, scopes) for x in self.fences if x & fences}
+        followed = (each for each in (LOCAL_FENCE, GLOBAL_FENCE, IMAGE_FENCE) if each & fences)
+        self._orders = {each: HappensBefore(numbering, scopes) for each in followed}
         return self._orders
 
     def watch(self, segment: Segment, fence: int) -> None:
