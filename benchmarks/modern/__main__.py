@@ -7,13 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.modern import builtins, ggml, intel, programs
+from benchmarks.modern import builtins, cost, ggml, intel, programs
 
 PARTS = {
     "builtins": builtins.main,
     "programs": programs.main,
     "races": programs.races,
     "ggml": ggml.main,
+    "cost": cost.main,
 }
 
 

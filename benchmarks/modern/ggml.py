@@ -88,8 +88,9 @@ def _launches():
         rows | {"ne": ROWS * COLUMNS, "group_size": COLUMNS},
     )
     masked = rows | {"src1": _matrix(f16, seed=2), "src2": np.zeros(1, f32)}
-    yield "softmax_f16", "kernel_soft_max_f16", 32 * ROWS, 32, masked
-    yield "softmax_4_f16", "kernel_soft_max_4_f16", 32 * ROWS, 32, masked
+    # These two require no size of sub-group, so their groups are within any.
+    yield "softmax_f16", "kernel_soft_max_f16", 4 * ROWS, 4, masked
+    yield "softmax_4_f16", "kernel_soft_max_4_f16", 4 * ROWS, 4, masked
     yield "silu", "kernel_silu_f16", ROWS * COLUMNS, 64, halves
     yield "silu", "kernel_silu_f16_4", ROWS * COLUMNS // 4, 64, halves
     yield (
@@ -104,14 +105,13 @@ def _launches():
     yield "mul_mv_f16_f32_1row", "kernel_mul_mat_f16_f32_1row", 32 * ROWS, 32, halves | product
     both = halves | product | {"src1": _matrix(f16, 1, 3)}
     yield "mul_mv_f16_f16", "kernel_mul_mat_f16_f16", 32 * ROWS, 32, both
-    for format, nbytes in (("q4_0", 16), ("q4_0_f32_v", 16)):
-        name = format if "f32" in format else f"{format}_f32"
+    for name in ("q4_0_f32", "q4_0_f32_v"):
         yield (
             f"mul_mv_{name}",
             f"kernel_mul_mat_{name}",
             4 * ROWS,
             16,
-            product | {"src0": _quantised(nbytes)},
+            product | {"src0": _quantised(16)},
         )
     yield (
         "mul_mv_q8_0_f32",

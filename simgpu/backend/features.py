@@ -38,6 +38,7 @@ EXTENSIONS = BASIC | {
     "cl_intel_subgroups_short",
     "cl_khr_fp16",
     "cl_khr_fp64",
+    "cl_khr_integer_dot_product",
     "cl_khr_subgroup_ballot",
     "cl_khr_subgroup_clustered_reduce",
     "cl_khr_subgroup_extended_types",
@@ -53,6 +54,7 @@ SVM = "coarse_grain_svm"
 HOST_FEATURES = frozenset({NON_UNIFORM_GROUPS, SVM})
 """What OpenCL 3.0 reports by a query of the device, with no macro."""
 
+DOT_INPUTS = frozenset(f"__opencl_c_integer_dot_product_input_4x8bit{x}" for x in ("", "_packed"))
 C_FEATURES = frozenset(
     {
         "__opencl_c_3d_image_writes",
@@ -64,6 +66,7 @@ C_FEATURES = frozenset(
         "__opencl_c_generic_address_space",
         "__opencl_c_images",
         "__opencl_c_int64",
+        *DOT_INPUTS,
         "__opencl_c_program_scope_global_variables",
         "__opencl_c_read_write_images",
         "__opencl_c_subgroups",
@@ -76,7 +79,7 @@ NEED_3_0 = C_FEATURES | HOST_FEATURES
 KNOWN = EXTENSIONS | NEED_3_0
 
 
-OPENCL_2 = NEED_3_0 - DOUBLE - {"__opencl_c_subgroups"}
+OPENCL_2 = NEED_3_0 - DOUBLE - DOT_INPUTS - {"__opencl_c_subgroups"}
 """What every device of OpenCL 2.0 has."""
 
 

@@ -25,6 +25,7 @@ _FP_CONFIG = sum(
 )
 _TYPES = sum(cl.names(cl.device_type)) - cl.device_type.ALL
 _FLOAT_ATOMICS = 0x70007
+_BOTH_INPUTS = 3
 """Loads and stores, sums, and minima and maxima, in global and in local memory."""
 
 
@@ -112,7 +113,10 @@ def _of_any_version(limits: Limits) -> Answers:
         "DOUBLE_FP_ATOMIC_CAPABILITIES_EXT": (
             _FLOAT_ATOMICS * has("cl_ext_float_atomics") * limits.fp64
         ),
-        "HALF_FP_ATOMIC_CAPABILITIES_EXT": 0,
+        "HALF_FP_ATOMIC_CAPABILITIES_EXT": (
+            _FLOAT_ATOMICS * has("cl_ext_float_atomics") * has("cl_khr_fp16")
+        ),
+        "INTEGER_DOT_PRODUCT_CAPABILITIES_KHR": _BOTH_INPUTS * has("cl_khr_integer_dot_product"),
         **{f"{name}_FP_CONFIG": _FP_CONFIG * widths[name] for name in ("HALF", "DOUBLE")},
         **{f"PREFERRED_VECTOR_WIDTH_{name}": width for name, width in widths.items()},
         **{f"NATIVE_VECTOR_WIDTH_{name}": width for name, width in widths.items()},

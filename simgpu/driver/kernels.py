@@ -159,7 +159,8 @@ class Kernel(Counted):
     def sub_group_info(self, device: Device | None, query: int, given: Sequence[int]) -> Any:
         """`given` is a local size, or a count of sub-groups."""
         chosen = self._device(device)
-        chosen.require("sub-groups", "cl_khr_subgroups")
+        if "__opencl_c_subgroups" not in chosen.limits.simulated_extensions:
+            chosen.require("sub-groups", "cl_khr_subgroups")
         size = self.signature.sub_group_size or chosen.limits.warp_size
         largest = group_limit(self.signature, chosen.limits)
         answers: dict[str, Any] = {

@@ -189,6 +189,12 @@ def _pure_rows() -> Iterator[_Row]:
         yield _Row(f"{prefix}length", "S(T)", elements, _GEOMETRIC)
         yield _Row(f"{prefix}normalize", "T(T)", elements, _GEOMETRIC)
     yield _Row("dot", "S(T,T)", _FLOATS, _GEOMETRIC)
+    for signs in ("uu", "ss", "us", "su"):
+        sum_, needs = "uint" if signs == "uu" else "int", ("cl_khr_integer_dot_product",)
+        vectors = ",".join("uchar4" if sign == "u" else "char4" for sign in signs)
+        for suffix, factors in (("", vectors), (f"_4x8packed_{signs}_{sum_}", "uint,uint")):
+            yield _Row(f"dot{suffix}", f"{sum_}({factors})", needs=needs)
+            yield _Row(f"dot_acc_sat{suffix}", f"{sum_}({factors},{sum_})", needs=needs)
 
     for n in (2, 4, 8, 16):
         yield _Row("shuffle", f"T(S{n},U)", _NUMBERS, (2, 4, 8, 16))

@@ -14,7 +14,7 @@ _LACKING = {
     "OpenCL 2.0's pipes": r"\w*(read|write)_pipe|get_pipe_\w+|pipe|\w*reserve_id(_t)?",
     "OpenCL 2.0's device-side enqueue": r"""enqueue_(kernel|marker)|get_default_queue|ndrange_\w+
         |queue_t|clk_event_t|get_kernel_\w+|(retain|release|is_valid)_event|create_user_event""",
-    "an extension": r"""(sub|work)_group_\w+|dot_(acc_sat|4x8packed)\w*|bit_reverse
+    "an extension": r"""(sub|work)_group_\w+|bit_reverse
         |bitfield_(insert|extract_\w+)""",
     "an image extension": r"image2d_\w*(depth|msaa)\w*_t",
     "a vendor's extension": r"(amd|intel|arm|qcom)_\w+",

@@ -177,7 +177,7 @@ def _votes():
     for name in ("eq", "ge", "gt", "le", "lt"):
         holds = getattr(operator, name)
         yield Collective(
-            f"get_sub_group_{name}_mask().x & ((1 << size) - 1)",
+            f"get_sub_group_{name}_mask().x & UINT_MAX >> (32 - size)",
             lambda x, holds=holds: sum(holds(n, x.rank) << n for n in x.x),
         )
     yield Collective("rank + 10 * size", lambda lane: lane.rank + 10 * lane.size)
@@ -204,17 +204,26 @@ def source_of(element, calls):
     return "\n".join([*lines, "}"])
 
 
-def _expected(collective, values):
+def expected_of(collective, values, active, picks, groups, sub_group_size):
+    """Return what the active work-items get. `groups` has the work-items of each, by local id."""
     expected = np.zeros_like(values)
-    width = GROUP if "work_group" in collective.call else SIZE
-    active = ACTIVE | (not collective.some)
-    for item in np.flatnonzero(active).tolist():
-        rank = item % GROUP % width
-        size = min(width, GROUP - item % GROUP + rank)
-        team = {n: values[item - rank + n] for n in range(size) if active[item - rank + n]}
-        result = collective.expected(Lane(rank, size, team, int(PICKS[item])))
-        expected[item] = 0 if result is None else result
+    for group in groups:
+        width = len(group) if "work_group" in collective.call else sub_group_size
+        for members in (group[start : start + width] for start in range(0, len(group), width)):
+            team = {rank: values[item] for rank, item in enumerate(members) if active[item]}
+            for rank in team:
+                result = collective.expected(
+                    Lane(rank, len(members), team, int(picks[members[rank]]))
+                )
+                expected[members[rank]] = (
+                    0 if result is None else np.array(result).astype(values.dtype)
+                )
     return expected
+
+
+def first_difference(got, want):
+    differs = np.flatnonzero((got != want) & ((got == got) | (want == want)))
+    return f"{got[differs[0]]}, not {want[differs[0]]}, at {differs[0]}" if len(differs) else None
 
 
 @np.errstate(all="ignore")
@@ -225,9 +234,9 @@ def disagreements(machine, element, part=slice(None)):
     args = [out, ACTIVE.astype(np.uint8), PICKS, *values.values()]
     result = machine(source_of(element, calls)).run("k", args, ITEMS, GROUP)
     assert not result.findings, result.findings[0]
-    wrong = []
+    wrong, groups = [], np.arange(ITEMS).reshape(-1, GROUP)
     for call, got in zip(calls, result.arrays[0], strict=True):
-        want = _expected(call, values[call.values])
-        if len(at := np.flatnonzero((got != want) & ((got == got) | (want == want)))):
-            wrong.append(f"{call.call} on {element}: {got[at[0]]}, not {want[at[0]]}, at {at[0]}")
+        want = expected_of(call, values[call.values], ACTIVE | (not call.some), PICKS, groups, SIZE)
+        if difference := first_difference(got, want):
+            wrong.append(f"{call} on {element}: {difference}")
     return wrong

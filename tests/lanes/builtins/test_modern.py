@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from simgpu.backend.signature import ImageFormat, Local
+from simgpu.clc.types import SCALARS
 from tests.lanes.builtins import c11_atomics, collectives, halves
 from tests.lanes.builtins.calls import Call, run_calls
 from tests.lanes.builtins.catalogue import NUMBERS, excused
 from tests.lanes.builtins.machines import LATEST, Driven, Picture, Simulated
+from tests.lanes.builtins.values import argument
 
 Modern = functools.partial(Simulated, options=[LATEST])
 
@@ -39,6 +41,26 @@ def test_ctz_counts_trailing_zeros():
     for call, (got,) in zip(calls, run_calls(Modern, calls), strict=True):
         lowest = ((x & -x).bit_length() - 1 for x in call.inputs[0].tolist())
         assert got.tolist() == [8 * got.itemsize if bit < 0 else bit for bit in lowest], call
+
+
+@pytest.mark.parametrize("signs", ["uu", "ss", "us", "su"])
+def test_a_dot_product_of_bytes_saturates_only_as_it_accumulates(signs):
+    total = "uint" if signs == "uu" else "int"
+    p, q = (f"as_{'u' * (sign == 'u')}char4({x}[i])" for sign, x in zip(signs, "pq", strict=True))
+    source = f"""kernel void k(global {total}4 *out, global uint *p, global uint *q,
+        global {total} *start) {{
+        size_t i = get_global_id(0);
+        out[i] = ({total}4)(dot({p}, {q}), dot_4x8packed_{signs}_{total}(p[i], q[i]),
+            dot_acc_sat({p}, {q}, start[i]),
+            dot_acc_sat_4x8packed_{signs}_{total}(p[i], q[i], start[i]));
+    }}"""
+    words, start = [argument("uint", n) for n in (0, 1)], argument(total, 2)
+    x, y = (w.view(f"{'iu'[s == 'u']}1").reshape(-1, 4) for w, s in zip(words, signs, strict=True))
+    dots, limits = (x.astype(np.int64) * y).sum(axis=1), np.iinfo(start.dtype)
+    sums = np.clip(dots + start, limits.min, limits.max)
+    for items in (len(start), 1):
+        out = run(source, [np.zeros((items, 4), start.dtype), *words, start], items, 1)[0]
+        assert np.array_equal(out.T, np.array([dots, dots, sums, sums])[:, :items])
 
 
 @pytest.mark.parametrize("items", [1, 3, 64])
@@ -116,7 +138,7 @@ def test_one_work_item_finds_a_flag_clear():
     ],
 )
 def test_a_block_gives_each_lane_every_eighth_element(suffix, element, count):
-    width, dtype = count if count > 1 else "", halves.SCALARS[element].dtype
+    width, dtype = count if count > 1 else "", SCALARS[element].dtype
     source = f"""kernel void k(global {element} *in, global {element}{width} *own,
         global {element} *out) {{
         int at = get_sub_group_id() * 8 * {count};

@@ -31,7 +31,7 @@ def test_a_program_that_may_be_undefined_has_a_finding_or_gives_the_drivers_bits
     assert 0 < comparison.reported.total() < PROGRAMS_PER_BUILD
 
 
-def test_programs_in_opencl_c_3_are_silent_and_the_same_without_the_optimiser():
+def test_programs_in_opencl_c_3_follow_the_specification_with_the_optimiser_and_without():
     for seed in range(12):
         program = modern.generate(seed)
         optimized, plain = (
@@ -44,3 +44,4 @@ def test_programs_in_opencl_c_3_are_silent_and_the_same_without_the_optimiser():
         )
         assert not (optimized.findings or plain.findings), program.source
         assert all(map(np.array_equal, optimized.arrays, plain.arrays)), program.source
+        assert program.wrong_call(optimized.arrays) is None, program.source

@@ -17,7 +17,7 @@ from simgpu.lanes.intrinsics.math.entry import Builtin, CallTypes, NumberType
 
 __all__ = ["Builtin", "NumberType", "lookup", "operand_of"]
 
-# `min`, `max` and `clamp` are in two tables, and the first argument decides.
+# `min`, `max`, `clamp` and `dot` are in two tables, and the first argument decides.
 _FOR_FLOATS = integers.TABLE | floats.TABLE | geometric.TABLE | relational.TABLE
 _FOR_INTEGERS = _FOR_FLOATS | integers.TABLE
 

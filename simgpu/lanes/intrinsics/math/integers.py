@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from simgpu.lanes.intrinsics.math import scalars
 from simgpu.lanes.intrinsics.math.bits import unsigned, width_in_bits
-from simgpu.lanes.intrinsics.math.entry import Builtin, Domain, Entry, Numbers
+from simgpu.lanes.intrinsics.math.entry import (
+    Builtin,
+    CallTypes,
+    Components,
+    Domain,
+    Entry,
+    Numbers,
+)
 from simgpu.lanes.sites import DType
 
 _LOW_WORD = 0xFFFFFFFF
@@ -92,6 +101,23 @@ def _upsample(high: Numbers, low: Numbers) -> Numbers:
     return (high.astype(_twice_as_wide(high)) << width_in_bits(high)) | low
 
 
+def _dot(signs: str, overload: CallTypes) -> Builtin:
+    """Return a product of four bytes with four. With `signs`, they come packed in a word."""
+    dtype = overload.result.dtype
+
+    def unpacked(word: Numbers, sign: str) -> Components:
+        byte = np.int8 if sign == "s" else np.uint8
+        return tuple((word >> shift).astype(byte) for shift in range(0, 32, 8))
+
+    def call(p: Numbers, q: Numbers, *start: Numbers) -> Numbers:
+        if signs:
+            p, q = map(unpacked, (p, q), signs)
+        total = sum(x.astype(dtype) * y.astype(dtype) for x, y in zip(p, q, strict=True))
+        return _add_sat(total, *start) if start else total
+
+    return Builtin(call, componentwise=False)
+
+
 def _beyond_24_bits(x: Numbers) -> Numbers:
     return (x << 8) >> 8 != x
 
@@ -130,6 +156,12 @@ TABLE: dict[str, Entry] = {
     ),
     "clz": Builtin(_clz),
     "ctz": Builtin(_ctz),
+    **dict.fromkeys(("dot", "dot_acc_sat"), functools.partial(_dot, "")),
+    **{
+        f"{stem}_4x8packed_{kind}": functools.partial(_dot, kind[:2])
+        for stem in ("dot", "dot_acc_sat")
+        for kind in ("uu_uint", "ss_int", "us_int", "su_int")
+    },
     "hadd": Builtin(lambda x, y: (x & y) + ((x ^ y) >> 1)),
     "mad24": Builtin(lambda x, y, z: x * y + z, domain=_24_BITS),
     "mad_hi": Builtin(lambda x, y, z: _mul_hi(x, y) + z),

@@ -1,0 +1,50 @@
+"""What the new ways to order memory cost, beside the same work in OpenCL C 1.2."""
+
+import functools
+
+import numpy as np
+
+from benchmarks.timing import duration, race, table
+from tests.lanes.builtins.machines import LATEST, Simulated
+
+ITEMS, GROUP = 1 << 16, 256
+_KERNEL = """atomic_int arrived;
+kernel void k(global int *out, global const int *x) {
+    local int tile[256];
+    int i = get_global_id(0), l = get_local_id(0), sum = x[i];
+    %s
+}"""
+_TREE = """for (int step = 16; step > 0; step /= 2) {
+    tile[l] = sum; BARRIER(CLK_LOCAL_MEM_FENCE);
+    sum += tile[l ^ step]; BARRIER(CLK_LOCAL_MEM_FENCE);
+} out[i] = sum;"""
+_WITH_BARRIERS = _TREE.replace("BARRIER", "barrier")
+_LAST = (
+    " if (atomic_fetch_add(&arrived, 1) == %d) for (int k = 1; k < 65536; k += 256) *out += out[k];"
+)
+_BODIES = {
+    "the same, with `work_group_barrier`": _TREE.replace("BARRIER", "work_group_barrier"),
+    "`sub_group_reduce_add`": "out[i] = sub_group_reduce_add(sum);",
+    "five shuffles": "for (int s = 16; s; s /= 2) sum += sub_group_shuffle_xor(sum, s); out[i] = sum;",
+    "the tree, with `sub_group_barrier`": _TREE.replace("BARRIER", "sub_group_barrier"),
+    "the tree, and the last group adds up": _WITH_BARRIERS
+    + "barrier(CLK_GLOBAL_MEM_FENCE); if (l == 0)"
+    + _LAST % (ITEMS // GROUP - 1),
+    "the tree, and every work-item releases": _WITH_BARRIERS + _LAST % (ITEMS - 1),
+}
+
+
+def _launch(machine):
+    result = machine.run("k", [np.zeros(ITEMS, np.int32), np.ones(ITEMS, np.int32)], ITEMS, GROUP)
+    assert not result.findings, result.findings[0]
+
+
+def main(options):
+    peer = Simulated((_KERNEL % _WITH_BARRIERS).removeprefix("atomic_int arrived;"))
+    machines = [peer, *(Simulated(_KERNEL % x, options=[LATEST]) for x in _BODIES.values())]
+    times = race(*(functools.partial(_launch, machine) for machine in machines), rounds=3)
+    names = ["a tree with `barrier`, in OpenCL C 1.2", *_BODIES]
+    rows = [
+        [x, duration(time), f"{time / times[0]:.2f}"] for x, time in zip(names, times, strict=True)
+    ]
+    table([f"sums of 32, in {ITEMS:,} work-items", "time", "ratio"], rows)
