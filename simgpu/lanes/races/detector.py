@@ -51,7 +51,7 @@ class RaceDetector:
             self._clocks[fence] = Clock(self._format, self._chunks, local=False)
         clock, findings = self._clocks[fence], self._findings
         if order := self._orders.get(fence):
-            history: History = OrderedHistory(segment, clock, findings, order)
+            history: History = OrderedHistory(segment, clock, findings, self._fast_paths, order)
         else:
             history = History(segment, clock, findings, self._fast_paths)
         history.has_orders = self._numbering is not None

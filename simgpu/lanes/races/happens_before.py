@@ -50,6 +50,12 @@ class Numbering:
         self._firsts.append(self.first)
         self._chunks.append(chunk)
 
+    @property
+    def sub_groups(self) -> int:
+        """How many the running chunk has."""
+        grid, shape, _ = self._chunks[-1]
+        return shape.group_count * -(-shape.group_size // grid.sub_group_size)
+
     def items(self, lanes: Lanes, agent: int = 0) -> Indices:
         """Return the numbers of lanes of the running chunk, or of a copy that they make."""
         shape, shift = lanes.chunk.shape, self.shifts[GROUP]
@@ -109,6 +115,8 @@ class HappensBefore:
         """Forget every event. No access from before may be asked about."""
         self.now = 2
         """This is the time of the next event."""
+        self.in_step = True
+        """Each event so far was a barrier that all the sub-groups of the running chunk passed."""
         self._timelines = {scope: _Timeline() for scope in (ITEM, SUB_GROUP, GROUP)}
         self._graph = SyncGraph(self.numbering.shifts, self.scopes)
         self._unplayed: list[Event] = []
@@ -174,6 +182,7 @@ class HappensBefore:
 
     def _new_nodes(self, scope: MemoryScope, teams: Indices, listed: bool) -> Indices:
         nodes = (np.arange(len(teams)) << _TURN_SHIFT) + (self.now << _TIME_SHIFT)
+        self.in_step &= scope is SUB_GROUP and len(teams) == self.numbering.sub_groups
         if listed:
             self._timelines[scope].add(teams, self.now, nodes)
         self.now += 2

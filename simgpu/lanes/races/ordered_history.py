@@ -9,6 +9,7 @@ pair by pair.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from simgpu.lanes.races.batches import Entry
 from simgpu.lanes.races.clock import Clock
 from simgpu.lanes.races.happens_before import DEVICE, GROUP, NEVER, SUB_GROUP, HappensBefore
 from simgpu.lanes.races.history import History
+from simgpu.lanes.races.symmetry import surely_private
 from simgpu.lanes.races.wording import (
     Advice,
     Party,
@@ -87,9 +89,14 @@ class OrderedHistory(History):
     takes_trails = False
 
     def __init__(
-        self, segment: Segment, clock: Clock, findings: Findings, order: HappensBefore
+        self,
+        segment: Segment,
+        clock: Clock,
+        findings: Findings,
+        fast_paths: bool,
+        order: HappensBefore,
     ) -> None:
-        super().__init__(segment, clock, findings, fast_paths=False)
+        super().__init__(segment, clock, findings, fast_paths)
         self._order = order
         self._sites: dict[tuple[AccessSite, MemoryRegion], int] = {}
         self._timed: list[tuple[Entry, int, int]] = []
@@ -121,10 +128,24 @@ class OrderedHistory(History):
         super().close(last, finished)
         if not last:
             self._make_rows()  # while the work-items' numbers are those of this chunk
-        elif self._accesses or any(entry[0].writes for entry, _, _ in self._timed):
+        elif self._accesses or not self._is_surely_sound():
             self._judge(last=True)
         else:
             self._timed, self._unjudged = [], 0
+
+    def _is_surely_sound(self) -> bool:
+        """Say whether nothing is written, or a look at one group clears the sub-groups' tiles."""
+        entries = [entry for entry, _, _ in self._timed]
+        if not any(entry[0].writes for entry in entries):
+            return True
+        shape, distance = self._clock.now.chunk.shape, self._segment.distance
+        if not (self._fast_paths and distance and self._order.in_step):
+            return False
+        epochs = itertools.groupby(self._timed, lambda timed: timed[2])
+        shift = self._order.numbering.shifts[SUB_GROUP]
+        return surely_private(entries, shape, distance, shift) and all(
+            surely_private([entry for entry, _, _ in epoch], shape, distance) for _, epoch in epochs
+        )
 
     def _make_rows(self) -> None:
         cell = min([self._row_cell, *(entry[0].size for entry, _, _ in self._timed)])

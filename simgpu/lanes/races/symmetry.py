@@ -43,10 +43,11 @@ class _Sample:
         return by_item[self.items(lanes)] + first
 
 
-def surely_private(entries: list[Entry], shape: ChunkShape, distance: int) -> bool:
+def surely_private(entries: list[Entry], shape: ChunkShape, distance: int, shift: int = 0) -> bool:
     """Say whether no work-item touches a byte that another writes. False may mean "unknown".
 
-    The groups' copies of the memory are `distance` bytes apart.
+    The groups' copies of the memory are `distance` bytes apart. Work-items count as one if their
+    ids differ only in the lowest `shift` bits, as those of a sub-group do.
     """
     sample, cell = _Sample(shape, distance), min(entry[0].size for entry in entries)
     writer, accesses = np.full(distance // cell, -1), []
@@ -54,7 +55,7 @@ def surely_private(entries: list[Entry], shape: ChunkShape, distance: int) -> bo
         site, elements = entry[0], sample.elements(entry)
         if elements is None:
             return False
-        cells, items = elements * (site.size // cell), sample.items(entry[1])
+        cells, items = elements * (site.size // cell), sample.items(entry[1]) >> shift
         if site.nbytes > cell:
             cells = np.add.outer(np.arange(site.nbytes // cell), cells)
         accesses.append((cells, items))

@@ -68,6 +68,8 @@ class OrderProgram:
         self.group = rng.choice([3, 4, 6])
         self.items = self.group * rng.choice([2, 3])
         self.space = rng.choice(SPACES)
+        self._tiled = seed % 5 == 4
+        """Every work-item takes part, mostly in a tile of its own sub-group's."""
         self.statements = []
         holder = rng.randrange(self.items)
         self._access("write", holder)
@@ -106,8 +108,10 @@ class OrderProgram:
         return self._mostly(f"i == {item}", crowds)
 
     def _access(self, kind, item):
-        index = self._mostly("0", ["l", "l % 2", "g"])
-        self.statements.append(Statement(kind, self._who(item), (self.space,), index))
+        guard, index = self._who(item), self._mostly("0", ["l", "l % 2", "g"])
+        if self._tiled:
+            guard, index = "1", self.rng.choice(["l", self._mostly("l ^ 1", ["l ^ 2", "l & 6"])])
+        self.statements.append(Statement(kind, guard, (self.space,), index))
 
     def _flags(self):
         return self._mostly(self.rng.choice([(self.space,), SPACES]), [SPACES[:1], SPACES[1:]])
@@ -119,6 +123,10 @@ class OrderProgram:
 
     def _hand_over(self, giver, taker, scope):
         rng = self.rng
+        if self._tiled:
+            guard = self._mostly("1", ["g == 0", "l < 2"])
+            self.statements.append(Statement("barrier", guard, self._flags(), scope="sub_group"))
+            return
         if scope != "device" and rng.random() < 0.4:
             guard = self._mostly(rng.choice(["1", f"g == {giver // self.group}"]), ["g == 0"])
             team = self._mostly(scope, SCOPES[:2])

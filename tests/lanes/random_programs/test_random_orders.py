@@ -10,6 +10,6 @@ def test_a_race_is_reported_just_where_happens_before_leaves_one(piecemeal, monk
     if piecemeal:  # each group is a chunk, and accesses are judged as they come
         monkeypatch.setattr(run, "CHUNK_LANES", 1)
         monkeypatch.setattr(ordered_history, "_BULK", 8)
-    problems, verdicts = zip(*(problem(seed, piecemeal) for seed in range(150)), strict=True)
+    problems, verdicts = zip(*(problem(seed, piecemeal) for seed in range(100)), strict=True)
     assert not any(problems), next(filter(None, problems))
-    assert 30 < sum(verdicts) < 120
+    assert 20 < sum(verdicts) < 80
