@@ -18,7 +18,7 @@ QUICK = (
     "parting",
 )
 # These take many minutes, and most fetch or need third-party packages.
-SURVEYS = ("large", "corpus", "pyopencl_suite", "adoption", "native", "piglit")
+SURVEYS = ("large", "corpus", "modern", "pyopencl_suite", "adoption", "native", "piglit")
 
 
 def main():

@@ -103,10 +103,13 @@ def _lasting_variables(parser: Parser) -> tuple[ir.Variable, ...]:
     return tuple(found)
 
 
-def _brings_pointer(node: ir.Deref | ir.Var | ir.Convert) -> bool:
+def _brings_pointer(node: ir.Deref | ir.Var | ir.Convert | ir.Member) -> bool:
     """Say whether a value may be a pointer that the host or an earlier launch made."""
     if isinstance(node, ir.Convert):
         return isinstance(node.type, Pointer) and not isinstance(node.operand.type, Pointer)
+    if isinstance(node, ir.Member):
+        whole = node.base.type
+        return isinstance(whole, Struct) and whole.union and holds_pointers(node.type)
     return holds_pointers(node.type) and ir.space_of(node) not in ("private", "local")
 
 
@@ -180,7 +183,7 @@ class _Linker:
             if isinstance(node, ir.Var):
                 if node.variable.space != "private":
                     self._note_shared(summary, node)
-            elif isinstance(node, ir.Deref | ir.Convert):
+            elif isinstance(node, ir.Deref | ir.Convert | ir.Member):
                 summary.follows_pointers |= _brings_pointer(node)
             elif isinstance(node, ir.Call):
                 summary.add_call(self._visit(node.function, node.pos))

@@ -44,6 +44,17 @@ def test_pointers_mean_the_same_on_both_sides(size, optimize):
     assert second["next"][:size].tolist() == [FIRST + 16 * (i + 1) for i in range(size)]
 
 
+@pytest.mark.parametrize("pointer", ["(__global int *)u.number", "u.pointer"])
+def test_an_address_may_come_as_a_number(pointer):
+    source = f"""__kernel void k(ulong address) {{
+        union {{ ulong number; __global int *pointer; }} u = {{address}};
+        ({pointer})[get_global_id(0)] = 7;
+    }}"""
+    x = np.zeros(4, np.int32)
+    assert not run(source, np.uint64(FIRST), shared(x, FIRST), size=4).findings
+    assert x.tolist() == [7] * 4
+
+
 def test_a_pointer_into_the_middle_reaches_the_whole_allocation():
     first, _ = lists()
     args = shared(first, FIRST, start=8 * 16), shared(first, FIRST)
