@@ -35,7 +35,7 @@ BACKWARD_JUMPS = 64
 """Those whose spans overlap."""
 
 INLINED_STATEMENTS = 100_000
-"""Of a kernel whose calls must all be inlined, as they are for counters, coverage and replay."""
+"""What inlining adds to a kernel whose calls cannot stay calls, as those with sub-groups."""
 CERTAIN_STATEMENTS = 1 << 32
 """What a work-item runs through, calls included, before any branch or loop could save it."""
 CHECK_SITES = 1 << 20
