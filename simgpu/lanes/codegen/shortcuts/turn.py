@@ -28,6 +28,8 @@ from simgpu.lanes.values.affine import Value
 from simgpu.lanes.values.geometry import Lanes
 
 _MOST_STEPS = 4000
+# Each plan holds a copy of every loop inside, so a nest costs the fourth power of its depth.
+_MOST_INNER_DEPTH = 10
 _IDS = steps.IDS | {
     *(Opcode.GLOBAL_SIZE, Opcode.LOCAL_SIZE, Opcode.NUM_GROUPS, Opcode.GLOBAL_OFFSET),
     Opcode.WORK_DIM,
@@ -49,8 +51,18 @@ def is_understood(loop: Loop) -> bool:
     inside = list(steps.walk(loop.body))
     if len(inside) > _MOST_STEPS or any(steps.is_call(step, *_DECLINED) for step in loop.body):
         return False
+    if _depth(loop.body) > _MOST_INNER_DEPTH:
+        return False
     ops = (node for step in inside for node in steps.nodes(step.args) if isinstance(node, Op))
     return all(map(_is_known_step, inside)) and all(map(_is_known_op, ops))
+
+
+def _depth(body: Body) -> int:
+    """Return how many loops lie within each other in a body."""
+    nests = (
+        isinstance(step, Loop) + _depth(inner) for step in body for inner in steps.bodies(step)
+    )
+    return max(nests, default=0)
 
 
 def _is_known_step(step: Step) -> bool:
