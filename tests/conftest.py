@@ -1,5 +1,6 @@
 """Fixtures that run a test on each backend. The OpenCL tests never skip."""
 
+import gc
 import os
 
 import pytest
@@ -25,6 +26,12 @@ settings.load_profile("seeded")
 pytest_plugins = ["pytester"]
 
 BACKENDS = ["sim", "opencl", "check"]
+
+
+def pytest_collection_finish():
+    """The thousands of collected tests all stay alive, so no collection need look through them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=BACKENDS)
