@@ -39,7 +39,8 @@ class Project(NamedTuple):
 PROJECTS = {
     "loopy": Project(
         "2025.2",
-        ("test",),
+        # The tests of the C target use no OpenCL, and spend minutes in the C compiler.
+        ("test", "-k", "not ExecutableCTarget"),
         (
             "test/test_loopy.py",
             "        knl(queue, a=a_knl)\n",

@@ -1,5 +1,7 @@
 """What the compilers in drivers take beyond OpenCL C means here what it does on one."""
 
+import re
+
 import pytest
 
 import simgpu
@@ -8,6 +10,7 @@ from simgpu.errors import BuildError, UnsupportedError
 from tests.clc.agreement import disagreements
 from tests.clc.pocl import build_log
 from tests.clc.verdicts import source_of
+from tests.lanes.builtins.machines import driver_is_pocl
 
 TOP = """
 #define MOST(a, b) ({ __typeof__(a) a_ = (a); __typeof__(b) b_ = (b); a_ > b_ ? a_ : b_; })
@@ -77,7 +80,10 @@ int n; __builtin_nontemporal_store(i, &n); __builtin_prefetch(&n); return __buil
 
 
 def test_extensions_mean_what_they_do_on_a_driver():
-    assert disagreements(TOP, BODIES.strip().splitlines()) == []
+    bodies = BODIES.strip().splitlines()
+    if not driver_is_pocl():  # NVIDIA's Clang is too old for these
+        bodies = [body for body in bodies if not re.search("__builtin_(rotate|prefetch)", body)]
+    assert disagreements(TOP, bodies) == []
 
 
 REJECTED = [
