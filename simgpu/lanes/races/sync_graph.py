@@ -65,7 +65,8 @@ class SyncGraph:
         """The members of a team have made these nodes since its last barrier."""
         self._sequences: dict[int, dict[Team, int]] = defaultdict(dict)
         """For each atomic object, this has the end of the chain that each team may acquire."""
-        self._writers: dict[int, int] = {}
+        self._heads: dict[int, dict[int, dict[Team, int]]] = defaultdict(dict)
+        """For each atomic object, this has each work-item's own last release in those chains."""
         self._fenced: dict[tuple[MemoryScope, int, MemoryScope], int] = {}
         """This has each team's last release fence of at least each scope."""
         self._seen: dict[Team, set[tuple[MemoryScope, int]]] = defaultdict(set)
@@ -145,10 +146,10 @@ class SyncGraph:
         before = self._add(ITEM, item, node) if ordering.synchronizes else []
         teams = [(each, item >> self._shifts[each]) for each in (ITEM, SUB_GROUP, GROUP)]
         acquires = ordering.acquires if writes else ordering.acquires_on_failure
-        if not event.reads and self._writers.get(cell) != item:
-            ends.clear()  # another work-item's store ends a release sequence
-        if writes:
-            self._writers[cell] = item
+        if not event.reads:  # a store ends every release sequence but its own work-item's
+            own = self._heads[cell].get(item, {})
+            self._heads[cell] = {item: own}
+            ends = self._sequences[cell] = dict(own)
         for scope in self._scopes:
             if scope > ordering.scope:
                 break
@@ -165,3 +166,5 @@ class SyncGraph:
             if writes and released >= 0:
                 ends[team] = node + scope
                 self._before[node + scope] = [end, released]
+                own = self._heads[cell].setdefault(item, {})
+                own[team] = max(own.get(team, -1), released)
