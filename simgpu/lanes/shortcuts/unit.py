@@ -60,7 +60,9 @@ class _Record:
     spread: int = 0
     """When the loop was last offered, this many turns of any loop had run as lanes."""
     width: int = 0
-    """If it has inner loops or guesses, a piece takes this many of its turns."""
+    """If it has inner loops or guesses, or is heavy, a piece takes this many of its turns."""
+    heavy: bool = False
+    """A piece of its turns has made more accesses than a transaction holds."""
     lockstep: bool = False
     """Its work-items meet in memory."""
     # A loop may be short at most entries and long at a few, so its entries are judged apart.
@@ -167,7 +169,7 @@ class Shortcuts:
                 allowed, record.width = min(allowed, blind), _FIRST_WIDTH
             trips = np.minimum(left, min(allowed, left.min()) if plan.in_step else allowed)
             while trips.any():
-                wary = plan.has_loop or plan.guesses or endless
+                wary = plan.has_loop or plan.guesses or endless or record.heavy
                 width = max(record.width, lanes.count) if wary else turns.PIECE_LANES
                 counts = runner.share(plan, trips, width)
                 runner.start()
@@ -176,10 +178,10 @@ class Shortcuts:
                 except turns.ParentsDepend:
                     raise Dependent from None
                 except TooLarge:
-                    if not plan.has_loop or counts.max() == 1:
+                    if counts.max() == 1:
                         raise
                     transaction.roll_back()
-                    record.width = int(counts.sum()) // 4
+                    record.width, record.heavy = int(counts.sum()) // 4, True
                     continue
                 if limit is not None and (limit := limit - int(runner.taken.max())) < 0:
                     raise Declined

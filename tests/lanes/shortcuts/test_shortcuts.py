@@ -296,6 +296,15 @@ def test_an_inner_loop_that_never_ends_is_found(inner):
     assert found(run(source, a, f, np.int32(N), size=1)) == [("no-progress", 3)]
 
 
+def test_an_unrolled_loop_with_many_accesses_runs_in_smaller_pieces(taken):
+    count, values = 1 << 14, np.arange(64 << 14, dtype=np.int32)
+    body = "".join(f"a[64 * i + {k}] += {k};" for k in range(64))
+    source = f"kernel void k(global int *a) {{ for (int i = 0; i < {count}; i++) {{ {body} }} }}"
+    expected = values + np.tile(np.arange(64), count)
+    assert not run(source, values, size=1).findings
+    assert (values == expected).all() and taken["turns"] > 0.9 * count
+
+
 def test_printf_in_a_late_turn_prints_in_order():
     source = kernel(
         'for (int i = 0; i < n; i++) { a[i] = i; if (i % 900 == 899) printf("%d ", i); }'
