@@ -82,6 +82,12 @@ def unpack(work, name):
     return work / stem
 
 
+def described(reason):
+    """An assertion that failed first is the message, so look for a finding beside it."""
+    finding = re.search(r"^[a-z-]+: in kernel .*", reason.text or "", re.MULTILINE)
+    return f"{reason.tag}: {finding[0] if finding else reason.get('message')}"
+
+
 def pytest(source, label, *options, only=None):
     """Run the suite, or those of its tests whose names are in `only`."""
     work, report = source.parent, source.parent / f"{source.name}-{label}.xml"
@@ -106,7 +112,7 @@ def pytest(source, label, *options, only=None):
     for case in ElementTree.parse(report).iter("testcase"):
         if (name := case.find("properties/property[@name='name']")) is not None:
             reasons = (each for each in case if each.tag in ("failure", "error", "skipped"))
-            cause = next((f"{each.tag}: {each.get('message')}" for each in reasons), None)
+            cause = next(map(described, reasons), None)
             outcomes[name.get("value")] = outcomes.get(name.get("value")) or cause
     summary = re.findall(r"^simgpu: .*", done.stdout, re.MULTILINE)
     return Run(done.returncode, time.monotonic() - started, outcomes, summary)
