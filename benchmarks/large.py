@@ -1,8 +1,11 @@
-"""A generated program of 100,000 lines, on the simulator and on PoCL; and building twice."""
+"""A generated program of 100,000 lines, on the simulator and on a driver; and building twice.
+
+PoCL 3.1 inlines every call, and does not finish a call graph 30 deep, even one of 800 lines. So
+Oclgrind judges that one, and PoCL one of the same size that is 4 deep.
+"""
 
 from __future__ import annotations
 
-import os
 import random
 import tempfile
 import time
@@ -11,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import simgpu
+from benchmarks.simulator import apart
 from benchmarks.timing import duration, table
 
 WORK_ITEMS = 8
@@ -109,18 +113,27 @@ def run(backend: str, path: Path, options: str = "") -> tuple[list[float], np.nd
         return np.diff(times).tolist(), out.numpy()
 
 
+def time_driver(job: list) -> float:
+    """Check a driver's result, and return the seconds of its build and its first launch."""
+    backend, path, ours = job
+    times, theirs = run(backend, Path(path), "-cl-opt-disable")
+    np.testing.assert_array_equal(ours, theirs)
+    return sum(times[:2])
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["POCL_CACHE_DIR"] = str(Path(folder, "cache"))
-        path = generate(Path(folder))
-        lines = sum(each.read_text().count("\n") for each in Path(folder).iterdir())
-        print(f"{lines:,} lines, calls 30 deep, {WORK_ITEMS} work-items\n")
-        ours, result = run("sim", path)
-        theirs, expected = run("opencl:cpu", path)
-    np.testing.assert_array_equal(result, expected)
-    work = ("build", "first launch", "second launch", "the same build again")
-    rows = zip(work, map(duration, ours), map(duration, theirs), strict=True)
-    table(["work", "sim", "opencl on PoCL"], rows)
+    rows = []
+    for depth, backend, wrapper in ((30, "oclgrind", ("oclgrind",)), (4, "cpu", ())):
+        with tempfile.TemporaryDirectory() as folder:
+            path = generate(Path(folder), depth=depth)
+            lines = sum(each.read_text().count("\n") for each in Path(folder).iterdir())
+            ours, result = run("sim", path)
+            job = [f"opencl:{backend}", str(path), result.tolist()]
+            theirs = apart(time_driver, job, wrapper, POCL_CACHE_DIR=f"{folder}/cache")
+        judge = f"{'Oclgrind' if wrapper else 'PoCL'}, {duration(theirs)}"
+        rows.append([f"{lines:,}", depth, *map(duration, ours), judge])
+    work = ("build", "first launch", "second launch", "build again", "judge's build and launch")
+    table(["lines", "depth of calls", *work], rows)
 
 
 if __name__ == "__main__":
