@@ -119,8 +119,8 @@ def apart(function: Any, argument: Any, wrapper: tuple[str, ...] = (), **variabl
     return float(done.stdout.split()[-1])
 
 
-def compare(name: str) -> tuple[float, float]:
-    """Print a row, and return our time and its ratio to Oclgrind's."""
+def compare(name: str) -> tuple[float, float, float]:
+    """Print a row, and return our time, Oclgrind's over ours, and ours over PoCL's."""
     case = CASES[name]()
     driver, reference = measure(case, "opencl:cpu", repeats=5)
     ours, result = measure(case, "sim", repeats=5)
@@ -131,7 +131,7 @@ def compare(name: str) -> tuple[float, float]:
     times = " | ".join(f"{seconds * 1e3:,.1f}" for seconds in (ours, theirs, driver))
     items = np.prod(case.global_size)
     print(f"| {name} | {items:,} | {times} | {theirs / ours:,.1f} |", flush=True)
-    return ours, theirs / ours
+    return ours, theirs / ours, ours / driver
 
 
 def growth(make: Any, count: int) -> float:
@@ -153,7 +153,7 @@ def main() -> None:
         names += kernels.PUBLISHED
     print("| kernel | work-items | simgpu, ms | Oclgrind, ms | PoCL, ms | Oclgrind / simgpu |")
     print("|---|---|---|---|---|---|")
-    ratios = [compare(name)[1] for name in names]
+    _, ratios, over_pocl = zip(*map(compare, names), strict=True)
     bad = {name: compare(name) for name in kernels.BAD_CASES}
 
     unchecked = apart(time_in_oclgrind, SWAPS, ("oclgrind",))
@@ -169,6 +169,12 @@ def main() -> None:
             "≥ 300",
         ),
         ("Oclgrind / simgpu, worst of the set", min(ratios), "≥ 8"),
+        (
+            "simgpu / PoCL, geometric mean of the set",
+            statistics.geometric_mean(over_pocl),
+            "near 3",
+        ),
+        ("simgpu / PoCL, worst of the set", max(over_pocl), ""),
         *((f"Oclgrind / simgpu, {name}", bad[name][1], "≥ 1") for name in bad if name != SWAPS),
         (f"simgpu / Oclgrind with no checks, {SWAPS}", bad[SWAPS][0] / unchecked, "≤ 5"),
         ("PoCL / simgpu, cold start", min(cold[::2]) / min(cold[1::2]), "≥ 5"),
