@@ -30,8 +30,10 @@ def script(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
-def suite(pytester):
+def suite(pytester, monkeypatch):
     """Run tests under pytest. With `--simgpu-pyopencl` or workers, that takes a new process."""
+    # Else other plugins take the inner run for a worker of the outer one, and some warn of that.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
 
     def run(source, *options, prelude=PRELUDE + ON_A_DRIVER):
         pytester.makepyfile(test_user=prelude + textwrap.dedent(source))
