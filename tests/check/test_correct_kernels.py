@@ -28,7 +28,7 @@ def test_a_corrected_twin_or_a_correct_idiom(check, case):
     assert not check.findings, check.findings[0]
 
 
-@pytest.mark.parametrize("seed", range(50, 70))
+@pytest.mark.parametrize("seed", range(100))
 def test_a_random_program(check, seed):
     program = generate(seed)
     # PoCL 3.1 builds these three times as fast with no optimisation.

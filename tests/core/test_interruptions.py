@@ -19,7 +19,7 @@ from tests.helpers import KERNELS, Interrupt, download, interrupt, ints
 
 # A moment inside a finaliser or a weak reference's callback only prints the exception.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-STRIDE = int(os.environ.get("INTERRUPT_STRIDE", "11"))
+STRIDE = int(os.environ.get("INTERRUPT_STRIDE", "7"))
 """With 1, every moment is tried, which takes some minutes."""
 BOTH = """__kernel void both(__global int *a, __global int *b) {
     a[get_global_id(0)] += 1;

@@ -15,7 +15,7 @@ def comparison():
         yield comparison
 
 
-@pytest.mark.parametrize("first", range(0, 50, PROGRAMS_PER_BUILD))
+@pytest.mark.parametrize("first", range(0, 100, PROGRAMS_PER_BUILD))
 def test_random_programs_agree_with_the_driver_with_and_without_the_optimiser(comparison, first):
     seeds = range(first, first + PROGRAMS_PER_BUILD)
     problems = {seed: problem for seed in seeds if (problem := comparison.problem(seed))}
