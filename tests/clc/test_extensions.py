@@ -7,10 +7,11 @@ import pytest
 import simgpu
 from simgpu.clc import compile_source
 from simgpu.errors import BuildError, UnsupportedError
+from simgpu_opencl.devices import select
 from tests.clc.agreement import disagreements
 from tests.clc.pocl import build_log
 from tests.clc.verdicts import source_of
-from tests.lanes.builtins.machines import driver_is_pocl
+from tests.lanes.builtins.machines import is_pocl
 
 TOP = """
 #define MOST(a, b) ({ __typeof__(a) a_ = (a); __typeof__(b) b_ = (b); a_ > b_ ? a_ : b_; })
@@ -81,7 +82,7 @@ int n; __builtin_nontemporal_store(i, &n); __builtin_prefetch(&n); return __buil
 
 def test_extensions_mean_what_they_do_on_a_driver():
     bodies = BODIES.strip().splitlines()
-    if not driver_is_pocl():  # NVIDIA's Clang is too old for these
+    if not is_pocl(select("")[0].platform):  # NVIDIA's Clang is too old for these
         bodies = [body for body in bodies if not re.search("__builtin_(rotate|prefetch)", body)]
     assert disagreements(TOP, bodies) == []
 

@@ -56,8 +56,9 @@ def test_the_twins_are_right_on_a_driver():
 
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_driver_hides_the_mistake(name):
-    device = cl.create_some_context(interactive=False).devices[0]
-    if name == "use_host_ptr_unread.py" and not device.host_unified_memory:
-        pytest.skip("a device with memory of its own does not hide this one")
+    if name == "use_host_ptr_unread.py":
+        device = cl.create_some_context(interactive=False).devices[0]
+        if not device.host_unified_memory:
+            pytest.skip("a device with memory of its own does not hide this one")
     # Three of them are races, which a busy machine may lose.
     assert any(python(FOLDER / name).stdout == "right\n" for _ in range(5))

@@ -95,7 +95,7 @@ class Simulated:
         return Image(pointer, arg.format) if isinstance(arg, Picture) else pointer
 
 
-def _is_pocl(platform):
+def is_pocl(platform):
     return "Portable" in platform.name
 
 
@@ -104,12 +104,12 @@ def driver_queue():
     """Return a queue on the device that PYOPENCL_CTX names, else on PoCL, else on any device."""
     if "PYOPENCL_CTX" in os.environ:
         return cl.CommandQueue(cl.create_some_context(interactive=False))
-    platform = max(cl.get_platforms(), key=_is_pocl)
+    platform = max(cl.get_platforms(), key=is_pocl)
     return cl.CommandQueue(cl.Context(platform.get_devices()[:1]))
 
 
 def driver_is_pocl():
-    return _is_pocl(driver_queue().device.platform)
+    return is_pocl(driver_queue().device.platform)
 
 
 def driver_format(image):
