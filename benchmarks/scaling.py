@@ -72,6 +72,31 @@ def a_wait_beside_idle_queues(count):
             ctx.device.queue.fill(memory[:4], ONE).wait()
 
 
+def tiles_and_then_whole_reads(count):
+    with simgpu.Context("sim") as ctx, ctx.device.alloc(4 * count) as memory:
+        queues, events = [ctx.device.new_queue() for _ in range(2)], [None, None]
+        for index in range(count):
+            events[index % 2] = queues[index % 2].fill(memory[4 * index : 4 * index + 4], ONE)
+        with ctx.device.alloc(4 * count) as other:
+            for _ in range(count):
+                ctx.device.queue.copy(other, memory, after=events)
+
+
+def appends_and_reads_of_all_so_far(count):
+    with simgpu.Context("sim") as ctx:
+        queue = ctx.device.queue
+        with ctx.device.alloc(4 * count) as memory, ctx.device.alloc(4 * count) as other:
+            for stop in range(4, 4 * count + 4, 4):
+                queue.fill(memory[stop - 4 : stop], ONE)
+                queue.copy(other[:stop], memory[:stop])
+
+
+def writes_of_a_shrinking_tail(count):
+    with simgpu.Context("sim") as ctx, ctx.device.alloc(4 * count) as memory:
+        for index in range(count):
+            ctx.device.queue.fill(memory[4 * index :], ONE)
+
+
 def _racing(count, enqueue):
     with simgpu.Context("sim", on_finding="collect") as ctx:
         queue = ctx.device.new_queue(out_of_order=True)
@@ -107,6 +132,9 @@ WORKLOADS = [
     a_queue_for_each_tile,
     a_queue_for_each_upload,
     a_wait_beside_idle_queues,
+    tiles_and_then_whole_reads,
+    appends_and_reads_of_all_so_far,
+    writes_of_a_shrinking_tail,
     racing_reads_and_writes,
     racing_staggered_writes,
     host_arrays_in_use,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from simgpu.backend.operands import Window, byte_span
 
 T = TypeVar("T")
 _Positions = NDArray[np.int64]
+_CROWD = 32
 
 
 class Extent(NamedTuple):
@@ -77,6 +79,10 @@ class Extent(NamedTuple):
         return self.start, self.stop, runs
 
 
+def _scale(extent: Extent) -> int:
+    return (extent.stop - extent.start - 1).bit_length()
+
+
 class ExtentIndex(Generic[T]):
     """Items by key, each in a grid whose cells are about as long as its extent.
 
@@ -99,7 +105,7 @@ class ExtentIndex(Generic[T]):
 
     def add(self, key: Hashable, extent: Extent, item: T) -> None:
         self.pop(key)
-        scale = (extent.stop - extent.start - 1).bit_length()
+        scale = _scale(extent)
         cell = extent.start >> scale
         neighbours = self._grids.setdefault(scale, {}).setdefault(cell, {})
         neighbours[key], self._cells[key] = item, (scale, cell, item)
@@ -116,10 +122,18 @@ class ExtentIndex(Generic[T]):
 
     def near(self, extent: Extent) -> list[tuple[Hashable, T]]:
         """Return at least all the items that share a byte with `extent`."""
-        found: list[tuple[Hashable, T]] = []
-        for scale, grid in self._grids.items():
+        return [item for cell in self._around(extent, self._grids) for item in cell.items()]
+
+    def likely_inside(self, extent: Extent) -> list[tuple[Hashable, T]]:
+        """Return the items that may lie within `extent`, but of a crowded cell only the newest."""
+        largest = _scale(extent)
+        cells = self._around(extent, [scale for scale in self._grids if scale <= largest])
+        return [item for cell in cells for item in islice(reversed(cell.items()), _CROWD)]
+
+    def _around(self, extent: Extent, scales: Iterable[int]) -> Iterator[dict[Hashable, T]]:
+        for scale in scales:
+            grid = self._grids[scale]
             cells = range((extent.start >> scale) - 1, ((extent.stop - 1) >> scale) + 1)
             for cell in cells if len(cells) < len(grid) else grid:
                 if cell in cells and cell in grid:
-                    found += grid[cell].items()
-        return found
+                    yield grid[cell]

@@ -208,6 +208,11 @@ class Command:
     def precedes(self, other: Command) -> bool:
         return self.is_in(other.clock) or self.was_known_at(other.moment)
 
+    def comes_after(self, queue: SimQueue, position: int) -> bool:
+        """Say whether it is, or follows, all of `queue` up to there. A False may be wrong."""
+        chain = queue.all
+        return self.clock.reaches(chain, position) or chain.known_at(self.moment) >= position
+
     def follow(self, earlier: Iterable[Command], *, whole_queue: bool) -> None:
         """Set the clock, given all that the command waits for directly."""
         queue = self.queue

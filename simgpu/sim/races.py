@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from simgpu.errors import Site
 from simgpu.sim.extents import Extent, ExtentIndex
-from simgpu.sim.ordering import Command
+from simgpu.sim.ordering import Command, SimQueue
 
 _MAX_RIVALS = 8
+_FEW_QUEUES = 16
 
 
 class Touch(NamedTuple):
@@ -23,6 +25,38 @@ class Race(NamedTuple):
     last_byte: int
 
 
+class _Kind:
+    """The reads of one memory, or its writes."""
+
+    def __init__(self) -> None:
+        self.index: ExtentIndex[Touch] = ExtentIndex()
+        self._newest: dict[SimQueue, int] = {}
+        """For each queue, a position that no touch in the index comes after."""
+
+    def add(self, touch: Touch) -> None:
+        command, extent, _ = touch
+        self._newest[command.queue] = max(command.position, self._newest.get(command.queue, 0))
+        self.index.add((command.chain, extent.key()), extent, touch)
+
+    def concerning(self, touch: Touch) -> list[tuple[Hashable, Touch]]:
+        """Return at least those that `touch` races with, and most of those that it replaces.
+
+        If it comes after all of them it races with none, however many it overlaps. One that is
+        left though it could go can only add a true race.
+        """
+        newest, command = self._newest.items(), touch.command
+        if len(newest) > _FEW_QUEUES or not all(command.comes_after(*each) for each in newest):
+            return self.index.near(touch.extent)
+        return self.index.likely_inside(touch.extent) if touch.writes else []
+
+    def sweep(self, oldest_pending: int) -> None:
+        """Forget what is ordered before every command that is yet to run."""
+        for key, old in list(self.index):
+            if old.command.was_known_at(oldest_pending):
+                self.index.pop(key)
+        self._newest = {old.command.queue: self._newest[old.command.queue] for _, old in self.index}
+
+
 class Touches:
     """What was done to one memory, as far as a later command could race with it.
 
@@ -34,38 +68,31 @@ class Touches:
     """
 
     def __init__(self) -> None:
-        self._reads: ExtentIndex[Touch] = ExtentIndex()
-        self._writes: ExtentIndex[Touch] = ExtentIndex()
+        self._reads, self._writes = _Kind(), _Kind()
         self._sweep_at = 16
 
     def __len__(self) -> int:
-        return len(self._reads) + len(self._writes)
+        return len(self._reads.index) + len(self._writes.index)
 
     def add(self, touch: Touch, oldest_pending: int) -> list[Race]:
         command, extent, writes = touch
         races = []
         rivals: dict[Site, int] = {}
-        for index in (self._writes, self._reads) if writes else (self._writes,):
-            for key, old in reversed(index.near(extent)):
+        for kind in (self._writes, self._reads) if writes else (self._writes,):
+            for key, old in reversed(kind.concerning(touch)):
                 ordered = old.command is command or old.command.precedes(command)
                 if not ordered and (shared := extent.shared(old.extent)):
                     races.append(Race(old, *shared))
                     count = rivals[old.command.site] = rivals.get(old.command.site, 0) + 1
                     if count > _MAX_RIVALS:
-                        index.pop(key)
+                        kind.index.pop(key)
                 # A line that races with itself in a loop would add a touch on every turn.
                 replaced = ordered or old.command.site == command.site
                 if writes and replaced and extent.covers(old.extent):
-                    index.pop(key)
-        (self._writes if writes else self._reads).add((command.chain, extent.key()), extent, touch)
+                    kind.index.pop(key)
+        (self._writes if writes else self._reads).add(touch)
         if len(self) > self._sweep_at:
-            self._sweep(oldest_pending)
+            self._reads.sweep(oldest_pending)
+            self._writes.sweep(oldest_pending)
+            self._sweep_at = 2 * len(self) + 16
         return sorted(races, key=lambda race: race.other.command.number)
-
-    def _sweep(self, oldest_pending: int) -> None:
-        """Forget what is ordered before every command that is yet to run."""
-        for index in (self._reads, self._writes):
-            for key, old in list(index):
-                if old.command.was_known_at(oldest_pending):
-                    index.pop(key)
-        self._sweep_at = 2 * len(self) + 16

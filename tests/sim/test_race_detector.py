@@ -16,12 +16,12 @@ SIZE = 24
 class Graph:
     """Enqueues random commands, and keeps the set of all that precede each."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, out_of_order=(False, False, True, True)):
         self.rng = random.Random(seed)
         self.findings = []
         self.backend = open_backend(Settings(seed=seed, report=self.findings.append))
         self.backend._reports.hold = lambda finding, _: self.findings.append(finding)
-        self.queues = [self.backend.create_queue(0, n >= 2, "") for n in range(4)]
+        self.queues = [self.backend.create_queue(0, each, "") for each in out_of_order]
         self.memories = [self.backend.allocate(0, SIZE, "device", Site("", 0)) for _ in range(2)]
         self.events, self.before, self.touches = [], [], []
         self.host = set()
@@ -83,12 +83,13 @@ class Graph:
         }
 
 
+@pytest.mark.parametrize("queues", [(False, False, True, True), (False, False), (True,)], ids=str)
 @pytest.mark.parametrize("backlog", [3, scheduler.MAX_BACKLOG])
-def test_no_race_is_false_and_none_is_missed(monkeypatch, backlog):
+def test_no_race_is_false_and_none_is_missed(monkeypatch, backlog, queues):
     monkeypatch.setattr(scheduler, "MAX_BACKLOG", backlog)
     clean = 0
     for seed in range(250):
-        graph = Graph(seed)
+        graph = Graph(seed, queues)
         for _ in range(graph.rng.choice([6, 15, 60])):
             graph.act()
         for queue in graph.queues:
