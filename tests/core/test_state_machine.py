@@ -227,8 +227,6 @@ class FaultyMachine(Machine):
 
     @rule(rng=seeds)
     def fail(self, rng):
-        # Hypothesis repeats its seeds, and which ones depends on the constants in imported code.
-        rng.seed(rng.getrandbits(32) + self.ctx.stats.launches)
         for kind in rng.sample(CHANGES, 3):
             self.fail_once(
                 rng, kind, rng.choice(["alloc", "copy", "launch"]), rng.choice([1, 1, 2, 3])
@@ -329,23 +327,36 @@ def test_random_programs_short_of_memory(backend):
     run(Machine, backend, 30 if backend == "sim" else 10, memory_limit=1920, profile="islands")
 
 
+def rules(machine):
+    return [
+        name for name in dir(machine) if hasattr(getattr(machine, name), "hypothesis_stateful_rule")
+    ]
+
+
+def strikes(machine, programs, favoured, **options):
+    """Run random programs, and count what struck.
+
+    Hypothesis does not choose them, since what it draws depends on all the code that is imported.
+    """
+    struck, choices = Counter(), [*rules(machine), *favoured * 3]
+    for seed in range(programs):
+        running, rng = machine(struck, "sim", options), random.Random(seed)
+        running.start(seed=seed)
+        for name in rng.choices(choices, k=30):
+            getattr(running, name)(rng=rng)
+        running.teardown()
+    return struck
+
+
 # A moment inside a weak reference's callback only prints the exception.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_random_programs_with_faults_and_interruptions():
-    struck = Counter()
-    run(functools.partial(FaultyMachine, struck), "sim", 80, profile="islands")
+    struck = strikes(FaultyMachine, 50, ["fail", "interrupt"], profile="islands")
     assert struck.keys() >= {"update", "fill", "assign", "stage", "move", "read", "interrupt"}
 
 
 def test_random_programs_that_lose_a_device():
-    struck = Counter()
-    run(functools.partial(MachineThatLosesADevice, struck), "sim", 25, profile="quad")
-    assert struck["loss"]
-
-
-RULES = [
-    name for name, member in vars(Machine).items() if hasattr(member, "hypothesis_stateful_rule")
-]
+    assert strikes(MachineThatLosesADevice, 25, [], profile="quad")["loss"]
 
 
 def history(seed, *, fast, **options):
@@ -353,7 +364,7 @@ def history(seed, *, fast, **options):
     machine, rng, counters = Machine("sim", options), random.Random(seed), []
     machine.start(seed=seed)
     record_of(machine.ctx).manager.fast = fast
-    for name in rng.choices([*RULES, *["steady_loop", "chain_of_stages"] * 3], k=25):
+    for name in rng.choices([*rules(Machine), *["steady_loop", "chain_of_stages"] * 3], k=25):
         getattr(machine, name)(rng=rng)
         counters.append(dataclasses.asdict(machine.ctx.stats))
     machine.teardown()
