@@ -63,8 +63,9 @@ return RANGES[i % 8] + 10 * BOXES[i % 4].a + sizeof(RANGES) + WIDE + KNOWN;
 long long a = i; unsigned long long int b = 3; return a * b - 7;
 return __builtin_clz(i + 1) + 100 * __builtin_ctzl((i + 1L) << 33) + 10000 * __builtin_popcount(-i);
 return __builtin_ffs(i) + 100 * __builtin_parity(i) + 1000 * __builtin_clzl(i + 1) + __builtin_abs(i - 9);
-return __builtin_bswap16(i + 0x1200) ^ __builtin_bswap32(i * 0x1020304u) ^ __builtin_bswap64(i + 300);
-return __builtin_bitreverse8(i) + __builtin_bitreverse32(i * 77) + __builtin_bitreverse64(i << 4) / 9;
+return __builtin_bswap16(i + 0x1200) ^ __builtin_bswap32(i * 0x1020304u);
+return __builtin_bswap64(i + 300) + __builtin_bitreverse64(i << 4) / 9;
+return __builtin_bitreverse8(i) + __builtin_bitreverse32(i * 77);
 return __builtin_rotateleft32(i, 30) + __builtin_rotateright8(i, 11) + __builtin_rotateright64(i, 62);
 return __builtin_fabsf(i - 7.5f) * 2 + __builtin_floor(i / 3.) + __builtin_fmaf(i, i, 1) + __builtin_copysignf(100, 3 - i);
 return __builtin_isinf(__builtin_inff()) + 2 * __builtin_isnan(__builtin_nanf("")) + 4 * __builtin_isfinite(1.f / i);
@@ -82,8 +83,10 @@ int n; __builtin_nontemporal_store(i, &n); __builtin_prefetch(&n); return __buil
 
 def test_extensions_mean_what_they_do_on_a_driver():
     bodies = BODIES.strip().splitlines()
-    if not is_pocl(select("")[0].platform):  # NVIDIA's Clang is too old for these
-        bodies = [body for body in bodies if not re.search("__builtin_(rotate|prefetch)", body)]
+    if not is_pocl(select("")[0].platform):
+        # NVIDIA's Clang lacks the first two, and gives the others 128 bits.
+        departs = re.compile("__builtin_(rotate|prefetch|bswap64|bitreverse64)")
+        bodies = [body for body in bodies if not departs.search(body)]
     assert disagreements(TOP, bodies) == []
 
 
