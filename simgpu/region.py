@@ -146,15 +146,12 @@ class RegionMap:
     the same map, and `uniform` shares the maps that have one value.
     """
 
-    __slots__ = ("root", "shape")
+    __slots__ = ("fragments", "root", "shape")
 
     def __init__(self, shape: Shape, root: _Node) -> None:
         self.shape = shape
         self.root = root
-
-    @property
-    def fragments(self) -> int:
-        return _fragments(self.root)
+        self.fragments = _fragments(root)
 
     def within(self, region: Region) -> list[tuple[Box, int]]:
         """Cut `region` into boxes of one value each."""

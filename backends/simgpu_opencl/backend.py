@@ -175,10 +175,10 @@ class OpenCLBackend(Backend):
 
     def _copy_with_host(self, queue: CLQueue, dst: Window, src: Window, after: After) -> cl.Event:
         with_host = self._transfers.with_host
-        if dst.on_host and src.on_host:
-            between = Window.flat(scratch(self.context, src.nbytes), 0, src.nbytes)
-            after, src = [self._copy_with_host(queue, between, src, after)], between
         if dst.on_host:
+            if src.on_host:
+                between = Window.flat(scratch(self.context, src.nbytes), 0, src.nbytes)
+                after, src = [self._copy_with_host(queue, between, src, after)], between
             return with_host(queue, src, dst, after, download=True)[-1]
         direct = src.pinned or self._is_unified(queue)
         if not direct and self._is_being_written(src):

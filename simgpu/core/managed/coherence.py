@@ -10,7 +10,6 @@ import numpy as np
 
 from simgpu.backend.operands import Window
 from simgpu.core.layout import region_span
-from simgpu.core.managed.dependencies import History
 from simgpu.core.managed.host_side import HostSides
 from simgpu.core.managed.storage import (
     ANY_DEVICE,
@@ -22,7 +21,7 @@ from simgpu.core.managed.storage import (
     device_bit,
 )
 from simgpu.core.managed.undo import UndoLog
-from simgpu.core.stream.commands import Command, CommandQueue, Place
+from simgpu.core.stream.commands import Command, CommandQueue
 from simgpu.core.stream.stream import Stream
 from simgpu.errors import BackendError
 from simgpu.interrupts import uninterrupted
@@ -48,6 +47,13 @@ def _without(places: int, gone: int) -> int:
     return (places & ~gone or LOST) if places & gone else places
 
 
+def _first_of(preferred: Sequence[int], places: int) -> int:
+    for place in preferred:
+        if places & place:
+            return place
+    return 0
+
+
 def plan_fetch(
     validity: RegionMap, wanted: Region, target: int, preferred: Sequence[int]
 ) -> dict[int, list[Box]]:
@@ -58,7 +64,7 @@ def plan_fetch(
     plan: dict[int, list[Box]] = {}
     for box, places in validity.within(wanted):
         if not places & target:
-            source = next((place for place in preferred if places & place), 0)
+            source = _first_of(preferred, places)
             plan.setdefault(source, []).append(box)
     return plan
 
@@ -266,30 +272,23 @@ class Coherence:
         why: str,
     ) -> None:
         """Copy between two memories of a storage, where None is the host's."""
-
-        def side(replica: Replica | None) -> tuple[Place, History]:
-            if replica is None:
-                return None, self._host_sides.history(storage)
-            return replica.device, replica.history
-
-        def window(replica: Replica | None, box: Box) -> Window:
-            if replica is None:
-                return self._host_sides.window(storage, box)
-            return replica.window(box, storage.grid)
-
-        (origin, reads), (goal, writes) = side(source), side(target)
+        sides, grid = self._host_sides, storage.grid
+        reads = source.history if source else sides.history(storage)
+        writes = target.history if target else sides.history(storage)
+        route = source.device if source else None, target.device if target else None
         around = hull(part)
         # A driver may migrate all of an allocation to serve a peer, so nothing may write it then.
-        read = whole(storage.grid) if source and target else around
+        read = whole(grid) if source and target else around
         after = reads.conflicts(read, False, queue) + writes.conflicts(around, True, queue)
         for box in part:
-            ends = window(target, box), window(source, box)
-            command = self._stream.copy(queue, after, *ends, (origin, goal), why)
+            dst = target.window(box, grid) if target else sides.window(storage, box)
+            src = source.window(box, grid) if source else sides.window(storage, box)
+            command = self._stream.copy(queue, after, dst, src, route, why)
             # The copies are chained, so that the last stands for all the boxes.
             after = [] if queue.in_order else [command]
             reads.record(read, False, command)
             writes.record(around, True, command)
-        bit = HOST if goal is None else device_bit(goal)
+        bit = device_bit(target.device) if target else HOST
         self.update(storage, part, lambda places: places | bit, (command,))
 
     def defragment(
@@ -324,6 +323,8 @@ class Coherence:
 
 def _holders(storage: Storage, device: int, boxes: list[Box]) -> Iterable[tuple[Replica, Region]]:
     """Split `boxes` among the storage's replicas on one device."""
+    if device in storage.whole_replicas:
+        return [(storage.whole_replicas[device], tuple(boxes))] if boxes else []
     parts: dict[Replica, Region] = {}
     for box in boxes:
         for replica in storage.replicas_within(device, *region_span((box,), storage.grid)):

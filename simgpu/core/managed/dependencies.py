@@ -47,11 +47,12 @@ class History:
         if self._command is None or (queue is not None and queue is self.sole_queue):
             return []
         implied = queue if queue is not None and queue.in_order else None
-        return latest(
+        found = [
             command
             for other, wrote, command in self._accesses()
             if command.queue is not implied and (writes or wrote) and overlaps(box, other)
-        )
+        ]
+        return latest(found) if len(found) > 1 else found
 
     def record(self, box: Box, writes: bool, command: Command) -> None:
         """Add an access that waits for its `conflicts`."""

@@ -58,7 +58,7 @@ class Residency:
     # Giving
 
     def _attach(self, storage: Storage, allocation: Allocation, start: int) -> Replica:
-        history = History(self._stream, whole(storage.validity.shape), allocation.pending)
+        history = History(self._stream, whole(storage.grid), allocation.pending)
         replica = Replica(storage, self._on_death).place(allocation, start, history)
         self.by_age[replica.device][replica] = None
         if storage.replicas:

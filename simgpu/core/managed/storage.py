@@ -116,6 +116,8 @@ class Storage:
 
     def __init__(self, nbytes: int, validity: RegionMap, site: Site) -> None:
         self.nbytes = nbytes
+        self.grid = validity.shape
+        """The array's shape, with the bytes of an element as one more axis."""
         self.validity = validity
         self.site = site
         self.replicas: list[Replica] = []
@@ -127,13 +129,8 @@ class Storage:
         """It watches the host array for stray writes, if the user can reach that."""
 
     @property
-    def grid(self) -> Shape:
-        """The array's shape, with the bytes of an element as one more axis."""
-        return self.validity.shape
-
-    @property
     def everything(self) -> Region:
-        return (whole(self.validity.shape),) if self.nbytes else ()
+        return (whole(self.grid),) if self.nbytes else ()
 
     def states(self, layout: Layout) -> set[int]:
         """Return each set of places in which some part of a view is current."""
