@@ -7,7 +7,7 @@ import pyopencl.reduction
 import pyopencl.tools
 
 import simgpu
-from benchmarks.timing import duration, race, table
+from benchmarks.timing import duration, race_on_a_gpu, table
 from examples import pipelines
 from simgpu_opencl.devices import select
 
@@ -75,7 +75,8 @@ class Bench:
                 arrays[1] + arrays[2]
             queue.finish()
 
-        mine, kept, array = (time / LAUNCHES for time in race(ours, raw, operation, rounds=15))
+        times = race_on_a_gpu(ours, raw, operation, rounds=15)
+        mine, kept, array = (time / LAUNCHES for time in times)
         yield f"launch, {ours_is}", mine, f"kept kernel on {theirs_is}", kept, "at most 1.6"
         yield f"launch, {ours_is}", mine, f"`a + b` with a pool on {theirs_is}", array, "under 1"
 
@@ -94,10 +95,10 @@ class Bench:
                 older, newer = newer, older + newer
             assert (newer.get() == expected).all()
 
-        mine, peer = race(ours, theirs, rounds=101)
+        mine, peer = race_on_a_gpu(ours, theirs, rounds=101)
         yield "30-stage pipeline", mine, "`pyopencl.array` with a pool", peer, "at most 1.1"
         ctx.pool.enabled = False
-        [uncached] = race(ours, rounds=31)
+        [uncached] = race_on_a_gpu(ours, rounds=31)
         ctx.pool.enabled = True
         yield "30-stage pipeline", mine, "ourselves, with no cache", uncached, ""
 
@@ -121,7 +122,7 @@ class Bench:
                 assert array[0] > 1
 
         for way, ours, ends in (("up", up, (device, host)), ("down", down, (host, device))):
-            mine, raw = race(ours, lambda ends=ends: cl.enqueue_copy(queue, *ends))
+            mine, raw = race_on_a_gpu(ours, lambda ends=ends: cl.enqueue_copy(queue, *ends))
             yield f"256 MiB {way} through `host()`", mine, "raw pinned copy", raw, "at most 1.11"
 
     def pageable(self):
@@ -131,7 +132,7 @@ class Bench:
             make(data).to(ctx.device)
             ctx.finish()
 
-        mine, wrapped, peer = race(
+        mine, wrapped, peer = race_on_a_gpu(
             lambda: up(ctx.array),
             lambda: up(ctx.wrap),
             lambda: cla.to_device(self.queue, data, allocator=self.pool).finish(),
@@ -144,9 +145,9 @@ class Bench:
             self.dirty(buffer)
             return view.numpy()
 
-        mine, peer = race(lambda: down(buffer), array.get)
+        mine, peer = race_on_a_gpu(lambda: down(buffer), array.get)
         yield "256 MiB, `numpy()`", mine, "`get`", peer, "under 1"
-        [crop] = race(lambda: down(buffer[4000:4256, 4000:4256]), rounds=51)
+        [crop] = race_on_a_gpu(lambda: down(buffer[4000:4256, 4000:4256]), rounds=51)
         assert (down(buffer)[1:] == data.reshape(8192, 8192)[1:]).all()
         yield "256² crop of 8192², dirtied anew", crop, "`get` of the whole", peer, "at most 0.01"
 
@@ -165,7 +166,7 @@ class Bench:
                 self.add(self.queue, (BIG,), None, *(array.data for array in arrays))
             self.queue.finish()
 
-        times = race(lambda: ours(1024), lambda: ours(1), raw, rounds=5)
+        times = race_on_a_gpu(lambda: ours(1024), lambda: ours(1), raw, rounds=5)
         aligned, unaligned, peer = (seconds / REPEATS for seconds in times)
         yield "add, three aligned 256 MiB views", aligned, "raw kernel", peer, "at most 1.05"
         yield "add, three unaligned 256 MiB views", unaligned, "raw kernel", peer, ""
@@ -182,7 +183,7 @@ class Bench:
             buffers = [self.ctx.array(row) for row in data]
             arrays = [cla.to_device(self.queue, row, allocator=self.pool) for row in data]
             np.testing.assert_allclose(float(ours(*buffers)), theirs(*arrays).get(), rtol=1e-4)
-            mine, peer = race(
+            mine, peer = race_on_a_gpu(
                 lambda buffers=buffers: ours(*buffers).item(),
                 lambda arrays=arrays: theirs(*arrays, allocator=self.pool).get(),
                 rounds=101 if power < 23 else 21,

@@ -6,7 +6,7 @@ import pyopencl.array as cla
 from pyvkfft.opencl import VkFFTApp
 
 import simgpu
-from benchmarks.timing import duration, race, table
+from benchmarks.timing import duration, race_on_a_gpu, table
 from simgpu_opencl.devices import select
 
 # The shape, and how many of its last axes are transformed.
@@ -41,7 +41,8 @@ def measure(ctx, queue, shape, ndim):
                 app.fft(source, target)
             queue.finish()
 
-        mine, theirs = (seconds / calls for seconds in race(ours, raw, rounds=max(7, 100 // calls)))
+        times = race_on_a_gpu(ours, raw, rounds=max(7, 100 // calls))
+        mine, theirs = (seconds / calls for seconds in times)
         verdict = "met" if mine <= TARGET * theirs else "MISSED"
         name = " x ".join(map(str, shape)) + f", {ndim}-D"
         yield name, how, duration(mine), duration(theirs), f"{mine / theirs:.3f}", verdict
