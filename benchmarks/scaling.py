@@ -4,6 +4,7 @@ The tests count the Python calls of the same workloads.
 """
 
 import gc
+import itertools
 import time
 import tracemalloc
 
@@ -72,14 +73,23 @@ def a_wait_beside_idle_queues(count):
             ctx.device.queue.fill(memory[:4], ONE).wait()
 
 
-def tiles_and_then_whole_reads(count):
+def _tiles_and_then_whole_reads(count, queue_count):
     with simgpu.Context("sim") as ctx, ctx.device.alloc(4 * count) as memory:
-        queues, events = [ctx.device.new_queue() for _ in range(2)], [None, None]
-        for index in range(count):
-            events[index % 2] = queues[index % 2].fill(memory[4 * index : 4 * index + 4], ONE)
+        queues, events = [ctx.device.new_queue() for _ in range(queue_count)], {}
+        for index, queue in zip(range(count), itertools.cycle(queues)):
+            events[queue] = queue.fill(memory[4 * index : 4 * index + 4], ONE)
         with ctx.device.alloc(4 * count) as other:
+            ctx.device.queue.copy(other, memory, after=events.values())
             for _ in range(count):
-                ctx.device.queue.copy(other, memory, after=events)
+                ctx.device.queue.copy(other, memory)
+
+
+def tiles_and_then_whole_reads(count):
+    _tiles_and_then_whole_reads(count, 2)
+
+
+def a_queue_for_each_tile_and_then_whole_reads(count):
+    _tiles_and_then_whole_reads(count, count)
 
 
 def appends_and_reads_of_all_so_far(count):
@@ -133,6 +143,7 @@ WORKLOADS = [
     a_queue_for_each_upload,
     a_wait_beside_idle_queues,
     tiles_and_then_whole_reads,
+    a_queue_for_each_tile_and_then_whole_reads,
     appends_and_reads_of_all_so_far,
     writes_of_a_shrinking_tail,
     racing_reads_and_writes,

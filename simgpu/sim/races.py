@@ -32,9 +32,12 @@ class _Kind:
         self.index: ExtentIndex[Touch] = ExtentIndex()
         self._newest: dict[SimQueue, int] = {}
         """For each queue, a position that no touch in the index comes after."""
+        self._past_all: set[SimQueue] = set()
+        """In-order queues that have run a command which comes after every touch in the index."""
 
     def add(self, touch: Touch) -> None:
         command, extent, _ = touch
+        self._past_all.clear()
         self._newest[command.queue] = max(command.position, self._newest.get(command.queue, 0))
         self.index.add((command.chain, extent.key()), extent, touch)
 
@@ -44,10 +47,19 @@ class _Kind:
         If it comes after all of them it races with none, however many it overlaps. One that is
         left though it could go can only add a true race.
         """
-        newest, command = self._newest.items(), touch.command
-        if len(newest) > _FEW_QUEUES or not all(command.comes_after(*each) for each in newest):
-            return self.index.near(touch.extent)
-        return self.index.likely_inside(touch.extent) if touch.writes else []
+        command, extent, writes = touch
+        few = len(self._newest) <= _FEW_QUEUES
+        if command.queue in self._past_all or (few and self._all_precede(command)):
+            return self.index.likely_inside(extent) if writes else []
+        near = self.index.near(extent)
+        # With many queues, the question is asked only where it costs no more than the look-up did.
+        affordable = not few and len(near) >= len(self._newest)
+        if affordable and command.queue.in_order and self._all_precede(command):
+            self._past_all.add(command.queue)
+        return near
+
+    def _all_precede(self, command: Command) -> bool:
+        return all(command.comes_after(*newest) for newest in self._newest.items())
 
     def sweep(self, oldest_pending: int) -> None:
         """Forget what is ordered before every command that is yet to run."""

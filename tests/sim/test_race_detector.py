@@ -8,7 +8,7 @@ import pytest
 from simgpu.backend.contract import Settings
 from simgpu.backend.operands import Order, Window
 from simgpu.errors import Site
-from simgpu.sim import open_backend, scheduler
+from simgpu.sim import open_backend, races, scheduler
 
 SIZE = 24
 
@@ -85,7 +85,9 @@ class Graph:
 
 @pytest.mark.parametrize("queues", [(False, False, True, True), (False, False), (True,)], ids=str)
 @pytest.mark.parametrize("backlog", [3, scheduler.MAX_BACKLOG])
-def test_no_race_is_false_and_none_is_missed(monkeypatch, backlog, queues):
+@pytest.mark.parametrize("few", [0, races._FEW_QUEUES])
+def test_no_race_is_false_and_none_is_missed(monkeypatch, few, backlog, queues):
+    monkeypatch.setattr(races, "_FEW_QUEUES", few)
     monkeypatch.setattr(scheduler, "MAX_BACKLOG", backlog)
     clean = 0
     for seed in range(250):
