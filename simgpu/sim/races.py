@@ -47,6 +47,8 @@ class _Kind:
         If it comes after all of them it races with none, however many it overlaps. One that is
         left though it could go can only add a true race.
         """
+        if not self._newest:
+            return []
         command, extent, writes = touch
         few = len(self._newest) <= _FEW_QUEUES
         if command.queue in self._past_all or (few and self._all_precede(command)):
@@ -59,7 +61,7 @@ class _Kind:
         return near
 
     def _all_precede(self, command: Command) -> bool:
-        return all(command.comes_after(*newest) for newest in self._newest.items())
+        return all(map(command.comes_after, self._newest, self._newest.values()))
 
     def sweep(self, oldest_pending: int) -> None:
         """Forget what is ordered before every command that is yet to run."""
