@@ -351,7 +351,7 @@ def strikes(machine, programs, favoured, **options):
 # A moment inside a weak reference's callback only prints the exception.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_random_programs_with_faults_and_interruptions():
-    struck = strikes(FaultyMachine, 50, ["fail", "interrupt"], profile="islands")
+    struck = strikes(FaultyMachine, 80, ["fail", "interrupt"], profile="islands")
     assert struck.keys() >= {"update", "fill", "assign", "stage", "move", "read", "interrupt"}
 
 
