@@ -324,7 +324,7 @@ class Coherence:
 def _holders(storage: Storage, device: int, boxes: list[Box]) -> Iterable[tuple[Replica, Region]]:
     """Split `boxes` among the storage's replicas on one device."""
     if device in storage.whole_replicas:
-        return [(storage.whole_replicas[device], tuple(boxes))] if boxes else []
+        return [(storage.whole_replicas[device], tuple(boxes))]
     parts: dict[Replica, Region] = {}
     for box in boxes:
         for replica in storage.replicas_within(device, *region_span((box,), storage.grid)):
